@@ -1,0 +1,42 @@
+//! Reads a TOML file, with errors that say where and what to write instead.
+
+use std::path::Path;
+
+use anyhow::{Context, Result, anyhow};
+use serde::de::DeserializeOwned;
+
+pub(super) fn read(path: &Path) -> Result<String> {
+    std::fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()))
+}
+
+/// The error gives the line's number but not its text, which may hold a password.
+pub(super) fn parse<T: DeserializeOwned>(text: &str, path: &Path) -> Result<T> {
+    toml::from_str(text).map_err(|error| {
+        let message = suggest(error.message()).unwrap_or_else(|| error.message().into());
+        let place = error.span().filter(|span| span.end > 0).map(|span| {
+            let before = text.bytes().take(span.start);
+            format!(", line {}", 1 + before.filter(|&byte| byte == b'\n').count())
+        });
+        anyhow!("{}{}: {message}", path.display(), place.unwrap_or_default())
+    })
+}
+
+/// Rewrites serde's "unknown field `x`, expected one of `a`, `b`" to name the nearest.
+fn suggest(message: &str) -> Option<String> {
+    let (what, rest) = match message.strip_prefix("unknown field ") {
+        Some(rest) => ("key", rest),
+        None => ("value", message.strip_prefix("unknown variant ")?),
+    };
+    let mut quoted = rest.split('`').skip(1).step_by(2);
+    let typed = quoted.next()?;
+    let known: Vec<&str> = quoted.collect();
+    let likeness = |name: &&str| {
+        strsim::sorensen_dice(&typed.to_lowercase(), name)
+            + strsim::normalized_damerau_levenshtein(&typed.to_lowercase(), name)
+    };
+    let nearest = known.iter().copied().max_by(|a, b| likeness(a).total_cmp(&likeness(b)))?;
+    Some(format!(
+        "unknown {what} {typed:?}; did you mean `{nearest}`? (known: {})",
+        known.join(", ")
+    ))
+}

@@ -1,0 +1,129 @@
+//! Matches arguments against a command's syntax, so that a handler hears of a mistake at once and
+//! not after its SQL has committed.
+
+/// What matching found out.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(super) struct Shape {
+    /// Which arguments are keys.
+    pub keys: Vec<usize>,
+    pub options: Vec<&'static str>,
+    /// The sum of the `count` arguments, if there are any.
+    pub count: Option<u64>,
+}
+
+/// Seconds or milliseconds beyond this overflow Redis's clock.
+const MAX_TIME: u64 = 1 << 48;
+
+pub(super) fn check(syntax: &'static str, args: &[Vec<u8>]) -> Result<Shape, String> {
+    let mut matcher = Matcher { args, at: 0, shape: Shape::default() };
+    let mut terms = syntax.split(' ').peekable();
+    while let Some(term) = terms.next() {
+        if term.starts_with('[') {
+            let mut choices = vec![term];
+            choices.extend(std::iter::from_fn(|| terms.next_if(|next| next.starts_with('['))));
+            matcher.options(choices)?;
+        } else if let Some(group) = term.strip_suffix("...") {
+            matcher.repeat(group)?;
+        } else if let Some(form) = term.strip_suffix('?') {
+            if matcher.peek().is_some() {
+                matcher.one(form)?;
+            }
+        } else {
+            matcher.one(term)?;
+        }
+    }
+    match matcher.peek() {
+        None => Ok(matcher.shape),
+        Some(_) => Err(format!("argument {} is not expected", matcher.at + 1)),
+    }
+}
+
+struct Matcher<'a> {
+    args: &'a [Vec<u8>],
+    at: usize,
+    shape: Shape,
+}
+
+impl<'a> Matcher<'a> {
+    fn peek(&self) -> Option<&'a [u8]> {
+        self.args.get(self.at).map(Vec::as_slice)
+    }
+
+    fn repeat(&mut self, group: &str) -> Result<(), String> {
+        loop {
+            group.split(',').try_for_each(|form| self.one(form))?;
+            if self.peek().is_none() {
+                return Ok(());
+            }
+        }
+    }
+
+    /// Takes at most one option from each choice, in any order.
+    fn options(&mut self, mut choices: Vec<&'static str>) -> Result<(), String> {
+        while let Some(arg) = self.peek() {
+            let found = choices.iter().enumerate().find_map(|(index, choice)| {
+                let mut options = choice.trim_matches(['[', ']']).split('|');
+                options.find_map(|option| {
+                    let mut words = option.split(':');
+                    let name = words.next()?;
+                    arg.eq_ignore_ascii_case(name.as_bytes()).then_some((index, name, words))
+                })
+            });
+            let Some((index, name, mut operands)) = found else { break };
+            choices.swap_remove(index);
+            self.shape.options.push(name);
+            self.at += 1;
+            operands.try_for_each(|form| self.one(form))?;
+        }
+        Ok(())
+    }
+
+    fn one(&mut self, form: &str) -> Result<(), String> {
+        if form == "threshold" && matches!(self.peek(), Some(b"~" | b"=")) {
+            self.at += 1;
+        }
+        let arg = self.peek().ok_or("there are too few arguments")?;
+        let (fits, expected) = match form {
+            "key" => {
+                self.shape.keys.push(self.at);
+                (true, "")
+            }
+            "count" => {
+                let count = integer(arg).and_then(|count| u64::try_from(count).ok());
+                let sum = self.shape.count.unwrap_or(0).saturating_add(count.unwrap_or(0));
+                self.shape.count = Some(sum);
+                (count.is_some(), "a count of 0 or more")
+            }
+            "int" => (integer(arg).is_some(), "an integer"),
+            "time" => (integer(arg).is_some_and(|t| t.unsigned_abs() < MAX_TIME), "a time"),
+            "ttl" => (
+                integer(arg).is_some_and(|t| t > 0 && t.unsigned_abs() < MAX_TIME),
+                "a time above 0",
+            ),
+            "float" => (float(arg).is_some_and(f64::is_finite), "a finite number"),
+            "score" => (float(arg).is_some(), "a score"),
+            "bound" => (float(arg.strip_prefix(b"(").unwrap_or(arg)).is_some(), "a score"),
+            "end" => (
+                arg.eq_ignore_ascii_case(b"LEFT") || arg.eq_ignore_ascii_case(b"RIGHT"),
+                "LEFT or RIGHT",
+            ),
+            "text" | "threshold" => (true, ""),
+            _ => unreachable!("the command table uses an unknown form, {form}"),
+        };
+        self.at += 1;
+        if fits { Ok(()) } else { Err(format!("argument {} must be {expected}", self.at)) }
+    }
+}
+
+/// An integer as Redis spells it: no plus sign and no leading zeros.
+pub(super) fn integer(arg: &[u8]) -> Option<i64> {
+    let value: i64 = str::from_utf8(arg).ok()?.parse().ok()?;
+    (value.to_string().as_bytes() == arg).then_some(value)
+}
+
+/// A number that Redis takes: not NaN, and infinite only if it is spelled so.
+fn float(arg: &[u8]) -> Option<f64> {
+    let value: f64 = str::from_utf8(arg).ok()?.parse().ok()?;
+    let overflowed = value.is_infinite() && arg.iter().any(u8::is_ascii_digit);
+    (!value.is_nan() && !overflowed).then_some(value)
+}

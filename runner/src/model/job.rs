@@ -1,0 +1,278 @@
+//! A job, its states, and the record that Redis keeps of it.
+
+use std::fmt;
+
+use bytes::{Buf, BufMut, Bytes, TryGetError};
+use serde::{Deserialize, Serialize};
+
+use super::{ImportError, JobId};
+
+/// Where a job is. `docs/architecture.md` draws the arrows.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum State {
+    /// Entered by an enqueue, a failed attempt or an operator's retry; left by a claim, a cancel or
+    /// a purge. Delayed jobs and those behind a busy lane are waiting too.
+    Waiting,
+    /// Entered by a claim; left only by an ack that carries the current fence. A job whose lease
+    /// ran out stays here, in doubt, until its new owner has settled it.
+    Running,
+    /// Entered when the attempts are used up, on a fatal failure, or when Redis refuses a staged
+    /// write; left by an operator's retry, a purge or old age.
+    Dead,
+    /// Entered when the job's effects are applied. Final.
+    Done,
+    /// Entered by a cancel: at once from waiting, and from running unless the attempt commits. Final.
+    Cancelled,
+}
+
+impl State {
+    pub const ALL: [Self; 5] =
+        [Self::Running, Self::Waiting, Self::Dead, Self::Done, Self::Cancelled];
+}
+
+impl fmt::Display for State {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+/// The proof of owning a running job. Every claim of a job carries a higher one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Fence(pub i64);
+
+/// When a job is to run, by Redis's clock.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Due {
+    AfterMs(u64),
+    AtMs(u64),
+}
+
+impl Due {
+    pub const NOW: Self = Self::AfterMs(0);
+    pub const MAX_DELAY_MS: u64 = 100 * 365 * 86_400_000;
+    /// The year 9000.
+    const LATEST_MS: u64 = 221_845_392_000_000;
+
+    fn in_range(self) -> bool {
+        match self {
+            Self::AfterMs(ms) => ms <= Self::MAX_DELAY_MS,
+            Self::AtMs(ms) => ms <= Self::LATEST_MS,
+        }
+    }
+}
+
+/// A job as a producer describes it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct NewJob {
+    pub body: Body,
+    pub due: Due,
+    pub key: Option<String>,
+    /// Whether it replaces a waiting job with the same key, or is dropped in its favour.
+    pub replace: bool,
+    pub lane: Option<String>,
+    pub priority: i8,
+}
+
+impl NewJob {
+    pub fn new(payload: impl Into<Bytes>) -> Self {
+        Self {
+            body: Body { metadata: Vec::new(), payload: payload.into() },
+            due: Due::NOW,
+            key: None,
+            replace: false,
+            lane: None,
+            priority: 0,
+        }
+    }
+
+    /// Checks that the job fits a record and the tenant's `max-payload`.
+    pub fn check(&self, max_payload: bytesize::ByteSize) -> Result<(), ImportError> {
+        if self.body.payload.len() as u64 > max_payload.as_u64() {
+            return Err(ImportError::limit("the payload", "max-payload", max_payload));
+        }
+        if !self.due.in_range() {
+            return Err(ImportError::invalid("the due time is too far in the future"));
+        }
+        self.key.iter().try_for_each(|key| Self::check_label("key", key))?;
+        self.lane.iter().try_for_each(|lane| Self::check_label("lane", lane))?;
+        self.body.check_metadata()
+    }
+
+    pub fn check_label(what: &str, label: &str) -> Result<(), ImportError> {
+        match label.len() {
+            1..=255 => Ok(()),
+            len => Err(ImportError::invalid(format!("a {what} is 1 to 255 bytes, not {len}"))),
+        }
+    }
+}
+
+/// The part of a job that scripts never look into: `pairs (1) | (length (2) | text)* | payload`.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Body {
+    pub metadata: Vec<(String, String)>,
+    pub payload: Bytes,
+}
+
+impl Body {
+    const MAX_PAIRS: usize = 64;
+    const MAX_METADATA: usize = 16 * 1024;
+
+    fn check_metadata(&self) -> Result<(), ImportError> {
+        let size: usize = self.metadata.iter().map(|(name, value)| name.len() + value.len()).sum();
+        if self.metadata.len() > Self::MAX_PAIRS || size > Self::MAX_METADATA {
+            let (pairs, bytes) = (Self::MAX_PAIRS, Self::MAX_METADATA);
+            return Err(ImportError::invalid(format!(
+                "metadata is at most {pairs} pairs and {bytes} bytes"
+            )));
+        }
+        Ok(())
+    }
+
+    pub fn encode(&self) -> Vec<u8> {
+        let mut out = Vec::with_capacity(1 + self.payload.len());
+        out.put_u8(self.metadata.len() as u8);
+        for text in self.metadata.iter().flat_map(|(name, value)| [name, value]) {
+            out.put_u16(text.len() as u16);
+            out.put_slice(text.as_bytes());
+        }
+        out.put_slice(&self.payload);
+        out
+    }
+
+    pub fn decode(mut bytes: Bytes) -> Result<Self, Damaged> {
+        let pairs = usize::from(bytes.try_get_u8()?);
+        if pairs > Self::MAX_PAIRS {
+            return Err(Damaged::Malformed);
+        }
+        let mut next = || {
+            let len = bytes.try_get_u16()?;
+            take_text(&mut bytes, len.into())
+        };
+        let metadata =
+            (0..pairs).map(|_| Ok((next()?, next()?))).collect::<Result<_, Damaged>>()?;
+        Ok(Self { metadata, payload: bytes })
+    }
+}
+
+/// The flags in a record that the runner reads. `prelude.lua` defines them all.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Marks(u8);
+
+impl Marks {
+    /// The body is large, and is stored beside the record.
+    pub const SPILLED: Self = Self(1);
+    /// The lease ran out, so nobody knows yet whether the attempt committed.
+    pub const IN_DOUBT: Self = Self(8);
+    /// The job committed, but Redis refused one of its writes. Only the rest remain to be applied.
+    pub const UNFINISHED: Self = Self(32);
+
+    pub fn has(self, mark: Self) -> bool {
+        self.0 & mark.0 != 0
+    }
+}
+
+/// A stored job. Only `prelude.lua` writes these:
+/// `id | format | marks | attempts (2) | setbacks | key length | lane length | key | lane | body`.
+#[derive(Clone, Debug)]
+pub struct Record {
+    pub id: JobId,
+    pub marks: Marks,
+    /// Attempts used up before the one that may be running.
+    pub attempts: u16,
+    /// Deadlocks and lost connections since the last attempt was used up.
+    pub setbacks: u8,
+    pub key: Option<String>,
+    pub lane: Option<String>,
+    /// An encoded [`Body`], or nothing if it is spilled.
+    pub body: Bytes,
+}
+
+impl Record {
+    const FORMAT: u8 = 1;
+
+    pub fn decode(mut bytes: Bytes) -> Result<Self, Damaged> {
+        let id = JobId::from_bytes(&take(&mut bytes, JobId::LEN)?).ok_or(Damaged::Malformed)?;
+        Damaged::check_format(bytes.try_get_u8()?, Self::FORMAT)?;
+        let marks = Marks(bytes.try_get_u8()?);
+        let (attempts, setbacks) = (bytes.try_get_u16()?, bytes.try_get_u8()?);
+        let (key_len, lane_len) = (bytes.try_get_u8()?, bytes.try_get_u8()?);
+        let mut label = |len: u8| {
+            let label = take(&mut bytes, len.into())?;
+            Ok::<_, Damaged>((len > 0).then(|| String::from_utf8_lossy(&label).into_owned()))
+        };
+        let (key, lane) = (label(key_len)?, label(lane_len)?);
+        Ok(Self { id, marks, attempts, setbacks, key, lane, body: bytes })
+    }
+}
+
+/// Stored bytes that cannot be read.
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Damaged {
+    #[error("it is cut short or malformed")]
+    Malformed,
+    #[error("it is in format {0}, which this version of duly does not know")]
+    Format(u8),
+}
+
+impl Damaged {
+    pub fn check_format(found: u8, known: u8) -> Result<(), Self> {
+        if found == known { Ok(()) } else { Err(Self::Format(found)) }
+    }
+}
+
+impl From<TryGetError> for Damaged {
+    fn from(_: TryGetError) -> Self {
+        Self::Malformed
+    }
+}
+
+/// Splits off the first `len` bytes.
+pub fn take(bytes: &mut Bytes, len: usize) -> Result<Bytes, Damaged> {
+    if len <= bytes.len() { Ok(bytes.split_to(len)) } else { Err(Damaged::Malformed) }
+}
+
+fn take_text(bytes: &mut Bytes, len: usize) -> Result<String, Damaged> {
+    String::from_utf8(take(bytes, len)?.into()).map_err(|_| Damaged::Malformed)
+}
+
+#[cfg(test)]
+pub(super) mod tests {
+    use proptest::{collection::vec, prelude::*};
+
+    use super::*;
+
+    pub fn body() -> impl Strategy<Value = Body> {
+        (vec((".{0,8}", ".{0,8}"), 0..4), vec(any::<u8>(), 0..64))
+            .prop_map(|(metadata, payload)| Body { metadata, payload: payload.into() })
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn a_body_reads_back(body in body()) {
+            prop_assert_eq!(Body::decode(body.encode().into()), Ok(body));
+        }
+
+        #[test]
+        fn a_record_reads_whole_or_not_at_all(
+            attempts: u16, key in ".{1,20}", lane in ".{1,20}", body in body(), cut in 0..200usize,
+        ) {
+            let id = JobId::random(7, 0);
+            let lengths = [0, key.len() as u8, lane.len() as u8];
+            let head = [id.as_bytes(), &[1, 8], &attempts.to_be_bytes(), &lengths, key.as_bytes(), lane.as_bytes()].concat();
+            let record = Record::decode([&head[..], &body.encode()].concat().into()).unwrap();
+            prop_assert!(record.marks.has(Marks::IN_DOUBT) && !record.marks.has(Marks::SPILLED));
+            prop_assert_eq!((record.id, record.attempts, record.key, record.lane), (id, attempts, Some(key), Some(lane)));
+            prop_assert_eq!(Body::decode(record.body), Ok(body));
+            prop_assert!(Record::decode(head[..cut % head.len()].to_vec().into()).is_err());
+        }
+    }
+
+    #[test]
+    fn a_newer_record_is_refused() {
+        let bytes = [JobId::random(7, 0).as_bytes(), &[2, 0, 0, 0, 0, 0, 0, 0]].concat();
+        assert_eq!(Record::decode(bytes.into()).unwrap_err(), Damaged::Format(2));
+    }
+}

@@ -1,0 +1,21 @@
+//! The words that every other room speaks. Nothing here does I/O.
+
+pub mod command;
+pub mod effects;
+mod error;
+mod id;
+mod job;
+mod keyspace;
+mod name;
+mod outcome;
+mod report;
+pub mod time;
+
+pub use effects::{Effect, Effects};
+pub use error::{ErrorKind, ImportError};
+pub use id::{JobId, Nonce};
+pub use job::{Body, Damaged, Due, Fence, Marks, NewJob, Record, State, take};
+pub use keyspace::KeySpace;
+pub use name::Name;
+pub use outcome::{Charge, Failure, Next, RetryPolicy};
+pub use report::{Level, Log, LogLine, Report};
