@@ -1,0 +1,67 @@
+//! What a server's settings mean for the jobs that it keeps.
+
+use anyhow::{Result, ensure};
+use redis::{InfoDict, RedisResult};
+
+use super::Link;
+
+const OLDEST: (u32, u32) = (6, 2);
+
+pub struct Profile {
+    pub version: String,
+    eviction: String,
+    append_only: bool,
+    /// Unknown where `CONFIG` is forbidden, as on most managed services.
+    fsync: Option<String>,
+}
+
+impl Profile {
+    pub async fn read(link: &Link) -> RedisResult<Self> {
+        let info: InfoDict = link.query(&redis::cmd("INFO")).await?;
+        Ok(Self {
+            version: info.get("redis_version").unwrap_or_default(),
+            eviction: info.get("maxmemory_policy").unwrap_or_default(),
+            append_only: info.get("aof_enabled") == Some(1),
+            fsync: setting(link, "appendfsync").await,
+        })
+    }
+
+    /// Refuses a server that cannot run duly's scripts, or that may drop its keys.
+    pub fn check(&self) -> Result<()> {
+        let Self { version, eviction, .. } = self;
+        let mut parts = version.split('.').map(|part| part.parse().unwrap_or(0));
+        let found = (parts.next().unwrap_or(0), parts.next().unwrap_or(0));
+        ensure!(found >= OLDEST, "Redis {version} is too old: duly needs 6.2 or later");
+        ensure!(
+            !eviction.starts_with("allkeys"),
+            "Redis's maxmemory-policy is {eviction}, which would evict jobs: \
+             set it to noeviction or to a volatile-* policy"
+        );
+        Ok(())
+    }
+
+    /// What a crash of Redis would lose, if anything.
+    pub fn forgets(&self) -> Option<&'static str> {
+        match (self.append_only, self.fsync.as_deref()) {
+            (true, Some("always")) => None,
+            (true, Some(_)) => Some(
+                "Redis does not fsync every write, so a crash of its machine loses the latest \
+                 jobs and acks; `appendfsync always` prevents that",
+            ),
+            (true, None) => Some(
+                "Redis hides its `appendfsync`; unless that is `always`, a crash of its machine \
+                 loses the latest jobs and acks",
+            ),
+            (false, _) => Some(
+                "Redis has no append-only file, so a crash loses all since its last snapshot; \
+                 `appendonly yes` and `appendfsync always` prevent that",
+            ),
+        }
+    }
+}
+
+async fn setting(link: &Link, name: &str) -> Option<String> {
+    let pairs: Vec<(String, String)> =
+        link.query(redis::cmd("CONFIG").arg("GET").arg(name)).await.ok()?;
+    pairs.into_iter().next().map(|(_, value)| value)
+}

@@ -1,0 +1,56 @@
+use std::sync::OnceLock;
+
+use redis::{Cmd, FromRedisValue, RedisResult, ToRedisArgs};
+
+use super::Link;
+
+/// A Lua script that is sent by its digest, and whole only if the server has forgotten it.
+pub struct Script {
+    source: &'static str,
+    digest: OnceLock<String>,
+}
+
+impl Script {
+    pub const fn new(source: &'static str) -> Self {
+        Self { source, digest: OnceLock::new() }
+    }
+
+    pub fn call<K: ToRedisArgs>(&'static self, keys: impl IntoIterator<Item = K>) -> Call {
+        let digest = self.digest.get_or_init(|| redis::Script::new(self.source).get_hash().into());
+        let keys: Vec<K> = keys.into_iter().collect();
+        let mut command = Cmd::with_capacity(32, 1024);
+        command.arg("EVALSHA").arg(digest).arg(keys.len());
+        for key in keys {
+            command.arg(key);
+        }
+        Call { script: self, command }
+    }
+}
+
+pub struct Call {
+    script: &'static Script,
+    command: Cmd,
+}
+
+impl Call {
+    pub fn arg(&mut self, arg: impl ToRedisArgs) -> &mut Self {
+        self.command.arg(arg);
+        self
+    }
+
+    pub async fn run<T: FromRedisValue>(&self, link: &Link) -> RedisResult<T> {
+        match link.query(&self.command).await {
+            Err(error) if error.code() == Some("NOSCRIPT") => {
+                let mut whole = redis::cmd("EVAL");
+                whole.arg(self.script.source);
+                for arg in self.command.args_iter().skip(2) {
+                    if let redis::Arg::Simple(bytes) = arg {
+                        whole.arg(bytes);
+                    }
+                }
+                link.query(&whole).await
+            }
+            result => result,
+        }
+    }
+}

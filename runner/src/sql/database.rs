@@ -1,0 +1,192 @@
+//! A tenant's pool of connections, and whether its database is up.
+
+use std::{
+    sync::{Arc, Mutex, Weak},
+    time::Duration,
+};
+
+use anyhow::{Context, bail, ensure};
+use tokio::{
+    sync::{OwnedSemaphorePermit, Semaphore, watch},
+    time::{sleep, timeout},
+};
+
+use super::{
+    Answer,
+    error::{Result, SqlError},
+    lexer,
+    mysql::MySql,
+    postgres::Postgres,
+    receipts,
+    session::{Engine, Session},
+    sqlite::Sqlite,
+};
+use crate::{
+    config::{Secret, TenantConfig},
+    model::Name,
+};
+
+/// How long the host's own steps may take before the connection counts as lost.
+const PATIENCE: Duration = Duration::from_secs(10);
+
+pub struct Database {
+    pub(super) tenant: Name,
+    pub(super) engine: Box<dyn Engine>,
+    idle: Mutex<Vec<Box<dyn Session>>>,
+    permits: Arc<Semaphore>,
+    /// Why the database is down, while it is.
+    outage: watch::Sender<Option<String>>,
+}
+
+impl Database {
+    /// Connects on first use.
+    pub fn new(tenant: Name, url: &Secret, config: &TenantConfig) -> anyhow::Result<Arc<Self>> {
+        let zone_char = |c: char| c.is_ascii_alphanumeric() || "+-:/_".contains(c);
+        ensure!(
+            config.time_zone.iter().all(|zone| zone.chars().all(zone_char)),
+            "`time-zone` is an offset such as \"+08:00\" or a name such as \"Asia/Shanghai\""
+        );
+        let (url, size) = (url.expose(), config.max_db_connections);
+        let malformed = "`database` is malformed (special characters in a password need %XX)";
+        let (engine, size): (Box<dyn Engine>, _) = match url.split(':').next() {
+            Some("mysql" | "mariadb") => {
+                (Box::new(MySql::new(url, config).context(malformed)?), size)
+            }
+            Some("postgres" | "postgresql") => {
+                (Box::new(Postgres::new(url, config).context(malformed)?), size)
+            }
+            // SQLite has one writer, and a queue here is fairer than its busy loop.
+            Some("sqlite") => (Box::new(Sqlite::new(url).context(malformed)?), 1),
+            _ => bail!("`database` starts with mysql://, postgres:// or sqlite://"),
+        };
+        Ok(Arc::new(Self {
+            tenant,
+            engine,
+            idle: Mutex::default(),
+            permits: Arc::new(Semaphore::new(size)),
+            outage: watch::Sender::new(None),
+        }))
+    }
+
+    pub fn outage(&self) -> Option<String> {
+        self.outage.borrow().clone()
+    }
+
+    /// Returns at once, or when the outage is over.
+    pub async fn up(&self) {
+        let _ = self.outage.subscribe().wait_for(Option::is_none).await;
+    }
+
+    /// Runs the operator's own statements, each committed by itself, and gives their answers.
+    pub async fn administer(&self, script: &str) -> Result<Vec<Answer>> {
+        let mut session = patiently(self.engine.connect()).await?;
+        let mut answers = Vec::new();
+        for statement in lexer::statements(script, session.dialect())? {
+            answers.push(session.host(statement, &[]).await?);
+        }
+        Ok(answers)
+    }
+
+    /// Waits for a connection, and opens a transaction on it.
+    pub(super) async fn begin(self: &Arc<Self>, limit: Duration) -> Result<Connection> {
+        let permit = self.permits.clone().acquire_owned().await.expect("never closed");
+        if let Some(cause) = self.outage() {
+            return Err(SqlError::Down(cause));
+        }
+        let session = self.open(limit).await.inspect_err(|error| self.notice(error))?;
+        Ok(Connection { session, database: self.clone(), _permit: permit })
+    }
+
+    async fn open(&self, limit: Duration) -> Result<Box<dyn Session>> {
+        let idle = self.idle.lock().unwrap().pop();
+        if let Some(mut session) = idle {
+            if patiently(session.begin(limit)).await.is_ok() {
+                return Ok(session);
+            }
+            // Whatever broke this one has probably broken the rest.
+            self.close_idle();
+        }
+        let down = |error| match error {
+            SqlError::Lost(cause) | SqlError::Down(cause) => SqlError::Down(cause),
+            SqlError::Refused(error) | SqlError::Conflict(error) => SqlError::Down(error.message),
+        };
+        let mut session = patiently(self.engine.connect()).await.map_err(down)?;
+        patiently(receipts::ensure_table(&mut *session)).await.map_err(|error| match error {
+            SqlError::Refused(_) => error,
+            other => down(other),
+        })?;
+        patiently(session.begin(limit)).await.map_err(down)?;
+        Ok(session)
+    }
+
+    pub fn close_idle(&self) {
+        self.idle.lock().unwrap().clear();
+    }
+
+    /// Starts an outage, if the error means one: says so once, and probes until it is over.
+    pub(super) fn notice(self: &Arc<Self>, error: &SqlError) {
+        let SqlError::Down(cause) = error else { return };
+        if self.outage.send_replace(Some(cause.clone())).is_none() {
+            let tenant = &self.tenant;
+            tracing::warn!(%tenant, cause, "the database is unavailable; its jobs wait for it");
+            self.close_idle();
+            tokio::spawn(Self::probe(Arc::downgrade(self)));
+        }
+    }
+
+    async fn probe(database: Weak<Self>) {
+        let mut pause = Duration::from_millis(50);
+        loop {
+            sleep(pause).await;
+            pause = (pause * 2).min(Duration::from_secs(1));
+            let Some(database) = database.upgrade() else { return };
+            if let Err(SqlError::Down(cause)) = database.open(PATIENCE).await {
+                database.outage.send_replace(Some(cause));
+            } else {
+                tracing::info!(tenant = %database.tenant, "the database is back");
+                database.outage.send_replace(None);
+                return;
+            }
+        }
+    }
+}
+
+/// A session with an open transaction. Dropping it closes the session, which rolls back.
+pub(super) struct Connection {
+    pub session: Box<dyn Session>,
+    pub database: Arc<Database>,
+    _permit: OwnedSemaphorePermit,
+}
+
+impl Connection {
+    pub async fn commit(mut self) -> Result<()> {
+        patiently(self.session.commit()).await?;
+        self.release();
+        Ok(())
+    }
+
+    pub async fn rollback(mut self) {
+        if patiently(self.session.rollback()).await.is_ok() {
+            self.release();
+        }
+    }
+
+    /// Ends a session that is in the middle of a statement. Fails if the server cannot be reached.
+    pub async fn abort(self) -> Result<()> {
+        let identity = self.session.identity();
+        drop(self.session);
+        let engine = &self.database.engine;
+        patiently(async { engine.connect().await?.terminate(identity).await }).await
+    }
+
+    fn release(self) {
+        if self.session.is_clean() {
+            self.database.idle.lock().unwrap().push(self.session);
+        }
+    }
+}
+
+pub(super) async fn patiently<T>(step: impl Future<Output = Result<T>>) -> Result<T> {
+    let silent = |_| SqlError::Lost(format!("no answer in {PATIENCE:?}"));
+    timeout(PATIENCE, step).await.map_err(silent)?
+}

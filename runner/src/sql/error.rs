@@ -1,0 +1,51 @@
+use crate::model::{ErrorKind, ImportError};
+
+pub type Result<T, E = SqlError> = std::result::Result<T, E>;
+
+/// Sorted by whose fault it is, which decides whether the job pays an attempt.
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum SqlError {
+    /// The statement is at fault.
+    #[error("{0}")]
+    Refused(#[from] ImportError),
+    /// Another transaction got in the way, as in a deadlock. The same statements may work at once.
+    #[error("{0}")]
+    Conflict(ImportError),
+    /// The connection broke or went silent.
+    #[error("the database connection was lost: {0}")]
+    Lost(String),
+    /// No transaction can start at present.
+    #[error("the database is unavailable: {0}")]
+    Down(String),
+}
+
+impl SqlError {
+    pub(super) fn conflict(code: impl Into<String>, message: impl Into<String>) -> Self {
+        Self::Conflict(ImportError::new(ErrorKind::Transient, message).with_code(code))
+    }
+
+    pub(super) fn refused(
+        kind: ErrorKind,
+        code: impl Into<String>,
+        message: impl Into<String>,
+    ) -> Self {
+        Self::Refused(ImportError::new(kind, message).with_code(code))
+    }
+
+    pub(super) fn unreadable(column: &str, why: impl std::fmt::Display, cast: &str) -> Self {
+        ImportError::invalid(format!("cannot read the column {column:?} ({why}): select {cast}"))
+            .into()
+    }
+}
+
+impl From<SqlError> for ImportError {
+    fn from(error: SqlError) -> Self {
+        match error {
+            SqlError::Refused(error) | SqlError::Conflict(error) => error,
+            // The cause may name the server, which is not a handler's to know.
+            SqlError::Lost(_) | SqlError::Down(_) => {
+                Self::new(ErrorKind::Transient, "the database connection was lost")
+            }
+        }
+    }
+}

@@ -1,0 +1,19 @@
+//! The three SQL engines, the transaction that a handler cannot leave, and receipts.
+
+mod database;
+mod error;
+mod lexer;
+mod mysql;
+mod postgres;
+mod receipts;
+mod session;
+mod sqlite;
+mod statement;
+mod transaction;
+mod value;
+
+pub use database::Database;
+pub use error::SqlError;
+pub use receipts::{RETENTION, Receipt};
+pub use transaction::{Commit, Queueing, Transaction};
+pub use value::{Answer, Keep, Value};

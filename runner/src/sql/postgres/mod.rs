@@ -1,0 +1,190 @@
+//! PostgreSQL, through tokio-postgres. sqlx's driver forces the session into UTC, with no way to
+//! learn the zone that the application gets, and cannot send a parameter as text.
+
+mod tls;
+mod values;
+
+use std::{pin::pin, time::Duration};
+
+use async_trait::async_trait;
+use futures_util::TryStreamExt;
+use hashlink::LruCache;
+use tokio_postgres::{Client, Config};
+use tokio_postgres_rustls::MakeRustlsConnect;
+use tokio_util::task::AbortOnDropHandle;
+
+use super::{
+    Answer, Keep, Value,
+    error::{Result, SqlError},
+    lexer::Dialect,
+    session::{Engine, GRACE, Identity, Session, check_parameters},
+    statement::Statement,
+};
+use crate::{config::TenantConfig, model::ErrorKind};
+
+const CACHED_STATEMENTS: usize = 100;
+const EPOCH: &str = "(extract(epoch FROM backend_start) * 1000000)::bigint";
+
+/// All that `DISCARD ALL` does, except dropping the prepared statements.
+const RESET: &str = "RESET SESSION AUTHORIZATION; RESET ROLE; RESET ALL; CLOSE ALL; UNLISTEN *; \
+     SELECT pg_catalog.pg_advisory_unlock_all(); DISCARD TEMP; DISCARD SEQUENCES";
+
+pub struct Postgres {
+    config: Config,
+    tls: MakeRustlsConnect,
+    /// The statement that sets the tenant's time zone, or nothing.
+    set_zone: String,
+}
+
+impl Postgres {
+    pub fn new(url: &str, tenant: &TenantConfig) -> anyhow::Result<Self> {
+        let (url, tls) = tls::from_url(url)?;
+        let set_zone = match &tenant.time_zone {
+            // As a plain string, an offset would be read with POSIX's reversed sign.
+            Some(offset) if offset.starts_with(['+', '-']) => {
+                format!("SET LOCAL TIME ZONE INTERVAL '{offset}' HOUR TO MINUTE")
+            }
+            Some(name) => format!("SET LOCAL TIME ZONE '{name}'"),
+            None => String::new(),
+        };
+        Ok(Self { config: url.parse()?, tls, set_zone })
+    }
+}
+
+#[async_trait]
+impl Engine for Postgres {
+    async fn connect(&self) -> Result<Box<dyn Session>> {
+        let (client, driver) = self.config.connect(self.tls.clone()).await.map_err(classify)?;
+        let driver = AbortOnDropHandle::new(tokio::spawn(async { drop(driver.await) }));
+        let setup = format!(
+            "SELECT pid::bigint, {EPOCH}, current_setting('transaction_read_only')::boolean, \
+             coalesce((SELECT relnamespace::regnamespace::text FROM pg_class \
+                       WHERE oid = to_regclass('duly_receipts')), \
+                      quote_ident(current_schema()), 'public') || '.duly_receipts' \
+             FROM pg_stat_get_activity(pg_backend_pid())"
+        );
+        let row = client.query_typed_one(&setup, &[]).await.map_err(classify)?;
+        if row.try_get(2).map_err(classify)? {
+            return Err(SqlError::Down("the server is read-only".into()));
+        }
+        let number = |index| row.try_get::<_, Option<i64>>(index).map_err(classify);
+        Ok(Box::new(PostgresSession {
+            identity: Identity { id: number(0)?.unwrap_or(0), epoch: number(1)?.unwrap_or(0) },
+            receipts_table: row.try_get(3).map_err(classify)?,
+            set_zone: self.set_zone.clone(),
+            statements: LruCache::new(CACHED_STATEMENTS),
+            client,
+            _driver: driver,
+        }))
+    }
+}
+
+struct PostgresSession {
+    client: Client,
+    identity: Identity,
+    receipts_table: String,
+    set_zone: String,
+    statements: LruCache<String, tokio_postgres::Statement>,
+    _driver: AbortOnDropHandle<()>,
+}
+
+impl PostgresSession {
+    async fn send(&mut self, sql: &str) -> Result<()> {
+        self.client.batch_execute(sql).await.map_err(classify)
+    }
+
+    async fn prepare(&mut self, sql: &str) -> Result<tokio_postgres::Statement> {
+        if let Some(prepared) = self.statements.get(sql) {
+            return Ok(prepared.clone());
+        }
+        let prepared = self.client.prepare(sql).await.map_err(classify)?;
+        self.statements.insert(sql.into(), prepared.clone());
+        Ok(prepared)
+    }
+
+    async fn fetch(&mut self, sql: &str, params: &[Value], keep: Keep) -> Result<Answer> {
+        let prepared = self.prepare(sql).await?;
+        check_parameters(prepared.params().len(), params)?;
+        let mut rows = pin!(self.client.query_raw(&prepared, params).await.map_err(classify)?);
+        let mut answer = Answer::default();
+        while let Some(row) = rows.try_next().await.map_err(classify)? {
+            answer.push(keep, || values::decode(&row))?;
+        }
+        answer.rows_affected = rows.rows_affected().unwrap_or(0);
+        answer.columns = prepared.columns().iter().map(|column| column.name().into()).collect();
+        values::render(&self.client, prepared.columns(), &mut answer.rows).await?;
+        Ok(answer)
+    }
+}
+
+#[async_trait]
+impl Session for PostgresSession {
+    fn dialect(&self) -> Dialect {
+        Dialect::Postgres
+    }
+
+    fn identity(&self) -> Identity {
+        self.identity
+    }
+
+    fn receipts_table(&self) -> &str {
+        &self.receipts_table
+    }
+
+    async fn begin(&mut self, timeout: Duration) -> Result<()> {
+        let ms = (timeout + GRACE).as_millis();
+        self.send(&format!(
+            "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL statement_timeout = {ms}; \
+             SET LOCAL idle_in_transaction_session_timeout = {ms}; SET LOCAL DateStyle = ISO; {}",
+            self.set_zone
+        ))
+        .await
+    }
+
+    async fn run(&mut self, statement: &Statement, params: &[Value], keep: Keep) -> Result<Answer> {
+        let answer = self.fetch(&statement.text, params, keep).await;
+        if answer.is_err() {
+            // Its parameter and column types may date from before an ALTER TABLE.
+            self.statements.remove(&*statement.text);
+        }
+        answer
+    }
+
+    async fn commit(&mut self) -> Result<()> {
+        self.send(&format!("COMMIT; {RESET}")).await
+    }
+
+    async fn rollback(&mut self) -> Result<()> {
+        self.send(&format!("ROLLBACK; {RESET}")).await
+    }
+
+    async fn terminate(&mut self, Identity { id, epoch }: Identity) -> Result<()> {
+        self.send(&format!(
+            "SELECT pg_terminate_backend(pid) FROM pg_stat_get_activity({id}) \
+             WHERE {EPOCH} = {epoch}"
+        ))
+        .await
+    }
+}
+
+fn classify(error: tokio_postgres::Error) -> SqlError {
+    let Some(error) = error.as_db_error() else {
+        return SqlError::Lost(format!("{:#}", anyhow::Error::from(error)));
+    };
+    let code = error.code().code();
+    let parts = [Some(error.message()), error.detail(), error.hint()];
+    let message = parts.into_iter().flatten().collect::<Vec<_>>().join(": ");
+    let kind = match (code, code.get(..2).unwrap_or_default()) {
+        ("55P03", _) | (_, "40") => return SqlError::conflict(code, message),
+        ("0A000", _) if error.routine() == Some("RevalidateCachedQuery") => {
+            return SqlError::conflict(code, message);
+        }
+        ("57014", _) => ErrorKind::Transient,
+        ("25P03" | "25P04" | "25006", _) | (_, "08" | "57") => return SqlError::Lost(message),
+        ("42501", _) => ErrorKind::Denied,
+        (_, "22" | "23") => ErrorKind::Constraint,
+        (_, "0A" | "21" | "42") => ErrorKind::Invalid,
+        _ => ErrorKind::Other,
+    };
+    SqlError::refused(kind, code, message)
+}

@@ -1,0 +1,221 @@
+//! Receipts: the rows that say which jobs have committed, and with what effects.
+//!
+//! A row with effects proves a commit. A row without is a fence: attempts with a lower one can no
+//! longer commit.
+
+use std::{
+    sync::Arc,
+    time::{Duration, SystemTime},
+};
+
+use super::{
+    Database, Value,
+    database::{Connection, patiently},
+    error::{Result, SqlError},
+    lexer::Dialect,
+    session::Session,
+};
+use crate::model::{Effects, Fence, ImportError, JobId, Name};
+
+/// A receipt is kept at least this long after its last write, and until its job has ended.
+pub const RETENTION: Duration = Duration::from_secs(24 * 3600);
+
+/// How long the host's own transactions may idle before the server ends them.
+const HOST_TIMEOUT: Duration = Duration::from_secs(5);
+const MYSQL_DUPLICATE_KEY: &str = "1062";
+const PAGE: usize = 500;
+
+pub struct Receipt<'a> {
+    pub id: JobId,
+    pub queue: &'a Name,
+    pub fence: Fence,
+    pub effects: &'a Effects,
+    /// By the wall clock, which keeps counting while a machine is suspended.
+    pub claimed_at: SystemTime,
+}
+
+impl Receipt<'_> {
+    /// Whether the row that would stop this attempt may have been swept by now.
+    pub(super) fn is_too_old(&self) -> bool {
+        self.claimed_at.elapsed().is_ok_and(|age| age > RETENTION - Duration::from_secs(3600))
+    }
+}
+
+fn create_table(dialect: Dialect, table: &str) -> String {
+    let (text, blob, options) = match dialect {
+        Dialect::MySql { .. } => {
+            ("VARCHAR(64) CHARACTER SET ascii COLLATE ascii_bin", "LONGBLOB", " ENGINE=InnoDB")
+        }
+        Dialect::Postgres => ("TEXT COLLATE \"C\"", "BYTEA", ""),
+        Dialect::Sqlite => ("TEXT", "BLOB", " WITHOUT ROWID"),
+    };
+    format!(
+        "CREATE TABLE IF NOT EXISTS {table} (job_id {text} PRIMARY KEY, tenant {text} NOT NULL, \
+         queue {text} NOT NULL, fence BIGINT NOT NULL, effects {blob}, \
+         written_at BIGINT NOT NULL){options}"
+    )
+}
+
+/// Unix seconds by the database's clock.
+fn now(dialect: Dialect) -> &'static str {
+    match dialect {
+        Dialect::MySql { .. } => "UNIX_TIMESTAMP()",
+        Dialect::Postgres => "extract(epoch FROM statement_timestamp())::bigint",
+        Dialect::Sqlite => "unixepoch()",
+    }
+}
+
+fn insert(session: &dyn Session) -> String {
+    format!(
+        "INSERT INTO {} (fence, effects, job_id, tenant, queue, written_at) \
+         VALUES (?, ?, ?, ?, ?, {})",
+        session.receipts_table(),
+        now(session.dialect())
+    )
+}
+
+fn text(value: &impl ToString) -> Value {
+    Value::Text(value.to_string())
+}
+
+pub(super) async fn ensure_table(session: &mut (dyn Session + 'static)) -> Result<()> {
+    let probe = format!("SELECT 1 FROM {} WHERE 1 = 0", session.receipts_table());
+    let Err(SqlError::Refused(_)) = session.host(&probe, &[]).await else { return Ok(()) };
+    let ddl = create_table(session.dialect(), session.receipts_table());
+    let created = session.host(&ddl, &[]).await;
+    // Asked again, because another connection may have made it at the same moment.
+    match session.host(&probe, &[]).await {
+        Err(SqlError::Refused(error)) => Err(ImportError::denied(format!(
+            "the table duly_receipts cannot be used or made ({}). Run this as an administrator, \
+             and grant SELECT, INSERT, UPDATE and DELETE on it: {ddl}",
+            created.err().unwrap_or(error.into())
+        ))
+        .into()),
+        found => found.map(drop),
+    }
+}
+
+/// Writes the receipt in the job's transaction. `false` if the job has committed already, or has a
+/// newer owner.
+pub(super) async fn write(connection: &mut Connection, receipt: &Receipt<'_>) -> Result<bool> {
+    let session = &mut *connection.session;
+    let (table, now) = (session.receipts_table().to_owned(), now(session.dialect()));
+    let fence = Value::Integer(receipt.fence.0);
+    let row = [
+        fence.clone(),
+        Value::Bytes(receipt.effects.encode()),
+        text(&receipt.id),
+        text(&connection.database.tenant),
+        text(receipt.queue),
+    ];
+    // MySQL's upsert reports one row for an insert and for a refusal alike, so it gets an error.
+    let mut sql = insert(session);
+    if !matches!(session.dialect(), Dialect::MySql { .. }) {
+        sql += " ON CONFLICT (job_id) DO NOTHING";
+    }
+    match session.host(&sql, &row).await {
+        Ok(answer) if answer.rows_affected == 1 => return Ok(true),
+        Ok(_) => {}
+        Err(SqlError::Refused(error)) if error.code.as_deref() == Some(MYSQL_DUPLICATE_KEY) => {}
+        Err(error) => return Err(error),
+    }
+    let take_over = format!(
+        "UPDATE {table} SET fence = ?, effects = ?, written_at = {now} \
+         WHERE job_id = ? AND effects IS NULL AND fence <= ?"
+    );
+    Ok(session.host(&take_over, &[&row[..3], &[fence]].concat()).await?.rows_affected == 1)
+}
+
+impl Database {
+    /// Settles a job in doubt. Gives its effects if it committed; otherwise no attempt with a lower
+    /// fence ever will.
+    pub async fn settle(
+        self: &Arc<Self>,
+        id: JobId,
+        queue: &Name,
+        fence: Fence,
+    ) -> Result<Option<Vec<u8>>> {
+        let mut connection = self.begin(HOST_TIMEOUT).await?;
+        let session = &mut *connection.session;
+        let (table, now) = (session.receipts_table(), now(session.dialect()));
+        let (on_duplicate, greatest) = match session.dialect() {
+            Dialect::MySql { .. } => ("ON DUPLICATE KEY UPDATE", "GREATEST"),
+            Dialect::Postgres => ("ON CONFLICT (job_id) DO UPDATE SET", "GREATEST"),
+            Dialect::Sqlite => ("ON CONFLICT (job_id) DO UPDATE SET", "MAX"),
+        };
+        let raise = format!(
+            "{} {on_duplicate} fence = {greatest}(duly_receipts.fence, ?), written_at = {now}",
+            insert(session)
+        );
+        let read = format!("SELECT effects FROM {table} WHERE job_id = ?");
+        let fence = Value::Integer(fence.0);
+        let row = [fence.clone(), Value::Null, text(&id), text(&self.tenant), text(queue), fence];
+        // The upsert waits for any transaction that has written the receipt and not yet ended.
+        let mut rows = patiently(async {
+            session.host(&raise, &row).await?;
+            Ok(session.host(&read, &[text(&id)]).await?.rows)
+        })
+        .await?;
+        connection.commit().await?;
+        Ok(match rows.pop().and_then(|mut row| row.pop()) {
+            Some(Value::Bytes(effects)) => Some(effects),
+            Some(Value::Null) => None,
+            // Not what the runner wrote, but not "no commit" either. It will fail to decode.
+            _ => Some(Vec::new()),
+        })
+    }
+
+    /// Opens a connection of its own, so that an idle tenant keeps none and a busy one loses none.
+    pub async fn sweep(&self) -> Result<Sweep> {
+        Ok(Sweep { session: patiently(self.engine.connect()).await?, tenant: self.tenant.clone() })
+    }
+}
+
+/// Finds and deletes receipts that are past their retention.
+pub struct Sweep {
+    session: Box<dyn Session>,
+    tenant: Name,
+}
+
+impl Sweep {
+    /// A page of them, in the order of their ids. No job runs before it is due, so the ids bound
+    /// the scan and no second index is needed.
+    pub async fn old_receipts(
+        &mut self,
+        after: JobId,
+        before: JobId,
+    ) -> Result<Vec<(JobId, Name)>> {
+        let sql = format!(
+            "SELECT job_id, queue FROM {} WHERE job_id > ? AND job_id < ? AND tenant = ? AND {} \
+             ORDER BY job_id LIMIT {PAGE}",
+            self.session.receipts_table(),
+            is_old(self.session.dialect())
+        );
+        let bounds = [text(&after), text(&before), text(&self.tenant)];
+        let rows = patiently(self.session.host(&sql, &bounds)).await?.rows;
+        let parse = |row: Vec<Value>| match &row[..] {
+            [Value::Text(id), Value::Text(queue)] => Some((id.parse().ok()?, queue.parse().ok()?)),
+            _ => None,
+        };
+        Ok(rows.into_iter().filter_map(parse).collect())
+    }
+
+    /// Deletes the receipts of ended jobs, unless they were written again since they were listed.
+    pub async fn delete(&mut self, ids: &[JobId]) -> Result<()> {
+        if ids.is_empty() {
+            return Ok(());
+        }
+        let sql = format!(
+            "DELETE FROM {} WHERE job_id IN ({}) AND {}",
+            self.session.receipts_table(),
+            vec!["?"; ids.len()].join(", "),
+            is_old(self.session.dialect())
+        );
+        let ids: Vec<_> = ids.iter().map(text).collect();
+        patiently(self.session.host(&sql, &ids)).await.map(drop)
+    }
+}
+
+fn is_old(dialect: Dialect) -> String {
+    format!("written_at < {} - {}", now(dialect), RETENTION.as_secs())
+}

@@ -1,0 +1,81 @@
+//! What each engine provides.
+
+use std::time::Duration;
+
+use async_trait::async_trait;
+
+use super::{Answer, Keep, Value, error::Result, lexer::Dialect, statement::Statement};
+use crate::model::ImportError;
+
+/// How long past an attempt's timeout the server itself ends a statement or an idle transaction.
+/// The runner normally gets there first; this is for a runner that has frozen.
+pub const GRACE: Duration = Duration::from_secs(2);
+
+#[async_trait]
+pub trait Engine: Send + Sync {
+    async fn connect(&self) -> Result<Box<dyn Session>>;
+}
+
+/// Names a session on its server, and cannot name another after the server has restarted.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Identity {
+    pub id: i64,
+    pub epoch: i64,
+}
+
+/// One connection. If a call is dropped midway, the session must be dropped too.
+#[async_trait]
+pub trait Session: Send {
+    fn dialect(&self) -> Dialect;
+    fn identity(&self) -> Identity;
+
+    /// The name of the receipts table, in a form that no statement can redirect.
+    fn receipts_table(&self) -> &str {
+        "duly_receipts"
+    }
+
+    /// Whether the next job would find nothing of the last one's.
+    fn is_clean(&self) -> bool {
+        true
+    }
+
+    /// Opens a READ COMMITTED transaction, which the server ends by itself after `timeout`.
+    async fn begin(&mut self, timeout: Duration) -> Result<()>;
+    /// The caller has checked the number of parameters.
+    async fn run(&mut self, statement: &Statement, params: &[Value], keep: Keep) -> Result<Answer>;
+    async fn commit(&mut self) -> Result<()>;
+    async fn rollback(&mut self) -> Result<()>;
+    /// Ends another session. Closing its socket would leave its statement running.
+    async fn terminate(&mut self, other: Identity) -> Result<()>;
+}
+
+impl dyn Session {
+    /// Runs one of the host's own statements.
+    pub async fn host(&mut self, sql: &str, params: &[Value]) -> Result<Answer> {
+        let keep = Keep::UpTo { rows: 100_000, size: bytesize::ByteSize::mib(256) };
+        self.answer(&Statement::trusted(sql, self.dialect())?, params, keep).await
+    }
+
+    /// Runs a statement, and evens out what the engines report.
+    pub async fn answer(
+        &mut self,
+        statement: &Statement<'_>,
+        params: &[Value],
+        keep: Keep,
+    ) -> Result<Answer> {
+        check_parameters(statement.parameters, params)?;
+        let mut answer = self.run(statement, params, keep).await?;
+        if !statement.writes() {
+            answer.rows_affected = 0;
+        }
+        Ok(answer)
+    }
+}
+
+pub fn check_parameters(wanted: usize, given: &[Value]) -> Result<(), ImportError> {
+    if wanted == given.len() {
+        return Ok(());
+    }
+    let given = given.len();
+    Err(ImportError::invalid(format!("the statement has {wanted} parameters but got {given}")))
+}

@@ -1,0 +1,187 @@
+//! SQLite, which runs inside the runner's own process.
+
+mod guard;
+
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+    time::Duration,
+};
+
+use async_trait::async_trait;
+use futures_util::TryStreamExt;
+use sqlx::{
+    Arguments, AssertSqlSafe, Column, ConnectOptions, Either, Executor, Row, SqlSafeStr,
+    SqliteConnection, Statement as _, TypeInfo, ValueRef,
+    sqlite::{SqliteArguments, SqliteConnectOptions, SqliteJournalMode, SqliteRow},
+};
+
+use super::{
+    Answer, Keep, Value,
+    error::{Result, SqlError},
+    lexer::Dialect,
+    session::{Engine, Identity, Session},
+    statement::Statement,
+};
+use crate::model::{ErrorKind, ImportError};
+
+pub struct Sqlite(SqliteConnectOptions);
+
+impl Sqlite {
+    pub fn new(url: &str) -> anyhow::Result<Self> {
+        let options = (url.parse::<SqliteConnectOptions>()?)
+            .create_if_missing(true)
+            .journal_mode(SqliteJournalMode::Wal)
+            .disable_statement_logging();
+        Ok(Self(options))
+    }
+}
+
+#[async_trait]
+impl Engine for Sqlite {
+    async fn connect(&self) -> Result<Box<dyn Session>> {
+        let mut connection = self.0.connect().await.map_err(classify)?;
+        let closed = Arc::new(AtomicBool::new(false));
+        guard::install(&mut connection.lock_handle().await.map_err(classify)?, closed.clone());
+        Ok(Box::new(SqliteSession { connection, closed, has_insert_id: false }))
+    }
+}
+
+struct SqliteSession {
+    connection: SqliteConnection,
+    /// Interrupts the statement that is running on the driver's thread.
+    closed: Arc<AtomicBool>,
+    has_insert_id: bool,
+}
+
+impl SqliteSession {
+    async fn send(&mut self, sql: &'static str) -> Result<()> {
+        self.connection.execute(sql).await.map(drop).map_err(classify)
+    }
+}
+
+impl Drop for SqliteSession {
+    fn drop(&mut self) {
+        self.closed.store(true, Relaxed);
+    }
+}
+
+#[async_trait]
+impl Session for SqliteSession {
+    fn dialect(&self) -> Dialect {
+        Dialect::Sqlite
+    }
+
+    fn identity(&self) -> Identity {
+        Identity::default()
+    }
+
+    async fn begin(&mut self, _timeout: Duration) -> Result<()> {
+        if std::mem::take(&mut self.has_insert_id) {
+            guard::forget_insert_id(&mut self.connection.lock_handle().await.map_err(classify)?);
+        }
+        // A deferred transaction that reads first can fail to become a writer, whatever it waits.
+        self.send("BEGIN IMMEDIATE").await
+    }
+
+    async fn run(&mut self, statement: &Statement, params: &[Value], keep: Keep) -> Result<Answer> {
+        let sql = AssertSqlSafe(&*statement.text).into_sql_str();
+        let mut answer = Answer::default();
+        let mut results =
+            self.connection.fetch_many(sqlx::query_with(sql.clone(), encode(params)?));
+        while let Some(result) = results.try_next().await.map_err(classify)? {
+            match result {
+                Either::Left(done) => {
+                    let id = done.last_insert_rowid();
+                    self.has_insert_id |= id != 0;
+                    answer.rows_affected = done.rows_affected();
+                    answer.last_insert_id = u64::try_from(id)
+                        .ok()
+                        .filter(|&id| id != 0 && statement.inserts() && done.rows_affected() > 0);
+                }
+                Either::Right(row) => {
+                    answer.push(keep, || decode(&row))?;
+                    if answer.columns.is_empty() {
+                        answer.columns = row.columns().iter().map(|c| c.name().into()).collect();
+                    }
+                }
+            }
+        }
+        drop(results);
+        if answer.columns.is_empty() && matches!(keep, Keep::UpTo { .. }) && !statement.writes() {
+            let prepared = self.connection.prepare(sql).await.map_err(classify)?;
+            answer.columns = prepared.columns().iter().map(|c| c.name().into()).collect();
+        }
+        Ok(answer)
+    }
+
+    async fn commit(&mut self) -> Result<()> {
+        self.send("COMMIT").await
+    }
+
+    async fn rollback(&mut self) -> Result<()> {
+        self.send("ROLLBACK").await
+    }
+
+    /// Dropping the other session has interrupted it already.
+    async fn terminate(&mut self, _other: Identity) -> Result<()> {
+        Ok(())
+    }
+}
+
+fn encode(params: &[Value]) -> Result<SqliteArguments> {
+    let mut arguments = SqliteArguments::default();
+    for param in params {
+        let added = match param {
+            Value::Null => arguments.add(None::<i64>),
+            Value::Boolean(value) => arguments.add(value),
+            Value::Integer(value) => arguments.add(value),
+            Value::Real(value) if value.is_nan() => Err("SQLite would store NaN as NULL".into()),
+            Value::Real(value) => arguments.add(value),
+            Value::Decimal(text) | Value::Text(text) => arguments.add(text),
+            Value::Bytes(bytes) => arguments.add(bytes),
+        };
+        added.map_err(|error| ImportError::invalid(error.to_string()))?;
+    }
+    Ok(arguments)
+}
+
+fn decode(row: &SqliteRow) -> Result<Vec<Value>> {
+    // Each value has a type of its own, whatever its column declares.
+    let cell = |index: usize| -> sqlx::Result<Value> {
+        let value = row.try_get_raw(index)?;
+        Ok(match value.type_info().name() {
+            _ if value.is_null() => Value::Null,
+            "INTEGER" => Value::Integer(row.try_get_unchecked(index)?),
+            "REAL" => Value::Real(row.try_get_unchecked(index)?),
+            "TEXT" => Value::Text(row.try_get_unchecked(index)?),
+            _ => Value::Bytes(row.try_get_unchecked(index)?),
+        })
+    };
+    let decode = |column: &sqlx::sqlite::SqliteColumn| {
+        let name = column.name();
+        cell(column.ordinal())
+            .map_err(|why| SqlError::unreadable(name, why, &format!("CAST({name} AS BLOB)")))
+    };
+    row.columns().iter().map(decode).collect()
+}
+
+fn classify(error: sqlx::Error) -> SqlError {
+    use libsqlite3_sys as ffi;
+    let Some(error) = error.as_database_error() else { return SqlError::Lost(error.to_string()) };
+    let (code, message) = (error.code().unwrap_or_default(), error.message());
+    let kind = match code.parse::<i32>().unwrap_or(0) & 0xff {
+        ffi::SQLITE_BUSY | ffi::SQLITE_LOCKED | ffi::SQLITE_SCHEMA => {
+            return SqlError::conflict(code, message);
+        }
+        ffi::SQLITE_IOERR | ffi::SQLITE_CANTOPEN => return SqlError::Lost(message.into()),
+        ffi::SQLITE_AUTH => ErrorKind::Denied,
+        ffi::SQLITE_CONSTRAINT | ffi::SQLITE_MISMATCH => ErrorKind::Constraint,
+        ffi::SQLITE_TOOBIG | ffi::SQLITE_NOMEM => ErrorKind::Limit,
+        ffi::SQLITE_ERROR => ErrorKind::Invalid,
+        _ => ErrorKind::Other,
+    };
+    SqlError::refused(kind, code, message)
+}

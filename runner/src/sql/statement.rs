@@ -1,0 +1,229 @@
+//! Decides whether a statement may run inside a job's transaction.
+//!
+//! This is the first of two guards. The second is each engine's own: XA on MySQL, one prepared
+//! statement at a time on PostgreSQL, an authorizer on SQLite.
+
+use std::{borrow::Cow, fmt::Write};
+
+use super::lexer::{self, Dialect, Kind, Token};
+use crate::model::ImportError;
+
+const MAX_LEN: usize = 1 << 20;
+const READS: [&str; 2] = ["SELECT", "VALUES"];
+const WRITES: [&str; 5] = ["INSERT", "REPLACE", "UPDATE", "DELETE", "MERGE"];
+
+#[derive(Debug)]
+pub struct Statement<'a> {
+    /// As the server takes it.
+    pub text: Cow<'a, str>,
+    pub parameters: usize,
+    tokens: Vec<Token<'a>>,
+    /// Which token says what the statement does, past any `WITH` clause.
+    verb: Option<usize>,
+}
+
+impl<'a> Statement<'a> {
+    /// One of the host's own.
+    pub fn trusted(sql: &'a str, dialect: Dialect) -> Result<Self, ImportError> {
+        let tokens = lexer::tokens(sql, dialect)?;
+        let verb = outermost(&tokens).find(|(_, t)| t.is_any(&READS) || t.is_any(&WRITES));
+        Ok(Self {
+            text: if dialect == Dialect::Postgres { numbered(sql, &tokens) } else { sql.into() },
+            parameters: tokens.iter().filter(|token| token.is("?")).count(),
+            verb: verb.map(|(index, _)| index),
+            tokens,
+        })
+    }
+
+    /// One of a handler's.
+    pub fn checked(sql: &'a str, dialect: Dialect) -> Result<Self, ImportError> {
+        if sql.len() > MAX_LEN || sql.contains('\0') {
+            return Err(ImportError::invalid("a statement is at most 1 MiB and holds no NUL byte"));
+        }
+        let statement = Self::trusted(sql, dialect)?;
+        let tokens = &statement.tokens;
+        let first = tokens.iter().find(|token| !token.is("("));
+        if !first.is_some_and(|t| t.is("WITH") || t.is_any(&READS) || t.is_any(&WRITES)) {
+            return Err(ImportError::denied(format!(
+                "a handler's statement starts with SELECT, INSERT, UPDATE, DELETE, WITH, VALUES, \
+                 REPLACE or MERGE, not {:.40}",
+                first.map_or("nothing", |token| token.text)
+            )));
+        }
+        for (index, token) in tokens.iter().enumerate() {
+            check_token(token, tokens.get(index + 1), dialect)?;
+        }
+        Ok(statement)
+    }
+
+    pub fn writes(&self) -> bool {
+        self.verb.is_some_and(|verb| self.tokens[verb].is_any(&WRITES))
+    }
+
+    pub fn inserts(&self) -> bool {
+        self.verb.is_some_and(|verb| self.tokens[verb].is_any(&["INSERT", "REPLACE"]))
+    }
+
+    pub fn mentions(&self, words: &[&str]) -> bool {
+        self.tokens.iter().any(|token| token.is_any(words))
+    }
+
+    /// The tables that a MySQL statement may write to, each with its schema if it names one.
+    /// An UPDATE or DELETE over a join counts every table in the join.
+    pub fn targets(&self) -> Vec<(Option<&str>, &str)> {
+        const BEFORE: [&str; 9] =
+            ["UPDATE", "INSERT", "REPLACE", "FROM", "USING", "JOIN", "STRAIGHT_JOIN", ",", "("];
+        const MODIFIERS: [&str; 6] =
+            ["INTO", "IGNORE", "LOW_PRIORITY", "HIGH_PRIORITY", "DELAYED", "QUICK"];
+        const ENDS: [&str; 5] = ["SET", "WHERE", "ORDER", "LIMIT", "RETURNING"];
+
+        let Some(verb) = self.verb.filter(|_| self.writes()) else { return Vec::new() };
+        let clause = &self.tokens[verb..];
+        let end = outermost(clause).find(|(_, token)| token.is_any(&ENDS));
+        let clause = &clause[..end.map_or(clause.len(), |(index, _)| index)];
+        let clause: Vec<_> = clause.iter().filter(|token| !token.is_any(&MODIFIERS)).collect();
+        let targets = (0..clause.len()).filter_map(|index| match clause[index..] {
+            [before, ..] if !before.is_any(&BEFORE) => None,
+            [_, schema, dot, table, ..] if dot.is(".") => Some((Some(schema.name()), table.name())),
+            [_, table, ..] if table.kind != Kind::Symbol => Some((None, table.name())),
+            _ => None,
+        });
+        targets.take(if self.inserts() { 1 } else { usize::MAX }).collect()
+    }
+}
+
+fn check_token(token: &Token, next: Option<&Token>, dialect: Dialect) -> Result<(), ImportError> {
+    if token.is(";") && next.is_some() {
+        return Err(ImportError::invalid("a call takes one statement, but more follows a `;`"));
+    }
+    if token.name().eq_ignore_ascii_case("duly_receipts") {
+        return Err(ImportError::denied("duly_receipts is the runner's table"));
+    }
+    let joined = next.filter(|next| next.at == token.at + 1 && next.kind == Kind::Word);
+    let numbered = joined.is_some_and(|next| next.text.starts_with(|c: char| c.is_ascii_digit()));
+    let other_parameter = match dialect {
+        Dialect::MySql { .. } => false,
+        Dialect::Postgres => token.is("$"),
+        Dialect::Sqlite => token.is_any(&["$", ":", "@", "#"]),
+    };
+    if other_parameter || (token.is("?") && numbered) {
+        return Err(ImportError::invalid("a parameter is a plain `?`, with no name or number"));
+    }
+    let touches_file = next.is_some_and(|next| {
+        (token.is_any(&["OUTFILE", "DUMPFILE"]) && next.kind == Kind::Quoted)
+            || (token.name().eq_ignore_ascii_case("LOAD_FILE") && next.is("("))
+    });
+    if touches_file {
+        return Err(ImportError::denied("a statement cannot read or write files"));
+    }
+    Ok(())
+}
+
+/// The tokens outside all parentheses, with their indexes.
+fn outermost<'t, 'a>(tokens: &'t [Token<'a>]) -> impl Iterator<Item = (usize, &'t Token<'a>)> {
+    let mut depth = 0;
+    tokens.iter().enumerate().filter(move |(_, token)| {
+        depth += i32::from(token.is("(")) - i32::from(token.is(")"));
+        depth == 0
+    })
+}
+
+/// Turns each `?` into PostgreSQL's `$n`, and `??` into its `?` operator.
+fn numbered<'a>(sql: &'a str, tokens: &[Token]) -> Cow<'a, str> {
+    let mut text = String::with_capacity(sql.len() + 16);
+    let (mut copied, mut number) = (0, 0);
+    for token in tokens.iter().filter(|token| token.is_any(&["?", "??"])) {
+        text.push_str(&sql[copied..token.at]);
+        copied = token.at + token.text.len();
+        if token.is("??") {
+            text.push('?');
+        } else {
+            number += 1;
+            write!(text, " ${number} ").expect("a string takes any text");
+        }
+    }
+    (text + &sql[copied..]).into()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{
+        lexer::tests::{DIALECTS, MYSQL},
+        *,
+    };
+
+    #[test]
+    fn nothing_that_ends_a_transaction_passes() {
+        let everywhere = [
+            "COMMIT",
+            ";commit",
+            "SELECT 1; COMMIT",
+            "-- select\ncommit",
+            "/* select */ ROLLBACK",
+            "CREATE TABLE t (a INT)",
+            "CALL p()",
+            "XA END 'x'",
+            "SET autocommit = 1",
+            "",
+            "(",
+            "SELECT 1\0",
+            "DELETE FROM \"duly_receipts\"",
+            "SELECT 'open",
+        ];
+        for (sql, dialect) in everywhere.into_iter().flat_map(|sql| DIALECTS.map(|d| (sql, d))) {
+            assert!(Statement::checked(sql, dialect).is_err(), "{sql:?} in {dialect:?}");
+        }
+        for (sql, dialect) in [
+            ("/* /* */ select */ commit", Dialect::Postgres),
+            ("-- x\rcommit\nselect 1", Dialect::Postgres),
+            ("/*!50000 commit */ select", MYSQL),
+            ("select 1 /*M! into outfile 'x' */", MYSQL),
+            ("select 1.0into outfile 'x'", MYSQL),
+            ("select load_file('/etc/passwd')", MYSQL),
+            ("select $0", Dialect::Sqlite),
+            ("select ?2", Dialect::Sqlite),
+            ("select $1", Dialect::Postgres),
+        ] {
+            assert!(Statement::checked(sql, dialect).is_err(), "{sql:?} in {dialect:?}");
+        }
+    }
+
+    #[test]
+    fn ordinary_statements_pass() {
+        for dialect in DIALECTS {
+            for (sql, parameters, writes) in [
+                ("  select ';', '?' ; -- done?", 0, false),
+                ("(SELECT ?) UNION (SELECT outfile FROM t)", 1, false),
+                ("WITH a AS (SELECT ?) UPDATE t SET n = ? /* ? */", 2, true),
+            ] {
+                let statement = Statement::checked(sql, dialect).unwrap();
+                assert_eq!((statement.parameters, statement.writes()), (parameters, writes));
+            }
+        }
+    }
+
+    #[test]
+    fn postgres_gets_numbered_parameters() {
+        let statement = Statement::checked("SELECT j ?? ?, '?' LIMIT?", Dialect::Postgres).unwrap();
+        assert_eq!(statement.text, "SELECT j ?  $1 , '?' LIMIT $2 ");
+    }
+
+    #[test]
+    fn targets_are_the_tables_written_not_those_read() {
+        for (sql, expected) in [
+            ("INSERT IGNORE INTO a (b, c) SELECT d FROM e", "a"),
+            ("REPLACE `db`.`a` VALUES (1)", "db.a"),
+            ("UPDATE LOW_PRIORITY a x JOIN b ON x.c = b.c SET d = (SELECT 1 FROM e)", "a b"),
+            ("DELETE FROM a WHERE b IN (SELECT c FROM d)", "a"),
+            ("DELETE x FROM a x, b ORDER BY c, d", "a b"),
+            ("SELECT a FROM b FOR UPDATE", ""),
+        ] {
+            let statement = Statement::checked(sql, MYSQL).unwrap();
+            let name = |(schema, table): (Option<&str>, &str)| {
+                schema.map_or(table.into(), |schema| format!("{schema}.{table}"))
+            };
+            let found: Vec<String> = statement.targets().into_iter().map(name).collect();
+            assert_eq!(found.join(" "), expected, "{sql}");
+        }
+    }
+}

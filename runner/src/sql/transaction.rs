@@ -1,0 +1,166 @@
+//! An attempt's one transaction: opened at its first statement, and ended only by the host.
+
+use std::{
+    sync::{Arc, Mutex},
+    time::{Duration, Instant},
+};
+
+use super::{
+    Answer, Database, Keep, Receipt, Value,
+    database::{Connection, patiently},
+    error::{Result, SqlError},
+    receipts,
+    statement::Statement,
+};
+use crate::model::{ErrorKind, ImportError};
+
+pub struct Transaction {
+    database: Option<Arc<Database>>,
+    timeout: Duration,
+    connection: Option<Connection>,
+    /// A statement was sent and its answer was not read to the end.
+    midway: bool,
+    /// The first failure since the last rollback.
+    failure: Option<SqlError>,
+    mishap: Option<SqlError>,
+    queueing: Arc<Queueing>,
+}
+
+/// How a commit went.
+pub enum Commit {
+    Done,
+    /// Nothing was committed.
+    Failed(SqlError),
+    /// This attempt or an earlier one may have committed. Only settling can tell.
+    InDoubt(SqlError),
+}
+
+impl Transaction {
+    pub fn new(database: Option<Arc<Database>>, timeout: Duration) -> Self {
+        let queueing = Arc::default();
+        Self {
+            database,
+            timeout,
+            connection: None,
+            midway: false,
+            failure: None,
+            mishap: None,
+            queueing,
+        }
+    }
+
+    pub fn queueing(&self) -> Arc<Queueing> {
+        self.queueing.clone()
+    }
+
+    /// Whether there is nothing to commit, and no failure that forbids success.
+    pub fn is_unused(&self) -> bool {
+        self.connection.is_none() && self.failure.is_none()
+    }
+
+    /// The last failure that was not the statement's own fault, even if it was rolled back.
+    pub fn mishap(&self) -> Option<&SqlError> {
+        self.mishap.as_ref()
+    }
+
+    /// Runs a handler's statement. After a failure nothing more runs, and nothing can commit,
+    /// until [`Self::rollback`]: engines differ in how much of a transaction an error undoes.
+    pub async fn run(&mut self, sql: &str, params: &[Value], keep: Keep) -> Result<Answer> {
+        if let Some(failure) = &self.failure {
+            let earlier = ImportError::from(failure.clone());
+            let message = format!("an earlier statement failed, so call rollback first: {earlier}");
+            return Err(ImportError { message, ..earlier }.into());
+        }
+        let answer = self.try_run(sql, params, keep).await;
+        if let Err(error) = &answer {
+            self.database.iter().for_each(|database| database.notice(error));
+            self.failure = Some(error.clone());
+            if !matches!(error, SqlError::Refused(_)) {
+                self.mishap = Some(error.clone());
+            }
+        }
+        answer
+    }
+
+    async fn try_run(&mut self, sql: &str, params: &[Value], keep: Keep) -> Result<Answer> {
+        let connection = match &mut self.connection {
+            Some(connection) => connection,
+            closed => {
+                let database = self.database.as_ref().ok_or_else(|| {
+                    ImportError::denied("this tenant has no database: set `database` in duly.toml")
+                })?;
+                closed.insert(self.queueing.during(database.begin(self.timeout)).await?)
+            }
+        };
+        let statement = Statement::checked(sql, connection.session.dialect())?;
+        params.iter().try_for_each(Value::check)?;
+
+        self.midway = true;
+        let answer = connection.session.answer(&statement, params, keep).await;
+        self.midway = matches!(&answer, Err(SqlError::Refused(e)) if e.kind == ErrorKind::Limit);
+        answer
+    }
+
+    /// Undoes all statements so far, and stops one that is still running. Fails only if that takes
+    /// a new connection and the server cannot be reached.
+    pub async fn rollback(&mut self) -> Result<()> {
+        let failure = self.failure.take();
+        let midway = std::mem::take(&mut self.midway);
+        match (self.connection.take(), failure) {
+            (Some(connection), _) if midway => return connection.abort().await,
+            (None, _) | (_, Some(SqlError::Lost(_) | SqlError::Down(_))) => {}
+            (Some(connection), _) => connection.rollback().await,
+        }
+        Ok(())
+    }
+
+    /// Commits, with the receipt as the last statement.
+    pub async fn commit(mut self, receipt: Receipt<'_>) -> Commit {
+        if let Some(failure) = self.failure.clone() {
+            let _ = self.rollback().await;
+            return Commit::Failed(failure);
+        }
+        let Some(mut connection) = self.connection else { return Commit::Done };
+        let database = connection.database.clone();
+        match patiently(receipts::write(&mut connection, &receipt)).await {
+            Ok(true) if receipt.is_too_old() => {
+                Commit::Failed(SqlError::Lost("the attempt outlived its receipts".into()))
+            }
+            Ok(true) => connection.commit().await.map_or_else(Commit::InDoubt, |()| Commit::Done),
+            Ok(false) => {
+                connection.rollback().await;
+                Commit::InDoubt(SqlError::Lost("another attempt holds the receipt".into()))
+            }
+            Err(SqlError::Refused(error)) => {
+                // A new connection makes the table again, should it have been dropped.
+                database.close_idle();
+                let message = format!("cannot write to duly_receipts: {error}");
+                Commit::Failed(SqlError::Conflict(ImportError { message, ..error }))
+            }
+            Err(error) => {
+                database.notice(&error);
+                Commit::Failed(error)
+            }
+        }
+    }
+}
+
+/// Time spent waiting for a connection. It is the runner's, so it does not count against a
+/// handler's timeout.
+#[derive(Default)]
+pub struct Queueing(Mutex<(Duration, Option<Instant>)>);
+
+impl Queueing {
+    pub fn total(&self) -> Duration {
+        let (ended, since) = *self.0.lock().unwrap();
+        ended + since.map_or(Duration::ZERO, |since| since.elapsed())
+    }
+
+    async fn during<T>(&self, wait: impl Future<Output = T>) -> T {
+        self.0.lock().unwrap().1 = Some(Instant::now());
+        let output = wait.await;
+        let total = self.total();
+        *self.0.lock().unwrap() = (total, None);
+        output
+    }
+}
