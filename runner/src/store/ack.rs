@@ -1,0 +1,58 @@
+//! Ending attempts. Both calls are safe to repeat.
+
+use redis::RedisResult;
+
+use super::{Queue, Ticket, scripts};
+use crate::model::{Charge, Effects, JobId, Name, Next, Nonce, time::millis};
+
+pub struct Completed {
+    pub ticket: Ticket,
+    pub effects: Effects,
+    /// An encoded report, or nothing.
+    pub report: Vec<u8>,
+}
+
+pub struct Failed {
+    pub ticket: Ticket,
+    pub next: Next,
+    /// An encoded report, or nothing.
+    pub report: Vec<u8>,
+}
+
+impl Queue {
+    /// Applies the jobs' effects and ends them, and then the leases. Gives the jobs that became
+    /// dead letters because Redis refused one of their writes.
+    pub async fn complete(&self, jobs: &[Completed], leases: &[Nonce]) -> RedisResult<Vec<JobId>> {
+        let mut others: Vec<&Name> = jobs.iter().flat_map(|job| job.effects.queues()).collect();
+        others.sort_unstable();
+        others.dedup();
+        others.retain(|name| **name != self.name);
+        let other_keys: Vec<_> = others.iter().map(|name| self.store.keys.queue(name)).collect();
+
+        let queues = std::iter::once(&self.keys).chain(&other_keys);
+        let mut call = scripts::COMPLETE.call(queues.flat_map(|keys| keys.all()));
+        for name in std::iter::once(&self.name).chain(others) {
+            call.arg(&**name);
+        }
+        call.arg(leases.as_flattened());
+        for job in jobs {
+            call.arg((job.ticket, job.effects.encode(), &job.report));
+        }
+        let dead: Vec<Vec<u8>> = call.run(&self.redis().jobs).await?;
+        Ok(dead.iter().filter_map(|id| JobId::from_bytes(id)).collect())
+    }
+
+    pub async fn fail(&self, jobs: &[Failed]) -> RedisResult<()> {
+        let mut call = scripts::FAIL.call(self.keys.all());
+        for job in jobs {
+            let (follows, delay) = match job.next {
+                Next::Bury => ("bury", 0),
+                Next::Requeue { delay, charge: Charge::Attempt } => ("attempt", millis(delay)),
+                Next::Requeue { delay, charge: Charge::Setback } => ("setback", millis(delay)),
+                Next::Requeue { delay, charge: Charge::Nothing } => ("nothing", millis(delay)),
+            };
+            call.arg((job.ticket, follows, delay, &job.report));
+        }
+        call.run(&self.redis().jobs).await
+    }
+}

@@ -1,0 +1,164 @@
+//! Taking jobs, and keeping hold of them.
+
+use std::time::Duration;
+
+use bytes::{Buf, Bytes};
+use redis::{Cmd, RedisResult, Value, from_redis_value};
+
+use super::{Queue, Revision, keys, scripts};
+use crate::{
+    config::{End, Source, Unit},
+    model::{Body, Damaged, Fence, ImportError, JobId, KeySpace, Marks, Nonce, Record},
+    redis::Watch,
+};
+
+const FENCE_LEN: usize = 7;
+
+/// A list or sorted set that the claim script drains.
+#[derive(Clone, Debug)]
+pub struct Feed {
+    pub(super) key: Vec<u8>,
+    pub(super) source: Source,
+    /// The body of its jobs, up to the payload.
+    body: Vec<u8>,
+}
+
+impl Feed {
+    pub fn new(source: &Source, keys: &KeySpace) -> Result<Self, ImportError> {
+        let metadata = vec![("source".into(), source.place().into())];
+        Ok(Self {
+            key: keys.resolve(source.place().as_bytes())?,
+            source: source.clone(),
+            body: Body { metadata, payload: Bytes::new() }.encode(),
+        })
+    }
+
+    fn kind(&self) -> &'static str {
+        match self.source {
+            Source::SortedSet { unit: Unit::Seconds, .. } => "s",
+            Source::SortedSet { unit: Unit::Milliseconds, .. } => "ms",
+            Source::List { push: End::Left, .. } => "left",
+            Source::List { push: End::Right, .. } => "right",
+        }
+    }
+}
+
+pub struct Claim<'a> {
+    /// Of the release that the other fields come from.
+    pub revision: &'a Revision,
+    /// New for each claim, except to repeat one that got no answer.
+    pub token: Nonce,
+    pub room: usize,
+    pub lease: Duration,
+    /// Without one, only jobs in doubt are claimed.
+    pub version: Option<u32>,
+    pub concurrency: Option<u32>,
+    pub interval: Option<Duration>,
+    pub feeds: &'a [Feed],
+}
+
+pub struct Batch {
+    pub fence: Fence,
+    pub now_ms: u64,
+    /// When there may be more to claim even if no key changes.
+    pub wait: Option<Duration>,
+    pub jobs: Vec<Claimed>,
+}
+
+pub struct Claimed {
+    /// The version that the attempt runs; for a job in doubt, the one that the lost attempt ran.
+    pub version: u32,
+    pub record: Record,
+}
+
+impl Claimed {
+    /// Reads an entry of `running`.
+    pub(super) fn decode(mut entry: Bytes) -> Result<Self, Damaged> {
+        entry.try_get_uint(FENCE_LEN)?;
+        Ok(Self { version: entry.try_get_u32()?, record: Record::decode(entry)? })
+    }
+}
+
+/// What every step of a running job must show.
+#[derive(Clone, Copy, Debug)]
+pub struct Ticket {
+    pub id: JobId,
+    pub fence: Fence,
+}
+
+impl redis::ToRedisArgs for Ticket {
+    fn write_redis_args<W: ?Sized + redis::RedisWrite>(&self, out: &mut W) {
+        out.write_arg(self.id.as_bytes());
+        out.write_arg(&self.fence.0.to_be_bytes()[8 - FENCE_LEN..]);
+    }
+}
+
+impl Queue {
+    /// `None` if the release has changed. Each call arms [`Self::watch`].
+    pub async fn claim(&self, claim: &Claim<'_>) -> RedisResult<Option<Batch>> {
+        let keys = self.keys.all().map(str::as_bytes).into_iter();
+        let mut call =
+            scripts::CLAIM.call(keys.chain(claim.feeds.iter().map(|feed| &feed.key[..])));
+        call.arg((&claim.revision.0, &claim.token[..], claim.room, half(claim.lease)))
+            .arg((claim.version.unwrap_or(0), claim.concurrency.unwrap_or(0)))
+            .arg((claim.interval.unwrap_or_default().as_secs_f64() * 1e6, claim.token[0]));
+        for feed in claim.feeds {
+            call.arg((feed.kind(), &feed.body));
+        }
+        let reply @ Value::Array(_) = call.run(&self.redis().claims).await? else {
+            return Ok(None);
+        };
+        let (fence, now_ms, wait_us, entries): (_, _, i64, Vec<Vec<u8>>) = from_redis_value(reply)?;
+        let jobs = entries.into_iter().map(|entry| Claimed::decode(entry.into()));
+        Ok(Some(Batch {
+            fence: Fence(fence),
+            now_ms,
+            wait: wait_us.try_into().ok().map(Duration::from_micros),
+            jobs: jobs.collect::<Result<_, _>>()?,
+        }))
+    }
+
+    /// Wakes when a claim may find something that the last one did not.
+    pub fn watch(&self, feeds: &[Feed]) -> Watch {
+        let own = [&self.keys.waiting, &self.keys.running, &self.keys.holders, &self.keys.meta];
+        let own = own.map(|key| key.clone().into_bytes()).into_iter();
+        self.redis().watcher.watch(own.chain(feeds.iter().map(|feed| feed.key.clone())).collect())
+    }
+
+    /// Extends leases, and gives for each the jobs that are to go on.
+    pub async fn renew(&self, tokens: &[Nonce], lease: Duration) -> RedisResult<Vec<Vec<JobId>>> {
+        let mut call = scripts::RENEW.call(self.keys.all());
+        call.arg(half(lease));
+        for token in tokens {
+            call.arg(&token[..]);
+        }
+        let live: Vec<Vec<u8>> = call.run(&self.redis().control).await?;
+        let ids =
+            |joined: &Vec<u8>| joined.chunks(JobId::LEN).filter_map(JobId::from_bytes).collect();
+        Ok(live.iter().map(ids).collect())
+    }
+
+    /// The job's encoded body, wherever it is kept.
+    pub async fn body(&self, job: &Record) -> RedisResult<Bytes> {
+        if job.marks.has(Marks::SPILLED) {
+            self.detail("body", job.id).await
+        } else {
+            Ok(job.body.clone())
+        }
+    }
+
+    /// The encoded effects that an unfinished job has yet to apply.
+    pub async fn rest(&self, id: JobId) -> RedisResult<Bytes> {
+        self.detail("rest", id).await
+    }
+
+    async fn detail(&self, kind: &str, id: JobId) -> RedisResult<Bytes> {
+        let read = Cmd::hget(&self.keys.details, keys::detail(kind, id));
+        let found: Option<Vec<u8>> = self.redis().guests.query(&read).await?;
+        Ok(found.unwrap_or_default().into())
+    }
+}
+
+fn half(lease: Duration) -> u64 {
+    crate::model::time::millis(lease / 2)
+}

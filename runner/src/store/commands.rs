@@ -1,0 +1,226 @@
+//! A handler's own reads and `write-now` steps.
+
+use std::collections::{BTreeSet, HashMap};
+
+use bytesize::ByteSize;
+use redis::{RedisError, Value};
+
+use super::{Queue, Ticket, scripts};
+use crate::{
+    model::{
+        ErrorKind, ImportError,
+        command::{Command, Extent},
+    },
+    redis::{Call, Script, is_outage},
+};
+
+/// The tenant's ceilings on one command.
+#[derive(Clone, Copy)]
+pub struct Bounds {
+    pub elements: u64,
+    pub reply: ByteSize,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Scalar {
+    Nil,
+    Integer(i64),
+    Bytes(Vec<u8>),
+}
+
+#[derive(Debug)]
+pub enum Reply {
+    One(Scalar),
+    Many(Vec<Scalar>),
+    /// Stream entries, each as its id and then its fields and values.
+    Nested(Vec<Vec<Scalar>>),
+}
+
+pub struct Check {
+    pub read: Command,
+    pub comparison: Comparison,
+    pub operand: Scalar,
+}
+
+/// The orderings for which a check holds: some of `<`, `=` and `>`.
+pub type Comparison = &'static str;
+
+pub enum Verdict {
+    Applied(Vec<Reply>),
+    /// The index of the check that did not hold.
+    Refused(u32),
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum CommandError {
+    #[error(transparent)]
+    Refused(#[from] ImportError),
+    /// Redis is away or full, or the job has a new owner. None of it is the handler's fault.
+    #[error("the connection to Redis was lost")]
+    Interrupted,
+}
+
+impl From<RedisError> for CommandError {
+    fn from(error: RedisError) -> Self {
+        if is_outage(&error) {
+            return Self::Interrupted;
+        }
+        ImportError::new(ErrorKind::Other, error.to_string()).into()
+    }
+}
+
+impl Queue {
+    pub async fn read(&self, command: &Command, bounds: Bounds) -> Result<Reply, CommandError> {
+        let mut call = self.bounded(&scripts::READ, bounds);
+        bounds.add(&mut call, command)?;
+        self.run_bounded(&call, bounds).await.map(Reply::from)
+    }
+
+    /// Refuses a write that would keep Redis busy for long, as far as that can be told now.
+    pub async fn check_extent(&self, write: &Command, bounds: Bounds) -> Result<(), CommandError> {
+        let elements = match write.extent() {
+            Extent::Known(elements) => elements,
+            Extent::Ask(words) => {
+                match self.redis().guests.query(redis::Cmd::new().arg(words)).await {
+                    // The key may have the right type by the time that the write is applied.
+                    Err(error) if error.code() == Some("WRONGTYPE") => 0,
+                    answer => answer?,
+                }
+            }
+        };
+        Ok(bounds.check(elements)?)
+    }
+
+    pub async fn write_now(
+        &self,
+        ticket: Ticket,
+        step: &str,
+        checks: &[Check],
+        writes: &[Command],
+        bounds: Bounds,
+    ) -> Result<Verdict, CommandError> {
+        let mut call = self.bounded(&scripts::WRITE_NOW, bounds);
+        call.arg((ticket, step, checks.len()));
+        for check in checks {
+            bounds.add(&mut call, &check.read)?;
+            match &check.operand {
+                Scalar::Nil => call.arg((check.comparison, "nil", "")),
+                Scalar::Integer(operand) => call.arg((check.comparison, "integer", operand)),
+                Scalar::Bytes(operand) => call.arg((check.comparison, "bytes", operand)),
+            };
+        }
+        let (typed, restored) = precautions(writes);
+        call.arg((typed.len(), typed)).arg((restored.len(), Vec::from_iter(restored)));
+        call.arg(writes.len());
+        for write in writes {
+            bounds.add(&mut call, write)?;
+        }
+        Ok(match self.run_bounded(&call, bounds).await? {
+            Value::Array(replies) => {
+                Verdict::Applied(replies.into_iter().map(Reply::from).collect())
+            }
+            index => Verdict::Refused(redis::from_redis_value(index).map_err(RedisError::from)?),
+        })
+    }
+
+    fn bounded(&self, script: &'static Script, bounds: Bounds) -> Call {
+        let mut call = script.call(self.keys.all());
+        call.arg((bounds.elements, bounds.reply.as_u64()));
+        call
+    }
+
+    async fn run_bounded(&self, call: &Call, bounds: Bounds) -> Result<Value, CommandError> {
+        let mut reply = call.run::<Vec<Value>>(&self.redis().guests).await?.into_iter();
+        let text = |value: Value| redis::from_redis_value::<String>(value).unwrap_or_default();
+        let (kind, detail) =
+            (text(reply.next().unwrap_or_default()), reply.next().unwrap_or_default());
+        match kind.as_str() {
+            "stale" => Err(CommandError::Interrupted),
+            "limit" if text(detail.clone()) == "max-elements" => Err(bounds.too_many().into()),
+            "limit" => Err(ImportError::limit("the reply", "max-reply", bounds.reply).into()),
+            "error" => Err(refusal(text(detail))),
+            _ => Ok(detail),
+        }
+    }
+}
+
+fn refusal(message: String) -> CommandError {
+    let code = message.split(' ').next().unwrap_or_default();
+    if ["OOM", "READONLY", "MISCONF", "NOREPLICAS"].contains(&code) {
+        return CommandError::Interrupted;
+    }
+    let code = code.bytes().all(|byte| byte.is_ascii_uppercase()).then(|| code.to_owned());
+    ImportError { kind: ErrorKind::Invalid, code, message }.into()
+}
+
+impl Bounds {
+    fn check(self, elements: u64) -> Result<(), ImportError> {
+        if elements <= self.elements { Ok(()) } else { Err(self.too_many()) }
+    }
+
+    fn too_many(self) -> ImportError {
+        ImportError::limit("the number of elements in reach", "max-elements", self.elements)
+    }
+
+    fn add(self, call: &mut Call, command: &Command) -> Result<(), ImportError> {
+        let words: Vec<_> = command.words().collect();
+        call.arg((words.len(), words));
+        match command.extent() {
+            Extent::Known(elements) => self.check(elements).map(|()| call.arg(0))?,
+            Extent::Ask(words) => call.arg((words.len(), words)),
+        };
+        Ok(())
+    }
+}
+
+/// Redis has no rollback, so a step is made all-or-nothing by two precautions: the keys whose type
+/// is checked first, and the keys that are written before a write that can fail all the same.
+fn precautions(writes: &[Command]) -> (Vec<(&[u8], &'static str)>, BTreeSet<&[u8]>) {
+    let mut typed = Vec::new();
+    let mut last_type = HashMap::new();
+    let mut last_risk = 0;
+    for (index, write) in writes.iter().enumerate() {
+        let mut risky = write.can_fail();
+        for key in write.keys() {
+            match (last_type.insert(key, write.key_type()), write.key_type()) {
+                (None, Some(wanted)) => typed.push((key, wanted)),
+                (Some(earlier), Some(wanted)) => risky |= earlier != Some(wanted),
+                (_, None) => {}
+            }
+        }
+        if risky {
+            last_risk = index;
+        }
+    }
+    (typed, writes[..last_risk].iter().flat_map(Command::keys).collect())
+}
+
+impl From<Value> for Reply {
+    fn from(value: Value) -> Self {
+        fn flatten(value: Value) -> Vec<Scalar> {
+            match value {
+                Value::Array(items) => items.into_iter().flat_map(flatten).collect(),
+                value => vec![value.into()],
+            }
+        }
+        match value {
+            Value::Array(items) if matches!(items.first(), Some(Value::Array(_))) => {
+                Self::Nested(items.into_iter().map(flatten).collect())
+            }
+            Value::Array(items) => Self::Many(items.into_iter().map(Scalar::from).collect()),
+            value => Self::One(value.into()),
+        }
+    }
+}
+
+impl From<Value> for Scalar {
+    fn from(value: Value) -> Self {
+        match value {
+            Value::Int(integer) => Self::Integer(integer),
+            Value::BulkString(bytes) => Self::Bytes(bytes),
+            Value::SimpleString(text) => Self::Bytes(text.into()),
+            Value::Okay => Self::Bytes(b"OK".into()),
+            _ => Self::Nil,
+        }
+    }
+}

@@ -1,0 +1,106 @@
+//! Brings a job's result to the producer that waits for it, whichever runner ran the job.
+
+use std::{
+    collections::{HashMap, HashSet},
+    sync::{Arc, Mutex},
+};
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use redis::{PushInfo, PushKind, RedisResult, Value, aio::MultiplexedConnection};
+use tokio::sync::oneshot;
+
+use super::{Queue, word};
+use crate::{
+    model::{JobId, Nonce, State},
+    redis::{Link, Listener, Redis},
+};
+
+pub(super) struct Endings {
+    link: Link,
+    inbox: Arc<Inbox>,
+}
+
+#[derive(Default)]
+struct Inbox {
+    /// Those that the current connection is subscribed to.
+    channels: Mutex<HashSet<String>>,
+    /// By nonce, because a producer must listen before it learns its job's id.
+    waiting: Mutex<HashMap<Nonce, oneshot::Sender<(State, Bytes)>>>,
+}
+
+impl Endings {
+    pub fn new(redis: &Redis) -> Arc<Self> {
+        let inbox = Arc::new(Inbox::default());
+        Arc::new(Self { link: redis.subscribe(inbox.clone()), inbox })
+    }
+}
+
+#[async_trait]
+impl Listener for Inbox {
+    async fn connected(&self, _: &mut MultiplexedConnection) -> RedisResult<()> {
+        self.channels.lock().unwrap().clear();
+        Ok(())
+    }
+
+    fn pushed(&self, mut push: PushInfo) {
+        match (push.kind, push.data.pop()) {
+            (PushKind::Message, Some(Value::BulkString(message))) => {
+                drop(self.deliver(message.into()))
+            }
+            (PushKind::Disconnection, _) => self.channels.lock().unwrap().clear(),
+            _ => {}
+        }
+    }
+}
+
+impl Inbox {
+    /// The message is `id | state | space | result`.
+    fn deliver(&self, message: Bytes) -> Option<()> {
+        let (id, rest) = message.split_at_checked(JobId::LEN)?;
+        let producer = self.waiting.lock().unwrap().remove(&JobId::from_bytes(id)?.nonce())?;
+        let space = rest.iter().position(|&byte| byte == b' ')?;
+        let state = word(str::from_utf8(&rest[..space]).ok()?).ok()?;
+        producer.send((state, message.slice_ref(&rest[space + 1..]))).ok()
+    }
+}
+
+/// The end of a job that is about to be enqueued. It is missed if the connection breaks.
+pub struct Ending {
+    nonce: Nonce,
+    heard: oneshot::Receiver<(State, Bytes)>,
+    endings: Arc<Endings>,
+}
+
+impl Queue {
+    pub async fn listen(&self) -> RedisResult<Ending> {
+        let endings = self.store.endings.clone();
+        let (nonce, (tell, heard)) = (rand::random(), oneshot::channel());
+        endings.inbox.waiting.lock().unwrap().insert(nonce, tell);
+        let ending = Ending { nonce, heard, endings };
+        let Endings { link, inbox } = &*ending.endings;
+        let channel = &self.keys.finished;
+        if !inbox.channels.lock().unwrap().contains(channel) {
+            link.query::<()>(redis::cmd("SUBSCRIBE").arg(channel)).await?;
+            inbox.channels.lock().unwrap().insert(channel.clone());
+        }
+        Ok(ending)
+    }
+}
+
+impl Ending {
+    pub(super) fn nonce(&self) -> Nonce {
+        self.nonce
+    }
+
+    /// The job's last state and its result.
+    pub async fn heard(&mut self) -> Option<(State, Bytes)> {
+        (&mut self.heard).await.ok()
+    }
+}
+
+impl Drop for Ending {
+    fn drop(&mut self) {
+        self.endings.inbox.waiting.lock().unwrap().remove(&self.nonce);
+    }
+}

@@ -1,0 +1,170 @@
+//! Looking at jobs.
+
+use bytes::{Buf, Bytes};
+use redis::{Cmd, RedisResult};
+
+use super::{Claimed, Queue, scripts, word};
+use crate::model::{Damaged, JobId, Record, Report, State, take};
+
+const POSITION_LEN: usize = 12;
+const FINISHED_FORMAT: u8 = 1;
+/// Enough of a history for its last report.
+const LAST_REPORT: usize = 64 * 1024;
+
+pub struct Found {
+    pub state: State,
+    pub record: Record,
+    /// When a waiting job is due, when a running one was claimed, or when the others ended.
+    pub time_ms: u64,
+    /// The version that is running the job or has done it.
+    pub version: Option<u32>,
+    pub history: Vec<Report>,
+    /// The start of a done job's result, and the size of the whole.
+    pub result: Option<(Bytes, usize)>,
+}
+
+/// How far a walk through one state's jobs has come.
+#[derive(Default)]
+pub(super) struct Cursor {
+    last_member: Option<Vec<u8>>,
+    in_parked: bool,
+    offset: usize,
+}
+
+impl Queue {
+    pub async fn find(&self, id: JobId) -> RedisResult<Option<Found>> {
+        // In this order, because jobs only ever move towards `finished`.
+        match self.find_unfinished(&[id], u32::MAX as usize).await?.pop().flatten() {
+            Some(found) => Ok(Some(found)),
+            None => Ok(self
+                .finished()
+                .await?
+                .into_iter()
+                .map(|(_, job)| job)
+                .find(|job| job.record.id == id)),
+        }
+    }
+
+    /// Of these jobs, those that are neither waiting, running nor dead.
+    pub async fn ended(&self, ids: &[JobId]) -> RedisResult<Vec<JobId>> {
+        let found = self.look_up(ids, 0).await?;
+        Ok(ids.iter().zip(found).filter(|(_, found)| found.is_none()).map(|(&id, _)| id).collect())
+    }
+
+    /// Waiting jobs come in the order of the line, and ended ones newest first.
+    pub async fn list(&self, state: State, limit: usize) -> RedisResult<Vec<Found>> {
+        let mut jobs = Vec::new();
+        if matches!(state, State::Done | State::Cancelled) {
+            jobs.extend(self.finished().await?.into_iter().map(|(_, job)| job));
+        }
+        let mut cursor = Cursor::default();
+        while jobs.len() < limit
+            && let Some(ids) = self.page(state, &mut cursor, 100.min(limit - jobs.len())).await?
+        {
+            jobs.extend(self.find_unfinished(&ids, LAST_REPORT).await?.into_iter().flatten());
+        }
+        jobs.retain(|job| job.state == state);
+        jobs.truncate(limit);
+        Ok(jobs)
+    }
+
+    /// The next ids in a state that has not finished, or `None` at the end.
+    pub(super) async fn page(
+        &self,
+        state: State,
+        cursor: &mut Cursor,
+        size: usize,
+    ) -> RedisResult<Option<Vec<JobId>>> {
+        let link = &self.redis().jobs;
+        let ids: Vec<Vec<u8>> = match state {
+            State::Waiting => return self.waiting_page(cursor, size).await,
+            // At most the runners' concurrency, so one page holds them all.
+            State::Running if cursor.offset == 0 => {
+                link.query(&Cmd::hkeys(&self.keys.running)).await?
+            }
+            State::Dead => {
+                let first = cursor.offset.cast_signed();
+                link.query(&Cmd::zrevrange(&self.keys.dead, first, first + size.cast_signed() - 1))
+                    .await?
+            }
+            State::Running | State::Done | State::Cancelled => Vec::new(),
+        };
+        cursor.offset += ids.len();
+        Ok((!ids.is_empty()).then(|| ids.iter().filter_map(|id| JobId::from_bytes(id)).collect()))
+    }
+
+    async fn waiting_page(
+        &self,
+        cursor: &mut Cursor,
+        size: usize,
+    ) -> RedisResult<Option<Vec<JobId>>> {
+        let set = if cursor.in_parked { &self.keys.parked } else { &self.keys.waiting };
+        let from = cursor.last_member.take().map_or(b"-".into(), |last| [b"(", &last[..]].concat());
+        let read = Cmd::zrangebylex_limit(set, from, "+", 0, size.cast_signed());
+        let mut members: Vec<Vec<u8>> = self.redis().jobs.query(&read).await?;
+        let id = |member: &Vec<u8>| {
+            let lane = if cursor.in_parked { 1 + usize::from(*member.first()?) } else { 0 };
+            JobId::from_bytes(member.get(lane + POSITION_LEN..)?.get(..JobId::LEN)?)
+        };
+        let ids = members.iter().filter_map(id).collect();
+        cursor.last_member = members.pop();
+        if cursor.last_member.is_none() && std::mem::replace(&mut cursor.in_parked, true) {
+            return Ok(None);
+        }
+        Ok(Some(ids))
+    }
+
+    pub(super) async fn find_unfinished(
+        &self,
+        ids: &[JobId],
+        history: usize,
+    ) -> RedisResult<Vec<Option<Found>>> {
+        let found = |(state, record, time_ms, version, history): Located| {
+            Some(Found {
+                state: word(&state).ok()?,
+                record: Record::decode(record.into()).ok()?,
+                time_ms,
+                version: Some(version).filter(|&version| version != 0),
+                history: Report::decode_all(&history),
+                result: None,
+            })
+        };
+        Ok(self.look_up(ids, history).await?.into_iter().map(|job| job.and_then(found)).collect())
+    }
+
+    async fn look_up(&self, ids: &[JobId], history: usize) -> RedisResult<Vec<Option<Located>>> {
+        let ids: Vec<_> = ids.iter().map(JobId::as_bytes).collect();
+        scripts::FIND.call(self.keys.all()).arg((history, ids)).run(&self.redis().bulk).await
+    }
+
+    /// The done and cancelled jobs that are still kept, each with its entry as it is stored.
+    pub(super) async fn finished(&self) -> RedisResult<Vec<(Bytes, Found)>> {
+        let read = Cmd::lrange(&self.keys.finished, 0, -1);
+        let entries: Vec<Vec<u8>> = self.redis().bulk.query(&read).await?;
+        let decode = |entry: Bytes| Some((entry.clone(), decode_finished(entry).ok()?));
+        Ok(entries.into_iter().map(Bytes::from).filter_map(decode).collect())
+    }
+}
+
+/// A reply of `find.lua`.
+type Located = (String, Vec<u8>, u64, u32, Vec<u8>);
+
+/// Reads what `epitaph` in `prelude.lua` writes.
+fn decode_finished(mut bytes: Bytes) -> Result<Found, Damaged> {
+    Damaged::check_format(bytes.try_get_u8()?, FINISHED_FORMAT)?;
+    let (done, time_ms) = (bytes.try_get_u8()? == b'd', bytes.try_get_uint(6)?);
+    let mut field = || {
+        let len = bytes.try_get_u32()?;
+        take(&mut bytes, len as usize)
+    };
+    let (Claimed { version, record }, history) = (Claimed::decode(field()?)?, field()?);
+    let size = bytes.try_get_u32()? as usize;
+    Ok(Found {
+        state: if done { State::Done } else { State::Cancelled },
+        record,
+        time_ms,
+        version: done.then_some(version),
+        history: Report::decode_all(&history),
+        result: done.then_some((bytes, size)),
+    })
+}

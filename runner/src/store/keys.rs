@@ -1,0 +1,89 @@
+//! Every Redis key that the runner owns is spelled here. None has a time to live, so no
+//! `volatile-*` eviction policy can touch one.
+
+use crate::model::{JobId, KeySpace, Name};
+
+/// The version of this layout.
+pub const LAYOUT: &str = "duly:layout";
+/// A hash from every key prefix ever used to its tenant.
+pub const PREFIXES: &str = "duly:prefixes";
+/// A hash from each tenant to the hash tag that its keys have.
+pub const TAGS: &str = "duly:tags";
+
+/// A hash: `wasm` holds the component, and each other field is a version that uses it.
+pub fn component(digest: &str) -> String {
+    format!("{}component:{digest}", KeySpace::RESERVED)
+}
+
+/// The hash tag for a new tenant: the one in its prefix, so that in a cluster the runner's keys and
+/// the tenant's own share a slot.
+pub fn tag<'a>(tenant: &'a Name, prefix: &'a str) -> &'a str {
+    let braced = prefix.split_once('{').and_then(|(_, rest)| rest.split_once('}'));
+    braced.map(|(tag, _)| tag).filter(|tag| !tag.is_empty()).unwrap_or(tenant)
+}
+
+pub struct TenantKeys {
+    stem: String,
+    /// A hash from each queue's name to 1 or 0, for whether it has a handler.
+    pub catalog: String,
+}
+
+impl TenantKeys {
+    pub fn new(tenant: &Name, tag: &str) -> Self {
+        let stem = format!("{}{{{tag}}}:{tenant}:", KeySpace::RESERVED);
+        Self { catalog: format!("{stem}queues"), stem }
+    }
+
+    pub fn queue(&self, name: &Name) -> QueueKeys {
+        let key = |part| format!("{}{name}:{part}", self.stem);
+        QueueKeys {
+            waiting: key("waiting"),
+            parked: key("parked"),
+            running: key("running"),
+            leases: key("leases"),
+            holders: key("holders"),
+            details: key("details"),
+            dead: key("dead"),
+            finished: key("finished"),
+            meta: key("meta"),
+        }
+    }
+}
+
+pub struct QueueKeys {
+    /// A sorted set whose scores are all 0, so it sorts by member: `position | record`, where the
+    /// position is `rank (1) | due ms (6) | sequence (5)`.
+    pub waiting: String,
+    /// Due jobs behind a busy lane, as `lane's length (1) | lane | position | record`.
+    pub parked: String,
+    /// A hash from id to `fence (7) | handler's version (4) | record`.
+    pub running: String,
+    /// A sorted set with one token for each claimed batch, scored by its deadline.
+    pub leases: String,
+    /// A hash of who holds what: `key…` and `lane…` give an id, `queue` gives the id that holds a
+    /// queue with a concurrency of 1, and `batch…` gives a lease's `fence | ids`.
+    pub holders: String,
+    /// A hash of what only some jobs need, each field followed by the id: `place`, `body`,
+    /// `history`, `note`, `steps`, `rest` (unapplied effects) and `dead` (a dead letter's record).
+    pub details: String,
+    /// A sorted set of dead letters' ids, scored by time of death.
+    pub dead: String,
+    /// A list of the latest done and cancelled jobs, and the channel that tells waiting producers.
+    pub finished: String,
+    /// A hash: the release and its revision, the pause, the clocks and the counters.
+    pub meta: String,
+}
+
+impl QueueKeys {
+    /// In the order in which `prelude.lua` binds them.
+    pub fn all(&self) -> [&str; 9] {
+        let Self { waiting, parked, running, leases, holders, details, dead, finished, meta } =
+            self;
+        [waiting, parked, running, leases, holders, details, dead, finished, meta]
+    }
+}
+
+/// A field of `details`.
+pub fn detail(kind: &str, id: JobId) -> Vec<u8> {
+    [kind.as_bytes(), id.as_bytes()].concat()
+}

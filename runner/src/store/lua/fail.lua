@@ -1,0 +1,48 @@
+-- Running -> waiting or dead; or running -> cancelled, if the job was marked so.
+--
+-- KEYS   the queue
+-- ARGV   for each job its id, fence, what follows, the delay in ms, and its report or ''.
+--        What follows is 'bury', or the counter to charge: 'attempt', 'setback' or 'nothing'.
+-- Reply  nothing
+--
+-- A job without the current fence is passed over, so repeating the call does nothing.
+
+local q = queue(1)
+proceed_when_full(q)
+
+-- It keeps its lane. A report that used no attempt only replaces the last such one.
+local function requeue(job, charge, delay, report)
+  if charge == 'attempt' then
+    add_to_history(q, job, report)
+  elseif report ~= '' then
+    call('HSET', q.details, 'note' .. job.id, report)
+    mark(job, DETAILED)
+  end
+  if job.key ~= '' and not has(job, UNFINISHED) then
+    call('HSETNX', q.holders, 'key' .. job.key, job.id)
+  end
+  unmark(job, IN_DOUBT)
+  put(q, q.waiting, delay == 0 and first_position(job.id) or new_position(q, job.id, after(delay)), job)
+end
+
+while more_args() do
+  local id, fence, follows, delay, report = next_arg(), next_arg(), next_arg(), next_arg(), next_arg()
+  local entry = call('HGET', q.running, id)
+  if is_owned(q, id, entry, fence) then
+    call('HDEL', q.running, id)
+    local job = decode(entry, STAMP)
+    if follows == 'attempt' or follows == 'bury' then
+      job.attempts, job.setbacks = job.attempts + 1, 0
+      call('HINCRBY', q.meta, 'failed', 1)
+    elseif follows == 'setback' then
+      job.setbacks = job.setbacks + 1
+    end
+    if has(job, CANCELLED) and not has(job, UNFINISHED) then
+      withdraw(q, job)
+    elseif follows == 'bury' then
+      bury(q, job, report)
+    else
+      requeue(job, follows, tonumber(delay), report)
+    end
+  end
+end

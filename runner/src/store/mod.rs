@@ -1,0 +1,132 @@
+//! The runner's own data in Redis. Every change of a job's state is one script in `lua/`.
+
+mod ack;
+mod claim;
+mod commands;
+mod components;
+mod endings;
+mod enqueue;
+mod find;
+mod keys;
+mod operate;
+mod registry;
+mod release;
+mod scripts;
+mod status;
+
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, RwLock},
+};
+
+use redis::{ErrorKind, RedisError, RedisResult};
+
+pub use ack::{Completed, Failed};
+pub use claim::{Batch, Claim, Claimed, Feed, Ticket};
+pub use commands::{Bounds, Check, CommandError, Reply, Scalar, Verdict};
+pub use components::Components;
+pub use endings::Ending;
+pub use enqueue::{Admission, Enqueued};
+pub use find::Found;
+pub use operate::{Action, Response};
+pub use registry::{Prefixes, Registry};
+pub use release::{Release, Revision, Version};
+pub use status::{QueueStatus, SourceStatus};
+
+use self::{
+    endings::Endings,
+    keys::{QueueKeys, TenantKeys},
+};
+use crate::{
+    model::{Damaged, Name},
+    redis::{Redis, Watch},
+};
+
+/// One tenant's queues.
+pub struct Store {
+    redis: Arc<Redis>,
+    keys: TenantKeys,
+    endings: Arc<Endings>,
+    /// As last read.
+    catalog: RwLock<Catalog>,
+}
+
+/// Every queue that has ever had a handler, and whether it has one now.
+pub type Catalog = BTreeMap<Name, bool>;
+
+/// A job was sent to a queue that nothing serves.
+#[derive(Debug, thiserror::Error)]
+#[error("no handler is deployed for the queue {queue:?}; {}", match &existing[..] {
+    [] => "there are no queues yet".into(),
+    names => format!("the queues are: {}", names.join(", ")),
+})]
+pub struct NoSuchQueue {
+    queue: String,
+    existing: Vec<String>,
+}
+
+impl NoSuchQueue {
+    pub fn new(queue: &str, catalog: &Catalog) -> Self {
+        let deployed = catalog.iter().filter(|(_, deployed)| **deployed);
+        Self { queue: queue.into(), existing: deployed.map(|(name, _)| name.to_string()).collect() }
+    }
+}
+
+impl Store {
+    pub fn queue(self: &Arc<Self>, name: &Name) -> Queue {
+        Queue { store: self.clone(), name: name.clone(), keys: self.keys.queue(name) }
+    }
+
+    /// Reading the catalog arms [`Self::watch_catalog`].
+    pub async fn catalog(&self) -> RedisResult<Catalog> {
+        let read = redis::Cmd::hgetall(&self.keys.catalog);
+        let stored: BTreeMap<String, bool> = self.redis.claims.query(&read).await?;
+        let entry = |(name, deployed): (String, bool)| Some((name.parse().ok()?, deployed));
+        let catalog: Catalog = stored.into_iter().filter_map(entry).collect();
+        self.catalog.write().unwrap().clone_from(&catalog);
+        Ok(catalog)
+    }
+
+    pub fn watch_catalog(&self) -> Watch {
+        self.redis.watcher.watch(vec![self.keys.catalog.clone().into()])
+    }
+
+    /// Asks Redis only if the queue had no handler when the catalog was last read.
+    pub async fn check_deployed(&self, queue: &Name) -> RedisResult<Result<(), NoSuchQueue>> {
+        let deployed = |catalog: &Catalog| catalog.get(queue) == Some(&true);
+        if deployed(&self.catalog.read().unwrap()) {
+            return Ok(Ok(()));
+        }
+        let catalog = self.catalog().await?;
+        Ok(if deployed(&catalog) { Ok(()) } else { Err(NoSuchQueue::new(queue, &catalog)) })
+    }
+}
+
+/// One queue. Its methods are spread over this room's files by what they do.
+pub struct Queue {
+    store: Arc<Store>,
+    name: Name,
+    keys: QueueKeys,
+}
+
+impl Queue {
+    pub fn name(&self) -> &Name {
+        &self.name
+    }
+
+    fn redis(&self) -> &Redis {
+        &self.store.redis
+    }
+}
+
+impl From<Damaged> for RedisError {
+    fn from(damaged: Damaged) -> Self {
+        (ErrorKind::Parse, "stored data cannot be read", damaged.to_string()).into()
+    }
+}
+
+/// Reads a script's reply that is one of a few words.
+fn word<T: serde::de::DeserializeOwned>(word: &str) -> Result<T, Damaged> {
+    let input = serde::de::value::StrDeserializer::<serde::de::value::Error>::new(word);
+    T::deserialize(input).map_err(|_| Damaged::Malformed)
+}

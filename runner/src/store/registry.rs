@@ -1,0 +1,86 @@
+//! What all tenants share: the layout's version, and who owns which key prefix.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use anyhow::{Result, ensure};
+use redis::{Cmd, RedisResult};
+
+use super::{Store, endings::Endings, keys};
+use crate::{
+    model::{KeySpace, Name},
+    redis::{Redis, Watch},
+};
+
+const LAYOUT: u32 = 1;
+
+pub struct Registry {
+    redis: Arc<Redis>,
+    endings: Arc<Endings>,
+}
+
+/// Every prefix ever recorded, with its tenant.
+pub struct Prefixes(BTreeMap<String, String>);
+
+impl Prefixes {
+    pub fn key_space(&self, tenant: &Name, prefix: &str) -> KeySpace {
+        let within =
+            self.0.range(prefix.to_owned()..).take_while(|(other, _)| other.starts_with(prefix));
+        KeySpace::new(
+            prefix,
+            within.filter(|(_, owner)| ***owner != **tenant).map(|(other, _)| &**other),
+        )
+    }
+}
+
+impl Registry {
+    /// Refuses a Redis that a newer duly has written to.
+    pub async fn open(redis: Arc<Redis>) -> Result<Self> {
+        match redis.jobs.query::<Option<u32>>(&Cmd::get(keys::LAYOUT)).await? {
+            Some(found) => ensure!(
+                found <= LAYOUT,
+                "this Redis holds duly's data in layout {found}, and this runner knows only \
+                 {LAYOUT}: upgrade it"
+            ),
+            None => redis.jobs.query(&Cmd::set_nx(keys::LAYOUT, LAYOUT)).await?,
+        }
+        Ok(Self { endings: Endings::new(&redis), redis })
+    }
+
+    /// Records the tenant's prefix for good, so that its keys never pass to another tenant.
+    pub async fn enrol(&self, tenant: &Name, prefix: &str) -> Result<Arc<Store>> {
+        let owner = self.record(keys::PREFIXES, prefix, tenant).await?;
+        ensure!(
+            owner == **tenant,
+            "the `key-prefix` {prefix:?} of tenant {tenant} was recorded for tenant {owner}, \
+             whose keys may still be in Redis: choose another"
+        );
+        // The first tag stays, so the tenant's jobs are found again if its prefix changes.
+        let tag = self.record(keys::TAGS, tenant, keys::tag(tenant, prefix)).await?;
+        Ok(Arc::new(Store {
+            redis: self.redis.clone(),
+            keys: keys::TenantKeys::new(tenant, &tag),
+            endings: self.endings.clone(),
+            catalog: Default::default(),
+        }))
+    }
+
+    /// Sets a field unless it is set, and gives its value. It reads first, so that a runner can
+    /// start on a full Redis and drain it.
+    async fn record(&self, hash: &str, field: &str, value: &str) -> RedisResult<String> {
+        let link = &self.redis.jobs;
+        if let Some(recorded) = link.query(&Cmd::hget(hash, field)).await? {
+            return Ok(recorded);
+        }
+        link.query::<()>(&Cmd::hset_nx(hash, field, value)).await?;
+        link.query(&Cmd::hget(hash, field)).await
+    }
+
+    /// Reading them arms [`Self::watch_prefixes`].
+    pub async fn prefixes(&self) -> RedisResult<Prefixes> {
+        self.redis.claims.query(&Cmd::hgetall(keys::PREFIXES)).await.map(Prefixes)
+    }
+
+    pub fn watch_prefixes(&self) -> Watch {
+        self.redis.watcher.watch(vec![keys::PREFIXES.into()])
+    }
+}

@@ -1,0 +1,81 @@
+//! A handler's versions, and which of them is active.
+
+use redis::{Cmd, RedisResult};
+use serde::{Deserialize, Serialize};
+
+use super::{Queue, scripts};
+use crate::{config::Manifest, model::Damaged};
+
+const FORMAT: u8 = 1;
+
+/// Stored as one JSON document, and replaced whole.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Release {
+    /// Oldest first.
+    pub versions: Vec<Version>,
+    /// The versions that a rollback returns to, the next one last.
+    pub earlier: Vec<u32>,
+    pub active: Option<u32>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Version {
+    pub number: u32,
+    /// The component's SHA-256.
+    pub digest: String,
+    pub size: usize,
+    /// Names this version among the component's users.
+    pub usage: String,
+    pub deployed_at: jiff::Timestamp,
+    pub manifest: Manifest,
+}
+
+impl Release {
+    pub fn version(&self, number: u32) -> Option<&Version> {
+        self.versions.iter().find(|version| version.number == number)
+    }
+
+    pub fn active(&self) -> Option<&Version> {
+        self.version(self.active?)
+    }
+}
+
+/// Changes with every change to a release. It is random, so no two releases share one, even if
+/// Redis was emptied between them.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Revision(pub(super) String);
+
+#[derive(Serialize, Deserialize)]
+struct Stored<T> {
+    format: u8,
+    release: T,
+}
+
+impl Queue {
+    pub async fn release(&self) -> RedisResult<(Revision, Release)> {
+        let read = Cmd::hmget(&self.keys.meta, &["revision", "release"]);
+        let (revision, json): (Option<String>, Option<String>) =
+            self.redis().jobs.query(&read).await?;
+        let release = json.as_deref().map(decode).transpose()?;
+        Ok((Revision(revision.unwrap_or_default()), release.unwrap_or_default()))
+    }
+
+    /// Replaces the release. `false` if it is no longer at the revision that was read.
+    pub async fn publish(&self, read_at: &Revision, release: &Release) -> RedisResult<bool> {
+        let json = serde_json::to_string(&Stored { format: FORMAT, release });
+        let keys = self.keys.all().into_iter().chain([&*self.store.keys.catalog]);
+        scripts::PUBLISH
+            .call(keys)
+            .arg((&*self.name, &read_at.0, hex::encode(rand::random::<[u8; 8]>())))
+            .arg((json.expect("a release is plain data"), release.active.is_some()))
+            .run(&self.redis().jobs)
+            .await
+    }
+}
+
+fn decode(json: &str) -> Result<Release, Damaged> {
+    let stored: Stored<serde_json::Value> =
+        serde_json::from_str(json).map_err(|_| Damaged::Malformed)?;
+    Damaged::check_format(stored.format, FORMAT)?;
+    serde_json::from_value(stored.release).map_err(|_| Damaged::Malformed)
+}

@@ -1,0 +1,23 @@
+//! The Lua scripts. Each file's contract stands at its top.
+
+use crate::redis::Script;
+
+macro_rules! script {
+    ($($file:literal),+) => {
+        Script::new(concat!($(include_str!(concat!("lua/", $file, ".lua"))),+))
+    };
+}
+
+pub static ENQUEUE: Script = script!("prelude", "enqueue");
+pub static CLAIM: Script = script!("prelude", "claim");
+pub static RENEW: Script = script!("prelude", "renew");
+pub static COMPLETE: Script = script!("prelude", "complete");
+pub static FAIL: Script = script!("prelude", "fail");
+pub static CANCEL: Script = script!("prelude", "cancel");
+pub static RETRY: Script = script!("prelude", "retry");
+pub static PURGE: Script = script!("prelude", "purge");
+pub static FIND: Script = script!("prelude", "find");
+pub static PUBLISH: Script = script!("prelude", "publish");
+pub static READ: Script = script!("prelude", "commands", "read");
+pub static WRITE_NOW: Script = script!("prelude", "commands", "write_now");
+pub static RELEASE_COMPONENT: Script = script!("release_component");

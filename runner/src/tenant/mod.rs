@@ -1,0 +1,77 @@
+//! A tenant as a runner holds it: its settings, its database, its queues and its share of the keys.
+
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, RwLock},
+};
+
+use anyhow::Result;
+
+use crate::{
+    config::TenantConfig,
+    model::{KeySpace, Name},
+    sql::Database,
+    store::{Prefixes, Store},
+};
+
+pub struct Tenant {
+    pub name: Name,
+    pub config: TenantConfig,
+    pub database: Option<Arc<Database>>,
+    pub store: Arc<Store>,
+    /// Held while one of its components compiles, so that its uploads wait only for each other.
+    pub compiling: tokio::sync::Mutex<()>,
+    keys: RwLock<Arc<KeySpace>>,
+}
+
+impl Tenant {
+    pub fn new(
+        name: Name,
+        config: TenantConfig,
+        store: Arc<Store>,
+        prefixes: &Prefixes,
+    ) -> Result<Self> {
+        let database =
+            config.database.as_ref().map(|url| Database::new(name.clone(), url, &config));
+        Ok(Self {
+            database: database.transpose()?,
+            store,
+            compiling: Default::default(),
+            keys: RwLock::new(prefixes.key_space(&name, &config.key_prefix(&name)).into()),
+            name,
+            config,
+        })
+    }
+
+    /// The same `Arc` for as long as the key space stays the same.
+    pub fn keys(&self) -> Arc<KeySpace> {
+        self.keys.read().unwrap().clone()
+    }
+
+    /// Any runner may enrol a tenant whose prefix lies within this one's.
+    pub fn update_keys(&self, prefixes: &Prefixes) {
+        let mut keys = self.keys.write().unwrap();
+        let updated = prefixes.key_space(&self.name, keys.prefix());
+        if **keys != updated {
+            *keys = updated.into();
+        }
+    }
+}
+
+/// The tenants that a runner serves at present.
+#[derive(Default)]
+pub struct Tenants(RwLock<BTreeMap<Name, Arc<Tenant>>>);
+
+impl Tenants {
+    pub fn get(&self, name: &Name) -> Option<Arc<Tenant>> {
+        self.0.read().unwrap().get(name).cloned()
+    }
+
+    pub fn all(&self) -> Vec<Arc<Tenant>> {
+        self.0.read().unwrap().values().cloned().collect()
+    }
+
+    pub fn replace(&self, tenants: BTreeMap<Name, Arc<Tenant>>) {
+        *self.0.write().unwrap() = tenants;
+    }
+}
