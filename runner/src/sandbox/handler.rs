@@ -1,0 +1,115 @@
+//! One run of a handler in a fresh instance.
+
+use std::{sync::Arc, time::Duration};
+
+use bytesize::ByteSize;
+use wasmtime::{Store, Trap, WasmBacktrace};
+
+pub use super::wit::common::Job;
+use super::{
+    Loan,
+    console::Console,
+    epoch::Ticker,
+    guest::{Guest, MAX_HANDLES},
+    limiter::Limiter,
+    wit::{self, common},
+};
+use crate::model::{Failure, Level, Log, LogLine};
+
+/// What one call may copy out of a guest, beyond what the tenant may stage.
+const CALL_HEADROOM: ByteSize = ByteSize::mib(16);
+const LAST_WORDS: usize = 30;
+
+/// A compiled and linked component.
+pub struct Handler {
+    linked: wit::HandlerPre<Guest>,
+    ticker: Arc<Ticker>,
+}
+
+pub struct Ran {
+    pub outcome: Result<Vec<u8>, Failure>,
+    pub loan: Loan,
+    pub log: Vec<LogLine>,
+}
+
+impl Handler {
+    pub(super) fn new(linked: wit::HandlerPre<Guest>, ticker: Arc<Ticker>) -> Self {
+        Self { linked, ticker }
+    }
+
+    /// Runs the job until it ends or `stop` does, whether the guest is computing or waiting.
+    pub async fn run(
+        &self,
+        job: Job,
+        loan: Loan,
+        memory: ByteSize,
+        stop: impl Future<Output = Failure>,
+    ) -> Ran {
+        let _ticking = self.ticker.enter();
+        let mut store = self.store(loan, memory);
+        let call = async {
+            let instance = self.linked.instantiate_async(&mut store).await?;
+            instance.call_handle(&mut store, &job).await
+        };
+        let returned = tokio::select! {
+            biased;
+            returned = call => returned.map(|returned| returned.map_err(Failure::from)),
+            failure = stop => Ok(Err(failure)),
+        };
+        let Guest { loan, console, .. } = store.into_data();
+        let log = console.drain();
+        let outcome = returned.unwrap_or_else(|trap| Err(Failure::retry(explain(&trap, &log))));
+        Ran { outcome, loan, log }
+    }
+
+    fn store(&self, loan: Loan, memory: ByteSize) -> Store<Guest> {
+        let config = &loan.tenant.config;
+        let console = Console::new(Log::new(config.max_log.as_u64() as usize));
+        let per_call = config.max_staged + CALL_HEADROOM;
+        let mut store =
+            Store::new(self.linked.engine(), Guest::new(loan, console, Limiter::new(memory)));
+        store.limiter(|guest| &mut guest.limiter);
+        store.set_hostcall_fuel(per_call.as_u64() as usize);
+        store.set_max_component_handles(MAX_HANDLES);
+        store.set_epoch_deadline(1);
+        store.epoch_deadline_async_yield_and_update(1);
+        store
+    }
+}
+
+impl From<common::Failure> for Failure {
+    fn from(failure: common::Failure) -> Self {
+        let after = |ms: Option<u64>| ms.map(Duration::from_millis);
+        match failure {
+            common::Failure::Retry(it) => {
+                Self::Retry { error: it.reason, after: after(it.after_ms) }
+            }
+            common::Failure::Snooze(it) => {
+                Self::Snooze { reason: it.reason, after: after(it.after_ms) }
+            }
+            common::Failure::Fatal(error) => Self::Fatal(error),
+        }
+    }
+}
+
+/// Says why a guest was stopped. A panic or an uncaught exception prints its message and then
+/// aborts, so the abort is explained by the guest's last words.
+fn explain(error: &wasmtime::Error, log: &[LogLine]) -> String {
+    let cause = error.root_cause().to_string();
+    let complaints = log.iter().rev().take(LAST_WORDS).take_while(|line| line.level >= Level::Warn);
+    let last_words = &log[log.len() - complaints.count()..];
+    match error.downcast_ref::<Trap>() {
+        Some(Trap::UnreachableCodeReached) if !last_words.is_empty() => {
+            last_words.iter().map(|line| line.message.as_str()).collect::<Vec<_>>().join("\n")
+        }
+        Some(Trap::StackOverflow) => format!("{cause}: the runner's `max-stack` is used up"),
+        Some(_) => {
+            let frames = error.downcast_ref::<WasmBacktrace>().map(WasmBacktrace::frames);
+            match frames.into_iter().flatten().find_map(|frame| frame.func_name()) {
+                Some(function) => format!("{cause}, in {function}"),
+                None => cause,
+            }
+        }
+        None => cause,
+    }
+}

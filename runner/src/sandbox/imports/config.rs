@@ -1,0 +1,7 @@
+use crate::sandbox::{guest::Guest, wit::config};
+
+impl config::Host for Guest {
+    fn get(&mut self, name: String) -> Option<String> {
+        self.loan.settings.get(&name).cloned()
+    }
+}

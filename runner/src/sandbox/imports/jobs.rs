@@ -1,0 +1,42 @@
+use super::Result;
+use crate::{
+    model::{Body, Due, Effect, ImportError, JobId, Name, NewJob},
+    sandbox::{guest::Guest, wit::jobs},
+};
+
+impl jobs::Host for Guest {
+    async fn enqueue(&mut self, job: jobs::NewJob) -> Result<String> {
+        let queue = name(&job.queue)?;
+        let deployed = self.loan.tenant.store.check_deployed(&queue).await;
+        self.heed(deployed.map_err(Into::into))?
+            .map_err(|missing| ImportError::invalid(missing.to_string()))?;
+
+        // The id needs a time now. The true due time is set at the ack, and is never before this.
+        let (claimed_ms, since) = self.loan.claimed;
+        let now_ms = claimed_ms + since.elapsed().as_millis() as u64;
+        let (due, due_ms) = match job.due {
+            jobs::Due::Now => (Due::NOW, now_ms),
+            jobs::Due::AfterMs(ms) => (Due::AfterMs(ms), now_ms.saturating_add(ms)),
+            jobs::Due::AtMs(ms) => (Due::AtMs(ms), ms),
+        };
+        let id = JobId::random(due_ms, job.priority);
+        let job = NewJob {
+            body: Body { metadata: job.metadata, payload: job.payload.into() },
+            due,
+            key: job.key,
+            replace: job.on_duplicate == jobs::OnDuplicate::Replace,
+            lane: job.lane,
+            priority: job.priority,
+        };
+        self.stage(&Effect::Enqueue { queue, id, job })?;
+        Ok(id.to_string())
+    }
+
+    fn cancel(&mut self, queue: String, key: String) -> Result<()> {
+        self.stage(&Effect::Cancel { queue: name(&queue)?, key })
+    }
+}
+
+fn name(queue: &str) -> Result<Name, ImportError> {
+    queue.parse::<Name>().map_err(|error| ImportError::invalid(error.to_string()))
+}

@@ -1,0 +1,118 @@
+use super::Result;
+use crate::{
+    model::{Effect, ImportError, NewJob, command::Command},
+    sandbox::{guest::Guest, wit::redis},
+    store::{Bounds, Check, Reply, Scalar, Verdict},
+};
+
+/// Checks and writes in one `write-now`.
+const MAX_STEP: usize = 100;
+
+impl redis::Host for Guest {
+    async fn read(&mut self, command: redis::Command) -> Result<redis::Reply> {
+        let command = self.reading(command)?;
+        let reply = self.loan.queue.read(&command, self.bounds()).await;
+        self.heed(reply).map(Into::into)
+    }
+
+    async fn write(&mut self, command: redis::Command) -> Result<()> {
+        let command = Command::write(&command.name, command.args, &self.loan.tenant.keys())?;
+        let checked = self.loan.queue.check_extent(&command, self.bounds()).await;
+        self.heed(checked)?;
+        let keys: Vec<_> = command.keys().map(Vec::from).collect();
+        self.stage(&Effect::Write(command))?;
+        self.loan.written.extend(keys);
+        Ok(())
+    }
+
+    async fn write_now(
+        &mut self,
+        step: String,
+        checks: Vec<redis::Check>,
+        writes: Vec<redis::Command>,
+    ) -> Result<redis::Verdict> {
+        NewJob::check_label("step", &step)?;
+        if checks.len() + writes.len() > MAX_STEP {
+            let message = format!("a step has at most {MAX_STEP} checks and writes");
+            return Err(ImportError::invalid(message).into());
+        }
+        let check = |check: redis::Check| {
+            let (comparison, operand) = (orderings(check.comparison), check.operand.into());
+            Ok(Check { read: self.reading(check.read)?, comparison, operand })
+        };
+        let checks: Vec<_> = checks.into_iter().map(check).collect::<Result<_>>()?;
+        let keys = self.loan.tenant.keys();
+        let write =
+            |write: redis::Command| self.unstaged(Command::write(&write.name, write.args, &keys)?);
+        let writes: Vec<_> = writes.into_iter().map(write).collect::<Result<_>>()?;
+
+        let (queue, ticket) = (&self.loan.queue, self.loan.ticket);
+        let verdict = queue.write_now(ticket, &step, &checks, &writes, self.bounds()).await;
+        Ok(match self.heed(verdict)? {
+            Verdict::Applied(replies) => {
+                redis::Verdict::Applied(replies.into_iter().map(Into::into).collect())
+            }
+            Verdict::Refused(check) => redis::Verdict::Refused(check),
+        })
+    }
+}
+
+impl Guest {
+    fn bounds(&self) -> Bounds {
+        let config = &self.loan.tenant.config;
+        Bounds { elements: config.max_elements, reply: config.max_reply }
+    }
+
+    fn reading(&self, command: redis::Command) -> Result<Command> {
+        self.unstaged(Command::read(&command.name, command.args, &self.loan.tenant.keys())?)
+    }
+
+    /// A command that runs now would not see a write that the handler believes it has made.
+    fn unstaged(&self, command: Command) -> Result<Command> {
+        if command.keys().any(|key| self.loan.written.contains(key)) {
+            return Err(ImportError::invalid(format!(
+                "{} names a key with a staged write, which is applied only when the job completes",
+                command.name()
+            ))
+            .into());
+        }
+        Ok(command)
+    }
+}
+
+fn orderings(comparison: redis::Comparison) -> &'static str {
+    match comparison {
+        redis::Comparison::Equal => "=",
+        redis::Comparison::NotEqual => "<>",
+        redis::Comparison::Less => "<",
+        redis::Comparison::LessOrEqual => "<=",
+        redis::Comparison::Greater => ">",
+        redis::Comparison::GreaterOrEqual => ">=",
+    }
+}
+
+impl From<redis::Scalar> for Scalar {
+    fn from(scalar: redis::Scalar) -> Self {
+        match scalar {
+            redis::Scalar::Nil => Self::Nil,
+            redis::Scalar::Integer(integer) => Self::Integer(integer),
+            redis::Scalar::Bytes(bytes) => Self::Bytes(bytes),
+        }
+    }
+}
+
+impl From<Reply> for redis::Reply {
+    fn from(reply: Reply) -> Self {
+        let one = |scalar| match scalar {
+            Scalar::Nil => redis::Scalar::Nil,
+            Scalar::Integer(integer) => redis::Scalar::Integer(integer),
+            Scalar::Bytes(bytes) => redis::Scalar::Bytes(bytes),
+        };
+        let many = |scalars: Vec<Scalar>| scalars.into_iter().map(one).collect();
+        match reply {
+            Reply::One(scalar) => Self::One(one(scalar)),
+            Reply::Many(scalars) => Self::Many(many(scalars)),
+            Reply::Nested(lists) => Self::Nested(lists.into_iter().map(many).collect()),
+        }
+    }
+}

@@ -1,0 +1,28 @@
+use std::{
+    collections::{BTreeMap, HashSet},
+    sync::Arc,
+    time::Instant,
+};
+
+use crate::{
+    model::Effects,
+    sql::Transaction,
+    store::{Queue, Ticket},
+    tenant::Tenant,
+};
+
+/// All that a handler can reach. The worker lends it for one attempt, and gets it back to commit.
+pub struct Loan {
+    pub tenant: Arc<Tenant>,
+    pub queue: Arc<Queue>,
+    pub ticket: Ticket,
+    pub settings: Arc<BTreeMap<String, String>>,
+    /// Redis's clock at the claim, and this machine's just after.
+    pub claimed: (u64, Instant),
+    pub transaction: Transaction,
+    pub effects: Effects,
+    /// The keys that staged writes name.
+    pub written: HashSet<Vec<u8>>,
+    /// Redis failed the handler, so whatever it made of that does not count.
+    pub interrupted: bool,
+}

@@ -1,0 +1,30 @@
+//! Runs handlers. The only room that names wasmtime.
+
+mod console;
+mod engine;
+mod epoch;
+mod guest;
+mod handler;
+mod imports;
+mod limiter;
+mod loan;
+
+pub use engine::{Layout, Sandbox, precompile};
+pub use handler::{Handler, Job, Ran};
+pub use loan::Loan;
+
+mod wit {
+    wasmtime::component::bindgen!({
+        world: "handler",
+        path: "wit",
+        imports: {
+            "duly:handler/sql": async,
+            "duly:handler/redis": async,
+            "duly:handler/jobs.enqueue": async,
+            "duly:handler/mail": async,
+        },
+        exports: { default: async },
+    });
+
+    pub use duly::handler::{common, config, jobs, log, mail, redis, sql};
+}

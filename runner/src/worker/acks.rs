@@ -1,0 +1,111 @@
+//! Records how attempts ended. What has gathered while one call was under way goes in the next, so
+//! batches form under load and nothing ever waits for one to fill.
+
+use std::{sync::Arc, time::Duration};
+
+use redis::RedisResult;
+use tokio::{sync::mpsc::UnboundedReceiver, time::sleep};
+use tokio_util::sync::CancellationToken;
+
+use super::{Backoff, lease::Lease, slots::Room};
+use crate::{
+    model::Nonce,
+    store::{Completed, Failed, Queue},
+    tenant::Tenant,
+};
+
+// A batch stops growing at any of these, so that no script holds Redis for long.
+const MAX_JOBS: usize = 256;
+const MAX_EFFECTS: usize = 1000;
+const MAX_BYTES: usize = 1 << 20;
+
+pub(super) struct Ack {
+    pub ending: Result<Completed, Failed>,
+    pub lease: Arc<Lease>,
+    pub slot: Room,
+}
+
+#[derive(Default)]
+struct Batch {
+    completed: Vec<Completed>,
+    failed: Vec<Failed>,
+    ended_leases: Vec<Nonce>,
+    effects: usize,
+    bytes: usize,
+    /// Kept renewed, and kept taken, until Redis has answered.
+    leases: Vec<Arc<Lease>>,
+    room: Option<Room>,
+}
+
+pub(super) async fn run(
+    tenant: &Tenant,
+    queue: &Queue,
+    mut acks: UnboundedReceiver<Ack>,
+    stop: &CancellationToken,
+    lease: Duration,
+) {
+    while let Some(first) = acks.recv().await {
+        let mut batch = Batch::default();
+        batch.add(first);
+        while !batch.is_full()
+            && let Ok(next) = acks.try_recv()
+        {
+            batch.add(next);
+        }
+        let deliver = async {
+            let mut backoff = Backoff::default();
+            while let Err(error) = batch.send(tenant, queue).await {
+                backoff.after(&error, tenant, queue, "record the end of attempts").await;
+            }
+        };
+        // A stopping runner does not wait for ever: the next owner settles what it leaves.
+        let give_up = async {
+            stop.cancelled().await;
+            sleep(lease).await;
+        };
+        tokio::select! {
+            biased;
+            () = deliver => {}
+            () = give_up => return,
+        }
+    }
+}
+
+impl Batch {
+    fn add(&mut self, Ack { ending, lease, slot }: Ack) {
+        match ending {
+            Ok(job) => {
+                self.effects += job.effects.count();
+                self.bytes += job.effects.size() + job.report.len();
+                self.completed.push(job);
+            }
+            Err(job) => {
+                self.bytes += job.report.len();
+                self.failed.push(job);
+            }
+        }
+        if lease.ack() {
+            self.ended_leases.push(lease.token);
+        }
+        self.leases.push(lease);
+        self.room = self.room.take().into_iter().chain([slot]).reduce(Room::merge);
+    }
+
+    fn is_full(&self) -> bool {
+        self.leases.len() >= MAX_JOBS || self.effects >= MAX_EFFECTS || self.bytes >= MAX_BYTES
+    }
+
+    /// Failures go first, because a lease must outlast all of its jobs.
+    async fn send(&self, tenant: &Tenant, queue: &Queue) -> RedisResult<()> {
+        if !self.failed.is_empty() {
+            queue.fail(&self.failed).await?;
+        }
+        if !self.completed.is_empty() || !self.ended_leases.is_empty() {
+            for job in queue.complete(&self.completed, &self.ended_leases).await? {
+                let (tenant, queue) = (&tenant.name, queue.name());
+                tracing::error!(%tenant, %queue, %job, "Redis refused a staged write; the job is dead");
+            }
+        }
+        Ok(())
+    }
+}

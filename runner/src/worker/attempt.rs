@@ -1,0 +1,231 @@
+//! One attempt, from its claim to its ack.
+
+use std::{
+    sync::{Arc, atomic::Ordering::Relaxed},
+    time::{Duration, Instant},
+};
+
+use tokio::time::{sleep, sleep_until};
+
+use super::{
+    Context,
+    acks::Ack,
+    lease::Lease,
+    plan::{Loaded, Plan},
+    slots::Room,
+};
+use crate::{
+    model::{
+        Body, Charge, Effect, Effects, Failure, Level, LogLine, Marks, Next, Report, time::Span,
+    },
+    sandbox::{Job, Loan, Ran},
+    sql::{Commit, Queueing, Receipt, SqlError, Transaction},
+    store::{Claimed, Completed, Failed, Ticket},
+};
+
+const INTERRUPTED_PAUSE: Duration = Duration::from_millis(100);
+
+pub(super) struct Attempt {
+    pub context: Arc<Context>,
+    pub plan: Arc<Plan>,
+    pub lease: Arc<Lease>,
+    pub job: Claimed,
+}
+
+/// Why an attempt has no effects to apply.
+pub(super) enum Unfinished {
+    Failed(Failure),
+    /// The runner is stopping, and could not learn whether the job committed.
+    InDoubt,
+}
+
+impl From<Failure> for Unfinished {
+    fn from(failure: Failure) -> Self {
+        Self::Failed(failure)
+    }
+}
+
+impl Attempt {
+    pub async fn run(self, slot: Room) {
+        let marks = self.job.record.marks;
+        let mut log = Vec::new();
+        // The rare paths are boxed, to keep the common attempt's future small.
+        let outcome = match &self.plan.active {
+            _ if marks.has(Marks::UNFINISHED) => Box::pin(self.resume()).await,
+            _ if marks.has(Marks::IN_DOUBT) => Box::pin(self.settle(Failure::Lost)).await,
+            Some(active) => self.execute(active, &mut log).await,
+            None => Err(Failure::HandBack.into()),
+        };
+        self.relay(&log);
+        let ending = match outcome {
+            Ok(effects) => {
+                Ok(Completed { ticket: self.ticket(), effects, report: self.report(None, log) })
+            }
+            Err(Unfinished::Failed(failure)) => Err(self.failed(&failure, log)),
+            Err(Unfinished::InDoubt) => return,
+        };
+        let _ = self.context.acks.send(Ack { ending, lease: self.lease, slot });
+    }
+
+    /// Runs the handler in a fresh instance, and commits if it succeeds.
+    async fn execute(
+        &self,
+        active: &Loaded,
+        log: &mut Vec<LogLine>,
+    ) -> Result<Effects, Unfinished> {
+        let Context { tenant, queue, .. } = &*self.context;
+        let manifest = &active.version.manifest;
+        let timeout = manifest.timeout(&tenant.config);
+
+        let job = self.open().await?;
+        let loan = Loan {
+            tenant: tenant.clone(),
+            queue: queue.clone(),
+            ticket: self.ticket(),
+            settings: active.settings.clone(),
+            claimed: (self.lease.claimed_ms, self.lease.claimed),
+            transaction: Transaction::new(tenant.database.clone(), timeout.0),
+            effects: Effects::default(),
+            written: Default::default(),
+            interrupted: false,
+        };
+        let stop = self.stopped(Instant::now(), timeout, loan.transaction.queueing());
+        let Ran { outcome, loan, log: lines } =
+            active.handler.run(job, loan, manifest.memory(&tenant.config), stop).await;
+        let Loan { mut transaction, mut effects, interrupted, .. } = loan;
+        *log = lines;
+
+        let outcome = match outcome {
+            _ if interrupted => {
+                // Redis may be full rather than away, and then the next claim would come at once.
+                sleep(INTERRUPTED_PAUSE).await;
+                Err(Failure::HandBack)
+            }
+            Ok(result) if result.is_empty() => Ok(()),
+            Ok(result) => (effects
+                .stage(&Effect::Result(result.into()), &tenant.config.staging_limits()))
+            .map_err(|error| Failure::retry(error.message)),
+            Err(failure) => Err(transaction.mishap().map_or(failure, |mishap| self.blame(mishap))),
+        };
+        if let Err(failure) = outcome {
+            return Err(match Box::pin(transaction.rollback()).await {
+                // The statement that ran out of time was waiting for a server that is gone.
+                Err(error @ (SqlError::Lost(_) | SqlError::Down(_))) => self.blame(&error),
+                _ => failure,
+            }
+            .into());
+        }
+        if transaction.is_unused() {
+            return Ok(effects);
+        }
+
+        let Ticket { id, fence } = self.ticket();
+        let claimed_at = self.lease.claimed_at;
+        let receipt = Receipt { id, queue: queue.name(), fence, effects: &effects, claimed_at };
+        match Box::pin(transaction.commit(receipt)).await {
+            Commit::Done => Ok(effects),
+            Commit::Failed(error) => Err(self.blame(&error).into()),
+            Commit::InDoubt(error) => Box::pin(self.settle(self.blame(&error))).await,
+        }
+    }
+
+    /// The job as its handler sees it.
+    async fn open(&self) -> Result<Job, Failure> {
+        let (record, queue) = (&self.job.record, &self.context.queue);
+        let body = queue.body(record).await.map_err(|_| Failure::HandBack)?;
+        let Body { metadata, payload } = Body::decode(body)
+            .map_err(|why| Failure::Fatal(format!("the stored job cannot be read: {why}")))?;
+        // Only a source can bring one this large.
+        let limit = self.context.tenant.config.max_payload;
+        if payload.len() as u64 > limit.as_u64() {
+            let error = crate::model::ImportError::limit("the payload", "max-payload", limit);
+            return Err(Failure::Fatal(error.message));
+        }
+        Ok(Job {
+            id: record.id.to_string(),
+            queue: queue.name().to_string(),
+            payload: payload.into(),
+            key: record.key.clone(),
+            lane: record.lane.clone(),
+            metadata,
+            attempt: self.number(),
+            max_attempts: self.plan.retry_policy().attempts.into(),
+            due_ms: record.id.due_ms(),
+            now_ms: self.lease.claimed_ms,
+        })
+    }
+
+    /// Returns when the guest must stop.
+    async fn stopped(&self, start: Instant, timeout: Span, queueing: Arc<Queueing>) -> Failure {
+        let timed_out = async {
+            while start.elapsed().saturating_sub(queueing.total()) < timeout.0 {
+                sleep_until((start + timeout.0 + queueing.total()).into()).await;
+            }
+        };
+        tokio::select! {
+            () = timed_out => Failure::retry(format!("the handler ran past its `timeout` of {timeout}")),
+            () = self.lease.revoked(self.job.record.id) => Failure::HandBack,
+        }
+    }
+
+    /// What an SQL error means for the job.
+    fn blame(&self, error: &SqlError) -> Failure {
+        match error {
+            SqlError::Refused(_) => {
+                Failure::retry(format!("the job's SQL did not commit: {error}"))
+            }
+            SqlError::Conflict(_) | SqlError::Lost(_) => Failure::Setback(error.to_string()),
+            SqlError::Down(_) => {
+                self.context.awaits_database.store(true, Relaxed);
+                Failure::HandBack
+            }
+        }
+    }
+
+    fn failed(&self, failure: &Failure, log: Vec<LogLine>) -> Failed {
+        let next = self.plan.retry_policy().next(&self.job.record, failure, rand::random());
+        let error = failure.describe();
+        let (tenant, queue) = (&self.context.tenant.name, self.context.queue.name());
+        let (job, attempt) = (self.job.record.id, self.number());
+        let cause = error.as_deref().map(|error| &error[..error.floor_char_boundary(500)]);
+        match next {
+            Next::Bury => tracing::error!(%tenant, %queue, %job, attempt, cause, "the job is dead"),
+            Next::Requeue { charge: Charge::Attempt, .. } => {
+                tracing::warn!(%tenant, %queue, %job, attempt, cause, "an attempt failed");
+            }
+            Next::Requeue { .. } => tracing::debug!(%tenant, %queue, %job, cause, "put back"),
+        }
+        Failed { ticket: self.ticket(), next, report: self.report(error, log) }
+    }
+
+    /// Nothing, if there is nothing to say.
+    fn report(&self, error: Option<String>, log: Vec<LogLine>) -> Vec<u8> {
+        if error.is_none() && log.is_empty() {
+            return Vec::new();
+        }
+        let (attempt, version, at_ms) = (self.number(), self.job.version, self.lease.claimed_ms);
+        Report { attempt, version, at_ms, error, log }.encode()
+    }
+
+    /// Copies the handler's lines to the runner's log, as fields so that they stay text.
+    fn relay(&self, log: &[LogLine]) {
+        let (tenant, queue, job) =
+            (&self.context.tenant.name, self.context.queue.name(), self.job.record.id);
+        for LogLine { level, message: line } in log {
+            match level {
+                Level::Debug => tracing::debug!(target: "handler", %tenant, %queue, %job, line),
+                Level::Info => tracing::info!(target: "handler", %tenant, %queue, %job, line),
+                Level::Warn => tracing::warn!(target: "handler", %tenant, %queue, %job, line),
+                Level::Error => tracing::error!(target: "handler", %tenant, %queue, %job, line),
+            }
+        }
+    }
+
+    fn number(&self) -> u32 {
+        u32::from(self.job.record.attempts) + 1
+    }
+
+    pub fn ticket(&self) -> Ticket {
+        Ticket { id: self.job.record.id, fence: self.lease.fence }
+    }
+}

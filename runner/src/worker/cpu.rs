@@ -1,0 +1,124 @@
+//! Shares the guests' threads among tenants by weight and by measured time.
+//!
+//! tokio would run ready tasks in turn, which favours the tenant with the most of them. So attempts
+//! queue for their tenant, and each thread always polls one from the tenant that has had the least.
+//! A guest yields at every epoch tick, which bounds how long one poll can be.
+
+use std::{
+    collections::{BTreeMap, VecDeque},
+    sync::{
+        Arc, Mutex,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
+    time::{Duration, Instant},
+};
+
+use async_task::Runnable;
+use tokio::{runtime::Handle, sync::Semaphore, task::coop};
+
+/// How long a busy thread goes without looking for I/O and timers.
+const IO_EVERY: Duration = Duration::from_micros(500);
+
+pub(super) struct Cpu {
+    state: Mutex<State>,
+    /// A permit for each idle thread that has been called back to work.
+    calls: Semaphore,
+}
+
+#[derive(Default)]
+struct State {
+    /// The tenants that have an attempt ready, by their accounts' ids.
+    ready: BTreeMap<u64, (Arc<Account>, VecDeque<Runnable>)>,
+    /// The least that a busy tenant has used. One that wakes starts from here: idling earns nothing.
+    floor: u64,
+    idle_threads: usize,
+    accounts: u64,
+}
+
+pub(super) struct Account {
+    cpu: Arc<Cpu>,
+    id: u64,
+    weight: u64,
+    /// Nanoseconds, divided by the weight.
+    used: AtomicU64,
+}
+
+impl Cpu {
+    pub fn start(runtime: &Handle) -> Arc<Self> {
+        let cpu = Arc::new(Self { state: Mutex::default(), calls: Semaphore::new(0) });
+        for _ in 0..runtime.metrics().num_workers() {
+            runtime.spawn(cpu.clone().run());
+        }
+        cpu
+    }
+
+    pub fn account(self: &Arc<Self>, weight: u32) -> Arc<Account> {
+        let mut state = self.state.lock().unwrap();
+        state.accounts += 1;
+        Arc::new(Account {
+            cpu: self.clone(),
+            id: state.accounts,
+            weight: weight.into(),
+            used: AtomicU64::new(0),
+        })
+    }
+
+    async fn run(self: Arc<Self>) {
+        let mut busy = Duration::ZERO;
+        loop {
+            let Some((account, attempt)) = self.next() else {
+                self.calls.acquire().await.expect("never closed").forget();
+                busy = Duration::ZERO;
+                continue;
+            };
+            let start = Instant::now();
+            attempt.run();
+            let took = start.elapsed();
+            account.used.fetch_add(took.as_nanos() as u64 / account.weight, Relaxed);
+            busy += took;
+            if busy > IO_EVERY || !coop::has_budget_remaining() {
+                busy = Duration::ZERO;
+                tokio::task::yield_now().await;
+            }
+        }
+    }
+
+    fn next(&self) -> Option<(Arc<Account>, Runnable)> {
+        let state = &mut *self.state.lock().unwrap();
+        let least = state.ready.values_mut().min_by_key(|(account, _)| account.used.load(Relaxed));
+        let Some((account, attempts)) = least else {
+            state.idle_threads += 1;
+            return None;
+        };
+        let (account, attempt) = (account.clone(), attempts.pop_front()?);
+        if attempts.is_empty() {
+            state.ready.remove(&account.id);
+        }
+        state.floor = state.floor.max(account.used.load(Relaxed));
+        Some((account, attempt))
+    }
+}
+
+impl Account {
+    pub fn spawn(self: &Arc<Self>, attempt: impl Future<Output = ()> + Send + 'static) {
+        let account = self.clone();
+        let builder = async_task::Builder::new().propagate_panic(true);
+        let (runnable, task) =
+            builder.spawn(|()| attempt, move |runnable| account.schedule(runnable));
+        task.detach();
+        runnable.schedule();
+    }
+
+    fn schedule(self: &Arc<Self>, attempt: Runnable) {
+        let mut state = self.cpu.state.lock().unwrap();
+        self.used.fetch_max(state.floor, Relaxed);
+        let (_, attempts) =
+            state.ready.entry(self.id).or_insert_with(|| (self.clone(), VecDeque::new()));
+        attempts.push_back(attempt);
+        if state.idle_threads > 0 {
+            state.idle_threads -= 1;
+            drop(state);
+            self.cpu.calls.add_permits(1);
+        }
+    }
+}

@@ -1,0 +1,89 @@
+//! Claims a queue's jobs as far as there is room, and sleeps while there are none.
+
+use std::{
+    sync::{Arc, atomic::Ordering::Relaxed},
+    time::Duration,
+};
+
+use super::{Backoff, Context, attempt::Attempt, lease::Leases, plan::Plan, slots::Room};
+use crate::{model::Nonce, store::Batch};
+
+/// Slots asked for: few while the queue is quiet, since they are held until the claim answers.
+const BATCH: std::ops::RangeInclusive<usize> = 16..=256;
+
+pub(super) async fn run(context: Arc<Context>, leases: &Leases) {
+    while let Some(plan) = context.stop.run_until_cancelled(load(&context)).await {
+        follow(&context, Arc::new(plan), leases).await;
+    }
+}
+
+async fn load(context: &Context) -> Plan {
+    let mut backoff = Backoff::default();
+    loop {
+        match Plan::load(context).await {
+            Ok(plan) => return plan,
+            Err(error) => {
+                backoff.after(&error, &context.tenant, &context.queue, "read the release").await
+            }
+        }
+    }
+}
+
+/// Claims under one plan, until it is out of date or the runner stops.
+async fn follow(context: &Arc<Context>, plan: Arc<Plan>, leases: &Leases) -> Option<()> {
+    let watch = context.queue.watch(&plan.feeds);
+    let mut most = *BATCH.start();
+    while plan.time_left(context) != Some(Duration::ZERO) {
+        let mut room = context.stop.run_until_cancelled(make_room(context, most)).await?;
+        let (token, asked) = (rand::random(), room.size());
+        let batch = claim(context, &plan, token, asked).await?;
+        let (claimed, wait) = (batch.jobs.len(), batch.wait);
+
+        if claimed > 0 {
+            let lease = leases.hold(token, &batch);
+            for job in batch.jobs {
+                let attempt = Attempt {
+                    context: context.clone(),
+                    plan: plan.clone(),
+                    lease: lease.clone(),
+                    job,
+                };
+                context.account.spawn(attempt.run(room.split_one()));
+            }
+        }
+        drop(room);
+
+        if claimed == asked {
+            most = (most * 2).min(*BATCH.end());
+        } else {
+            most = (claimed * 2).clamp(*BATCH.start(), *BATCH.end());
+            let limit = wait.into_iter().chain(plan.time_left(context)).min();
+            if limit != Some(Duration::ZERO) {
+                context.stop.run_until_cancelled(watch.changed(limit)).await?;
+            }
+        }
+    }
+    Some(())
+}
+
+async fn make_room(context: &Context, most: usize) -> Room {
+    if context.awaits_database.swap(false, Relaxed)
+        && let Some(database) = &context.tenant.database
+    {
+        database.up().await;
+    }
+    context.share.take(most).await
+}
+
+/// A claim that got no answer may have taken jobs, so it is repeated with the same token until it
+/// gets one. `None` if the plan is out of date, or if the runner stops first.
+async fn claim(context: &Context, plan: &Plan, token: Nonce, room: usize) -> Option<Batch> {
+    let mut backoff = Backoff::default();
+    loop {
+        match context.queue.claim(&plan.claim(token, room, context.worker.lease)).await {
+            Ok(batch) => return batch,
+            Err(_) if context.stop.is_cancelled() => return None,
+            Err(error) => backoff.after(&error, &context.tenant, &context.queue, "claim").await,
+        }
+    }
+}

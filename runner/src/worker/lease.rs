@@ -1,0 +1,103 @@
+//! A claimed batch's lease, renewed for as long as anything holds it.
+
+use std::{
+    sync::{
+        Arc, Mutex, Weak,
+        atomic::{AtomicUsize, Ordering::Relaxed},
+    },
+    time::{Duration, Instant, SystemTime},
+};
+
+use tokio::{
+    sync::{Notify, watch},
+    time::sleep,
+};
+
+use super::Backoff;
+use crate::{
+    model::{Fence, JobId, Nonce},
+    store::{Batch, Queue},
+};
+
+/// Renewals also bring the news of a cancel, so they are frequent even under a long lease.
+const LONGEST_TICK: Duration = Duration::from_millis(500);
+
+/// If an attempt lets go of this without an ack, the lease runs out and the job is in doubt.
+pub(super) struct Lease {
+    pub token: Nonce,
+    pub fence: Fence,
+    /// The time of the claim by Redis's clock, and by both of this machine's.
+    pub claimed_ms: u64,
+    pub claimed: Instant,
+    pub claimed_at: SystemTime,
+    unacked: AtomicUsize,
+    /// The jobs that were to go on at the last renewal.
+    live: watch::Sender<Option<Vec<JobId>>>,
+}
+
+impl Lease {
+    /// Counts one job as acked, and says whether it was the last.
+    pub fn ack(&self) -> bool {
+        self.unacked.fetch_sub(1, Relaxed) == 1
+    }
+
+    /// Returns when the job has been cancelled, or has a new owner.
+    pub async fn revoked(&self, id: JobId) {
+        let mut live = self.live.subscribe();
+        let _ = live.wait_for(|live| live.as_ref().is_some_and(|live| !live.contains(&id))).await;
+    }
+}
+
+/// One queue's leases on this runner.
+#[derive(Default)]
+pub(super) struct Leases {
+    held: Mutex<Vec<Weak<Lease>>>,
+    added: Notify,
+}
+
+impl Leases {
+    pub fn hold(&self, token: Nonce, batch: &Batch) -> Arc<Lease> {
+        let lease = Arc::new(Lease {
+            token,
+            fence: batch.fence,
+            claimed_ms: batch.now_ms,
+            claimed: Instant::now(),
+            claimed_at: SystemTime::now(),
+            unacked: AtomicUsize::new(batch.jobs.len()),
+            live: watch::Sender::new(None),
+        });
+        self.held.lock().unwrap().push(Arc::downgrade(&lease));
+        self.added.notify_one();
+        lease
+    }
+
+    /// Renews for ever.
+    pub async fn renew(&self, queue: &Queue, length: Duration) {
+        let tick = (length / 4).min(LONGEST_TICK);
+        loop {
+            if self.held.lock().unwrap().is_empty() {
+                self.added.notified().await;
+            }
+            sleep(tick).await;
+            let mut backoff = Backoff::default();
+            while self.renew_once(queue, length).await.is_err() {
+                backoff.wait().await;
+            }
+        }
+    }
+
+    async fn renew_once(&self, queue: &Queue, length: Duration) -> redis::RedisResult<()> {
+        let leases: Vec<_> = {
+            let mut held = self.held.lock().unwrap();
+            held.retain(|lease| lease.strong_count() > 0);
+            held.iter().filter_map(Weak::upgrade).collect()
+        };
+        if !leases.is_empty() {
+            let tokens: Vec<_> = leases.iter().map(|lease| lease.token).collect();
+            for (lease, live) in leases.iter().zip(queue.renew(&tokens, length).await?) {
+                lease.live.send_replace(Some(live));
+            }
+        }
+        Ok(())
+    }
+}

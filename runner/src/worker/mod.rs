@@ -1,0 +1,157 @@
+//! Claims jobs, runs their attempts, and records how they ended.
+//!
+//! Each queue has three loops on the control runtime: `intake` claims, `lease` renews and `acks`
+//! ends attempts. Attempts run on the guests' own threads, so none of the three waits behind one.
+
+mod acks;
+mod attempt;
+mod cpu;
+mod intake;
+mod janitor;
+mod lease;
+mod plan;
+mod settle;
+mod slots;
+
+use std::{
+    collections::HashSet,
+    sync::{Arc, atomic::AtomicBool},
+    time::Duration,
+};
+
+use tokio::{runtime::Handle, sync::mpsc, task::JoinSet, time::sleep};
+use tokio_util::sync::CancellationToken;
+
+use self::{
+    acks::Ack,
+    cpu::{Account, Cpu},
+    lease::Leases,
+    slots::{Share, Slots},
+};
+use crate::{deploy::Cache, model::Name, store::Queue, tenant::Tenant};
+
+pub struct Worker {
+    cache: Arc<Cache>,
+    slots: Arc<Slots>,
+    cpu: Arc<Cpu>,
+    lease: Duration,
+}
+
+/// What one queue's intake and attempts share.
+struct Context {
+    worker: Arc<Worker>,
+    tenant: Arc<Tenant>,
+    queue: Arc<Queue>,
+    share: Arc<Share>,
+    account: Arc<Account>,
+    /// The acks' loop ends when this is dropped: after the intake and the last attempt.
+    acks: mpsc::UnboundedSender<Ack>,
+    /// An attempt found the database down, so claiming more would be in vain.
+    awaits_database: AtomicBool,
+    stop: CancellationToken,
+}
+
+impl Worker {
+    pub fn new(
+        cache: Arc<Cache>,
+        guests: &Handle,
+        concurrency: usize,
+        lease: Duration,
+    ) -> Arc<Self> {
+        Arc::new(Self { cache, slots: Slots::new(concurrency), cpu: Cpu::start(guests), lease })
+    }
+
+    /// Serves a tenant's queues until `stop`, and returns when its attempts have ended.
+    pub async fn serve(self: Arc<Self>, tenant: Arc<Tenant>, stop: CancellationToken) {
+        let share = self.slots.share(tenant.config.weight, tenant.config.max_concurrency);
+        let account = self.cpu.account(tenant.config.weight);
+        let mut queues = JoinSet::new();
+        let discover = async {
+            let (watch, mut served, mut backoff) =
+                (tenant.store.watch_catalog(), HashSet::new(), Backoff::default());
+            loop {
+                let Ok(catalog) = tenant.store.catalog().await else {
+                    backoff.wait().await;
+                    continue;
+                };
+                for name in catalog.into_keys().filter(|name| served.insert(name.clone())) {
+                    let (tenant, stop) = (tenant.clone(), stop.clone());
+                    queues.spawn(self.clone().serve_queue(
+                        tenant,
+                        name,
+                        share.clone(),
+                        account.clone(),
+                        stop,
+                    ));
+                }
+                watch.changed(None).await;
+            }
+        };
+        tokio::select! {
+            () = stop.cancelled() => {}
+            () = discover => {}
+            () = janitor::run(&tenant) => {}
+        }
+        queues.join_all().await;
+    }
+
+    async fn serve_queue(
+        self: Arc<Self>,
+        tenant: Arc<Tenant>,
+        name: Name,
+        share: Arc<Share>,
+        account: Arc<Account>,
+        stop: CancellationToken,
+    ) {
+        let queue = Arc::new(tenant.store.queue(&name));
+        let (lease, leases) = (self.lease, Leases::default());
+        let (acks, ended) = mpsc::unbounded_channel();
+        let context = Context {
+            worker: self,
+            tenant: tenant.clone(),
+            queue: queue.clone(),
+            share,
+            account,
+            acks,
+            awaits_database: AtomicBool::new(false),
+            stop: stop.clone(),
+        };
+        let work = async {
+            tokio::join!(
+                intake::run(Arc::new(context), &leases),
+                acks::run(&tenant, &queue, ended, &stop, lease),
+            )
+        };
+        tokio::select! {
+            _ = work => {}
+            () = leases.renew(&queue, lease) => {}
+        }
+    }
+}
+
+/// Pauses between tries at a server that is away. They stay short, because an owner must reach
+/// Redis again within half a lease of its return.
+#[derive(Default)]
+struct Backoff(u32);
+
+impl Backoff {
+    async fn wait(&mut self) {
+        self.0 += 1;
+        sleep(Duration::from_millis(10) * self.0.min(20)).await;
+    }
+
+    /// Waits, and logs the first of a run of errors. An outage is logged where it is detected.
+    async fn after(
+        &mut self,
+        error: &redis::RedisError,
+        tenant: &Tenant,
+        queue: &Queue,
+        doing: &str,
+    ) {
+        if self.0 == 0 && !crate::redis::is_outage(error) {
+            let (tenant, queue) = (&tenant.name, queue.name());
+            tracing::error!(%tenant, %queue, %error, "cannot {doing}; trying again");
+        }
+        self.wait().await;
+    }
+}

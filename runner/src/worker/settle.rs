@@ -1,0 +1,55 @@
+//! Jobs whose effects may exist already, so that the handler must not simply run again.
+
+use bytes::Bytes;
+
+use super::{
+    Backoff,
+    attempt::{Attempt, Unfinished},
+};
+use crate::{
+    model::{Effects, Failure},
+    sql::SqlError,
+    store::Ticket,
+};
+
+impl Attempt {
+    /// Learns from the receipt whether the job committed. If it did not, it never will under an
+    /// older fence, and the attempt has failed with `otherwise`. Until the database answers, the job
+    /// stays running.
+    pub async fn settle(&self, otherwise: Failure) -> Result<Effects, Unfinished> {
+        let (tenant, queue) = (&self.context.tenant, self.context.queue.name());
+        let Some(database) = &tenant.database else { return Err(otherwise.into()) };
+        let Ticket { id, fence } = self.ticket();
+        let (mut backoff, mut reported) = (Backoff::default(), false);
+        loop {
+            match database.settle(id, queue, fence).await {
+                Ok(Some(effects)) => return self.recover(effects.into(), "its receipt"),
+                Ok(None) => return Err(otherwise.into()),
+                Err(SqlError::Refused(error)) if !std::mem::replace(&mut reported, true) => {
+                    let tenant = &tenant.name;
+                    tracing::error!(%tenant, %queue, job = %id, %error, "cannot settle; trying again");
+                }
+                Err(_) => {}
+            }
+            let pause = async { tokio::join!(database.up(), backoff.wait()) };
+            self.context.stop.run_until_cancelled(pause).await.ok_or(Unfinished::InDoubt)?;
+        }
+    }
+
+    /// The job committed, and Redis refused one of its writes. It goes on from there.
+    pub async fn resume(&self) -> Result<Effects, Unfinished> {
+        let rest =
+            self.context.queue.rest(self.job.record.id).await.map_err(|_| Failure::HandBack)?;
+        self.recover(rest, "its dead letter")
+    }
+
+    fn recover(&self, effects: Bytes, place: &str) -> Result<Effects, Unfinished> {
+        let tenant = &self.context.tenant;
+        Effects::decode(effects, &tenant.keys(), &tenant.config.staging_limits()).map_err(|why| {
+            Failure::Fatal(format!(
+                "the job committed, but the effects in {place} are refused: {why}"
+            ))
+            .into()
+        })
+    }
+}
