@@ -1,0 +1,169 @@
+use std::{sync::Arc, time::Duration};
+
+use axum::{
+    Json,
+    body::{Body, Bytes},
+    extract::{Query, State as With},
+    http::StatusCode,
+    response::{IntoResponse, Response},
+};
+use serde::{Deserialize, Deserializer, de::Error};
+use tokio::time::{sleep, timeout};
+
+use super::{
+    Api,
+    access::InQueue,
+    error::{ApiError, Result},
+    read_body, views,
+};
+use crate::{
+    model::{
+        Due, ImportError, JobId, NewJob, State,
+        time::{self, Span},
+    },
+    store::{Ending, Enqueued, Queue},
+    tenant::Tenant,
+};
+
+const WAIT: Span = Span::from_secs(30);
+const MAX_BULK_JOBS: usize = 1000;
+const MAX_BULK_BYTES: u64 = 16 << 20;
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Options {
+    #[serde(rename = "in", deserialize_with = "optional")]
+    delay: Option<String>,
+    #[serde(deserialize_with = "optional")]
+    at: Option<String>,
+    #[serde(deserialize_with = "optional")]
+    key: Option<String>,
+    #[serde(deserialize_with = "flag")]
+    replace: bool,
+    #[serde(deserialize_with = "optional")]
+    lane: Option<String>,
+    #[serde(deserialize_with = "optional")]
+    priority: Option<i8>,
+    #[serde(deserialize_with = "flag")]
+    wait: bool,
+    /// How long to wait.
+    #[serde(deserialize_with = "optional")]
+    timeout: Option<Span>,
+}
+
+/// A parameter with no value is one left out.
+fn optional<'de, D, T>(input: D) -> std::result::Result<Option<T>, D::Error>
+where
+    D: Deserializer<'de>,
+    T: std::str::FromStr<Err: std::fmt::Display>,
+{
+    let text = String::deserialize(input)?;
+    (!text.is_empty()).then(|| text.parse().map_err(D::Error::custom)).transpose()
+}
+
+/// PHP's `http_build_query` writes true as 1.
+fn flag<'de, D: Deserializer<'de>>(input: D) -> std::result::Result<bool, D::Error> {
+    match String::deserialize(input)?.to_lowercase().as_str() {
+        "true" | "1" => Ok(true),
+        "false" | "0" | "" => Ok(false),
+        _ => Err(D::Error::custom("it is true or false")),
+    }
+}
+
+pub async fn one(
+    With(api): With<Arc<Api>>,
+    InQueue(tenant, queue): InQueue,
+    Query(options): Query<Options>,
+    body: Body,
+) -> Result<Response> {
+    let limit = tenant.config.max_payload;
+    let too_large = || ImportError::limit("the payload", "max-payload", limit);
+    let payload = read_body(body, limit.as_u64(), too_large).await?;
+    let Options { delay, at, key, replace, lane, priority, wait, timeout: patience } = options;
+    let priority = priority.unwrap_or(0);
+    let described = views::NewJob { payload: None, delay, at, key, replace, lane, priority };
+    let job = checked(described, payload, &tenant)?;
+
+    let ending = if wait { Some(queue.listen().await?) } else { None };
+    let enqueued = queue.enqueue(&[job], ending.as_ref()).await??[0];
+    if let Some(ending) = ending {
+        let outcome = timeout(patience.unwrap_or(WAIT).0, outcome(&queue, enqueued.id, ending));
+        if let Some(Ok(Some(response))) = api.closing.run_until_cancelled(outcome).await {
+            return Ok(([("duly-job-id", enqueued.id.to_string())], response).into_response());
+        }
+    }
+    Ok((StatusCode::ACCEPTED, Json(enqueued)).into_response())
+}
+
+/// Adds all of the jobs or none.
+pub async fn bulk(
+    InQueue(tenant, queue): InQueue,
+    body: Body,
+) -> Result<(StatusCode, Json<views::Jobs<Enqueued>>)> {
+    let limit = MAX_BULK_BYTES.max(6 * tenant.config.max_payload.as_u64());
+    let too_large = || ImportError::invalid(format!("a bulk request is at most {limit} bytes"));
+    let body = read_body(body, limit, too_large).await?;
+    let views::Bulk { jobs } = serde_json::from_slice(&body).map_err(ApiError::invalid)?;
+    if jobs.len() > MAX_BULK_JOBS {
+        return Err(ApiError::invalid(format!("a bulk request has at most {MAX_BULK_JOBS} jobs")));
+    }
+    let check = |mut job: views::NewJob| {
+        let payload = job.payload.take().ok_or_else(|| ApiError::invalid("it has no payload"))?;
+        checked(job, payload.into_bytes().map_err(ApiError::invalid)?.into(), &tenant)
+    };
+    let jobs: Vec<_> = (jobs.into_iter().zip(1..))
+        .map(|(job, number)| check(job).map_err(|error| error.about(format!("job {number}"))))
+        .collect::<Result<_>>()?;
+    Ok((StatusCode::ACCEPTED, Json(views::Jobs { jobs: queue.enqueue(&jobs, None).await?? })))
+}
+
+fn checked(described: views::NewJob, payload: Bytes, tenant: &Tenant) -> Result<NewJob> {
+    let views::NewJob { delay, at, key, replace, lane, priority, .. } = described;
+    let due = match (delay, at) {
+        (Some(_), Some(_)) => Err("give `in` or `at`, not both".into()),
+        (Some(delay), None) => delay.parse().map(|Span(delay)| Due::AfterMs(time::millis(delay))),
+        (None, Some(at)) => time::parse_instant(&at).map(Due::AtMs),
+        (None, None) => Ok(Due::NOW),
+    };
+    if replace && key.is_none() {
+        return Err(ApiError::invalid("`replace` needs a `key`"));
+    }
+    let job = NewJob {
+        due: due.map_err(ApiError::invalid)?,
+        key,
+        replace,
+        lane,
+        priority,
+        ..NewJob::new(payload)
+    };
+    job.check(tenant.config.max_payload)?;
+    Ok(job)
+}
+
+/// Waits for the job to end. `None` if it has, but its whole result is no longer to be had.
+async fn outcome(queue: &Queue, id: JobId, mut ending: Ending) -> Option<Response> {
+    // The announcement is missed if the connection breaks, and a duplicate gets none.
+    let look = async {
+        for pause in (1..).map(|tries| Duration::from_millis(250) * u32::min(tries, 20)) {
+            sleep(pause).await;
+            let Ok(found) = queue.find(id).await else { continue };
+            match found.map(|job| (job.state, job.result))? {
+                (State::Waiting | State::Running, _) => {}
+                (state, Some((start, size))) => {
+                    return (start.len() == size).then_some((state, start));
+                }
+                (state, None) => return Some((state, Bytes::new())),
+            }
+        }
+        None
+    };
+    let error = match tokio::select! { biased; heard = ending.heard() => heard, seen = look => seen }?
+    {
+        (State::Done, result) => return Some(result.into_response()),
+        (State::Cancelled, _) => Some("the job was cancelled".into()),
+        _ => queue.find(id).await.ok().flatten().and_then(|mut job| job.history.pop()?.error),
+    };
+    let problem =
+        views::Problem { error: error.unwrap_or_else(|| "the job died".into()), id: Some(id) };
+    Some((StatusCode::UNPROCESSABLE_ENTITY, Json(problem)).into_response())
+}

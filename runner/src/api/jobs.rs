@@ -1,0 +1,185 @@
+use axum::{
+    Json,
+    extract::{Path, Query},
+    http::StatusCode,
+};
+use bytes::Bytes;
+use jiff::Timestamp;
+use serde::Deserialize;
+
+use super::{
+    access::{InQueue, InTenant},
+    error::{ApiError, Result},
+    views::{self, Data},
+};
+use crate::{
+    model::{Body, JobId, Name, Report, State},
+    store::{Action, Found, Queue, Response},
+    tenant::Tenant,
+};
+
+const MAX_LISTED: usize = 1000;
+
+#[derive(Deserialize)]
+pub struct JobPath {
+    id: JobId,
+}
+
+#[derive(Deserialize)]
+pub struct ActionPath {
+    action: Action,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Listing {
+    state: Option<State>,
+    limit: Option<usize>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Selection {
+    state: Option<State>,
+    key: Option<String>,
+}
+
+/// Up to `limit` jobs of each state.
+pub async fn list(
+    target: InQueue,
+    Query(listing): Query<Listing>,
+) -> Result<Json<views::Jobs<views::Job>>> {
+    let limit = listing.limit.unwrap_or(50);
+    if limit > MAX_LISTED {
+        return Err(ApiError::invalid(format!("`limit` is at most {MAX_LISTED}")));
+    }
+    let queue = target.existing().await?;
+    let mut jobs = Vec::new();
+    for state in
+        State::ALL.into_iter().filter(|&state| listing.state.is_none_or(|only| only == state))
+    {
+        let found = queue.list(state, limit).await?.into_iter();
+        jobs.extend(found.map(|job| view(queue.name(), job.record.body.clone(), job)));
+    }
+    Ok(Json(views::Jobs { jobs }))
+}
+
+pub async fn show(
+    InTenant(tenant): InTenant,
+    Path(JobPath { id }): Path<JobPath>,
+) -> Result<Json<views::Job>> {
+    let (queue, job) = locate(&tenant, id).await?;
+    Ok(Json(view(queue.name(), queue.body(&job.record).await?, job)))
+}
+
+pub async fn act_on_one(
+    InTenant(tenant): InTenant,
+    Path(JobPath { id }): Path<JobPath>,
+    Path(ActionPath { action }): Path<ActionPath>,
+) -> Result<Json<views::Acted>> {
+    let (queue, _) = locate(&tenant, id).await?;
+    Ok(Json(views::Acted { id, status: act(&queue, action, id).await? }))
+}
+
+pub async fn act_on_many(
+    target: InQueue,
+    Path(ActionPath { action }): Path<ActionPath>,
+    Query(selection): Query<Selection>,
+) -> Result<Json<views::Count>> {
+    let queue = target.existing().await?;
+    let count = match (selection.state, selection.key) {
+        (Some(state), None) if action.states().contains(&state) => {
+            queue.act_on_all(action, state).await?
+        }
+        (Some(state), None) => {
+            return Err(ApiError::invalid(format!("{}, not {state} ones", scope(action))));
+        }
+        (None, Some(key)) => {
+            let ids = queue.with_key(&key, action).await?;
+            if ids.is_empty() {
+                let (queue, scope) = (queue.name(), scope(action));
+                return Err(ApiError::not_found(format!(
+                    "{scope}, and none in {queue} has the key {key:?}"
+                )));
+            }
+            for &id in &ids {
+                act(&queue, action, id).await?;
+            }
+            ids.len() as u64
+        }
+        _ => return Err(ApiError::invalid("give either `state` or `key`")),
+    };
+    Ok(Json(views::Count { count }))
+}
+
+async fn act(queue: &Queue, action: Action, id: JobId) -> Result<Response> {
+    let state = match queue.act_on(action, id).await? {
+        Response::Waiting => "is waiting",
+        Response::Running => "is running",
+        Response::Dead => "is dead",
+        Response::Finished => "has finished",
+        Response::Unfinished => "has committed already, and waits to apply its Redis writes",
+        Response::Missing => return Err(missing(id)),
+        success => return Ok(success),
+    };
+    Err(ApiError::new(StatusCode::CONFLICT, format!("job {id} {state}: {}", scope(action))))
+}
+
+fn scope(action: Action) -> &'static str {
+    match action {
+        Action::Retry => "retry takes dead jobs",
+        Action::Cancel => "cancel takes waiting and running jobs",
+        Action::Purge => "purge takes waiting, dead, done and cancelled jobs",
+    }
+}
+
+fn missing(id: JobId) -> ApiError {
+    ApiError::not_found(format!(
+        "there is no job {id}; of finished jobs, each queue keeps its last 1000"
+    ))
+}
+
+async fn locate(tenant: &Tenant, id: JobId) -> Result<(Queue, Found)> {
+    for name in tenant.store.catalog().await?.keys() {
+        let queue = tenant.store.queue(name);
+        if let Some(job) = queue.find(id).await? {
+            return Ok((queue, job));
+        }
+    }
+    Err(missing(id))
+}
+
+fn view(queue: &Name, body: Bytes, job: Found) -> views::Job {
+    let Found { state, record, time_ms, version, history, result } = job;
+    let time = |ms: u64| Timestamp::from_millisecond(ms.cast_signed()).unwrap_or(Timestamp::MAX);
+    let attempt = |Report { attempt, version, at_ms, error, log }| views::Attempt {
+        attempt,
+        version,
+        at: time(at_ms),
+        error,
+        log,
+    };
+    // A damaged body is shown as it is.
+    let body = (!body.is_empty())
+        .then(|| Body::decode(body.clone()).unwrap_or(Body { payload: body, ..Body::default() }));
+    let waiting = state == State::Waiting;
+    views::Job {
+        id: record.id,
+        queue: queue.clone(),
+        state,
+        attempts: u32::from(record.attempts)
+            + u32::from(matches!(state, State::Running | State::Done)),
+        key: record.key,
+        lane: record.lane,
+        priority: record.id.priority(),
+        due: time(if waiting { time_ms } else { record.id.due_ms() }),
+        since: (!waiting).then(|| time(time_ms)),
+        version,
+        payload: body.as_ref().map(|body| Data::new(&body.payload)),
+        metadata: body.into_iter().flat_map(|body| body.metadata).collect(),
+        error: history.last().and_then(|last| last.error.clone()).filter(|_| state != State::Done),
+        history: history.into_iter().map(attempt).collect(),
+        result_size: result.as_ref().map(|&(_, size)| size),
+        result: result.map(|(start, _)| Data::new(&start)),
+    }
+}

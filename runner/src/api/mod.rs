@@ -1,0 +1,84 @@
+//! The HTTP API. `docs/api.md` lists the routes.
+
+mod access;
+mod enqueue;
+mod error;
+mod handlers;
+mod jobs;
+mod queues;
+pub mod views;
+
+use std::{sync::Arc, time::Duration};
+
+use axum::{
+    Router,
+    body::{Body, Bytes, HttpBody},
+    extract::State,
+    http::StatusCode,
+    middleware,
+    routing::{get, post, put},
+};
+use tokio::time::timeout;
+use tokio_util::sync::CancellationToken;
+
+use self::error::{ApiError, Result};
+use crate::{config::Secret, deploy::Deployer, model::ImportError, redis::Redis, tenant::Tenants};
+
+const READY_WITHIN: Duration = Duration::from_secs(1);
+
+pub struct Api {
+    pub admin_token: Secret,
+    pub redis: Arc<Redis>,
+    pub tenants: Arc<Tenants>,
+    pub deployer: Deployer,
+    /// The runner has stopped claiming.
+    pub draining: CancellationToken,
+    /// Its attempts have ended, and the API is next.
+    pub closing: CancellationToken,
+}
+
+pub fn router(api: Api) -> Router {
+    let tenant = Router::new()
+        .route("/status", get(queues::status))
+        .route("/handlers", get(handlers::list))
+        .route("/handlers/{queue}", put(handlers::deploy).delete(handlers::undeploy))
+        .route("/handlers/{queue}/versions", get(handlers::versions))
+        .route("/handlers/{queue}/rollback", post(handlers::rollback))
+        .route("/queues/{queue}/jobs", post(enqueue::one).get(jobs::list))
+        .route("/queues/{queue}/bulk", post(enqueue::bulk))
+        .route("/queues/{queue}/pause", post(queues::pause))
+        .route("/queues/{queue}/resume", post(queues::resume))
+        .route("/queues/{queue}/jobs/{action}", post(jobs::act_on_many))
+        .route("/jobs/{id}", get(jobs::show))
+        .route("/jobs/{id}/{action}", post(jobs::act_on_one));
+    Router::new()
+        .route("/healthz", get(async || "ok\n"))
+        .route("/readyz", get(ready))
+        .nest("/v1/tenants/{tenant}", tenant)
+        .layer(middleware::map_response(error::as_json))
+        .with_state(Arc::new(api))
+}
+
+async fn ready(State(api): State<Arc<Api>>) -> Result<&'static str> {
+    let unready = |why: &str| Err(ApiError::new(StatusCode::SERVICE_UNAVAILABLE, why));
+    if api.draining.is_cancelled() {
+        return unready("the runner is stopping");
+    }
+    match timeout(READY_WITHIN, api.redis.control.ping()).await {
+        Ok(Ok(())) => Ok("ready\n"),
+        _ => unready("Redis is unreachable"),
+    }
+}
+
+/// Reads a request's body. One that declares more than `limit` bytes is refused unread.
+async fn read_body(body: Body, limit: u64, too_large: impl Fn() -> ImportError) -> Result<Bytes> {
+    if body.size_hint().lower() > limit {
+        return Err(too_large().into());
+    }
+    axum::body::to_bytes(body, limit as usize).await.map_err(|error| {
+        match error.into_inner().downcast::<http_body_util::LengthLimitError>() {
+            Ok(_) => too_large().into(),
+            Err(error) => ApiError::invalid(format!("cannot read the request: {error}")),
+        }
+    })
+}

@@ -1,0 +1,171 @@
+//! The JSON that the API takes and gives. The CLI reads and writes the same types.
+
+use std::collections::BTreeMap;
+
+use base64::{Engine, prelude::BASE64_STANDARD};
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    config::Manifest,
+    model::{JobId, LogLine, Name, State},
+    store::{QueueStatus, Response, SourceStatus},
+};
+
+#[derive(Serialize, Deserialize)]
+pub struct Problem {
+    pub error: String,
+    /// The job that died, for a producer that waited on it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub id: Option<JobId>,
+}
+
+/// Bytes: a plain string if they are UTF-8, and otherwise `{"base64": "..."}`.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(untagged)]
+pub enum Data {
+    Text(String),
+    Binary { base64: String },
+}
+
+impl Data {
+    pub fn new(bytes: &[u8]) -> Self {
+        match str::from_utf8(bytes) {
+            Ok(text) => Self::Text(text.into()),
+            Err(_) => Self::Binary { base64: BASE64_STANDARD.encode(bytes) },
+        }
+    }
+
+    pub fn into_bytes(self) -> Result<Vec<u8>, base64::DecodeError> {
+        match self {
+            Self::Text(text) => Ok(text.into()),
+            Self::Binary { base64 } => BASE64_STANDARD.decode(base64),
+        }
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Upload {
+    pub manifest: Manifest,
+    /// In base64.
+    pub component: String,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Handlers {
+    pub handlers: Vec<Version>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Versions {
+    pub versions: Vec<Version>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Version {
+    pub name: Name,
+    pub version: u32,
+    pub active: bool,
+    pub digest: String,
+    pub size: usize,
+    pub deployed_at: Timestamp,
+    pub manifest: Manifest,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Status {
+    pub tenant: Name,
+    pub queues: Vec<Queue>,
+    /// Why this runner cannot use the tenant's database, while it cannot.
+    pub database_error: Option<String>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Queue {
+    pub name: Name,
+    /// Missing if the handler is undeployed.
+    pub version: Option<u32>,
+    #[serde(flatten)]
+    pub counts: QueueStatus,
+    pub sources: Vec<SourceStatus>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Paused {
+    pub name: Name,
+    pub paused: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Bulk {
+    pub jobs: Vec<NewJob>,
+}
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct NewJob {
+    pub payload: Option<Data>,
+    #[serde(rename = "in")]
+    pub delay: Option<String>,
+    pub at: Option<String>,
+    pub key: Option<String>,
+    #[serde(default)]
+    pub replace: bool,
+    pub lane: Option<String>,
+    #[serde(default)]
+    pub priority: i8,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Jobs<T> {
+    pub jobs: Vec<T>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Job {
+    pub id: JobId,
+    pub queue: Name,
+    pub state: State,
+    /// Those that it has had, counting one that is running.
+    pub attempts: u32,
+    pub key: Option<String>,
+    pub lane: Option<String>,
+    pub priority: i8,
+    /// When a waiting job is due, or when any other first was.
+    pub due: Timestamp,
+    /// When a running job was claimed, or when an ended one ended.
+    pub since: Option<Timestamp>,
+    /// The version that is running it or has done it.
+    pub version: Option<u32>,
+    /// Missing if it is large, and the job is in a list or has finished.
+    pub payload: Option<Data>,
+    pub metadata: BTreeMap<String, String>,
+    /// The last attempt's.
+    pub error: Option<String>,
+    pub history: Vec<Attempt>,
+    /// A done job's result, or its start if `result_size` is larger.
+    pub result: Option<Data>,
+    pub result_size: Option<usize>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Attempt {
+    pub attempt: u32,
+    pub version: u32,
+    pub at: Timestamp,
+    pub error: Option<String>,
+    pub log: Vec<LogLine>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Acted {
+    pub id: JobId,
+    pub status: Response,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Count {
+    pub count: u64,
+}

@@ -1,0 +1,116 @@
+//! Talks to a runner's API.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use serde::{Serialize, de::DeserializeOwned};
+use ureq::{
+    Agent,
+    http::{Method, Request, Response},
+};
+use url::Url;
+
+use super::{Global, environment};
+use crate::{api::views::Problem, config::Secret};
+
+/// Above this, the runner is asked first whether it wants the body, so that a refusal is heard.
+const ASK_FIRST: usize = 64 << 10;
+
+pub struct Client {
+    agent: Agent,
+    base: String,
+    tenant: String,
+    token: Secret,
+}
+
+/// A query parameter that is sent if it has a value.
+pub type Param<'a> = (&'a str, Option<String>);
+
+impl Client {
+    pub fn new(global: &Global) -> Result<Self> {
+        let data_dir = global.data_dir();
+        let folder = data_dir.path().display();
+        let base = environment("DULY_URL").map_or_else(|| data_dir.url(), |url| Ok(Some(url)))?;
+        let base = base.with_context(|| {
+            format!("no runner is using the data folder {folder}: start one with `duly serve`, or set DULY_URL and DULY_TOKEN")
+        })?;
+        let token = global.token().map_or_else(|| data_dir.token(), |token| Ok(Some(token)))?;
+        let token =
+            token.with_context(|| format!("there is no token in {folder}: set DULY_TOKEN"))?;
+        let config = Agent::config_builder()
+            .http_status_as_error(false)
+            .timeout_connect(Some(Duration::from_secs(10)))
+            .max_redirects(0)
+            .proxy(None);
+        let base = if base.contains("://") { base } else { format!("http://{base}") };
+        let (base, tenant) = (base.trim_end_matches('/').into(), global.tenant.to_string());
+        Ok(Self { agent: config.build().into(), base, tenant, token })
+    }
+
+    pub fn get<T: DeserializeOwned>(&self, path: &str, query: &[Param]) -> Result<T> {
+        self.json(Method::GET, path, query, &[])
+    }
+
+    pub fn post<T: DeserializeOwned>(&self, path: &str, query: &[Param]) -> Result<T> {
+        self.json(Method::POST, path, query, &[])
+    }
+
+    pub fn delete<T: DeserializeOwned>(&self, path: &str) -> Result<T> {
+        self.json(Method::DELETE, path, &[], &[])
+    }
+
+    pub fn send<T: DeserializeOwned>(
+        &self,
+        method: Method,
+        path: &str,
+        body: &impl Serialize,
+    ) -> Result<T> {
+        self.json(method, path, &[], &serde_json::to_vec(body)?)
+    }
+
+    fn json<T: DeserializeOwned>(
+        &self,
+        method: Method,
+        path: &str,
+        query: &[Param],
+        body: &[u8],
+    ) -> Result<T> {
+        serde_json::from_slice(self.request(method, path, query, body)?.body())
+            .with_context(|| format!("{} did not answer as a duly runner does", self.base))
+    }
+
+    /// `path` is within the tenant. An answer that is no success becomes the error.
+    pub fn request(
+        &self,
+        method: Method,
+        path: &str,
+        query: &[Param],
+        body: &[u8],
+    ) -> Result<Response<Vec<u8>>> {
+        let Self { base, tenant, .. } = self;
+        let query = query.iter().filter_map(|(name, value)| Some((name, value.as_ref()?)));
+        let url = Url::parse_with_params(&format!("{base}/v1/tenants/{tenant}/{path}"), query)
+            .with_context(|| format!("DULY_URL is not a URL: {base}"))?;
+        let mut request = Request::builder()
+            .method(method)
+            .uri(url.as_str())
+            .header("authorization", format!("Bearer {}", self.token.expose()));
+        if body.len() > ASK_FIRST {
+            request = request.header("expect", "100-continue");
+        }
+        let response = (self.agent.run(request.body(body)?)).with_context(|| {
+            format!("cannot reach the runner at {base}; is `duly serve` running?")
+        })?;
+        let (head, mut body) = response.into_parts();
+        let body = body.with_config().read_to_vec()?;
+        match serde_json::from_slice(&body) {
+            _ if head.status.is_success() => Ok(Response::from_parts(head, body)),
+            _ if head.status == 401 => {
+                bail!("the runner at {base} refuses this token: check DULY_TOKEN")
+            }
+            Ok(Problem { error, id: Some(id) }) => bail!("job {id}: {error}"),
+            Ok(Problem { error, id: None }) => bail!("{error}"),
+            Err(_) => bail!("{base} answered {}", head.status),
+        }
+    }
+}

@@ -1,0 +1,79 @@
+//! `sql`: makes and shows tables with no other tool.
+
+use std::{ffi::OsString, path::PathBuf};
+
+use anyhow::{Context, Result};
+use serde_json::json;
+
+use super::{Global, input, output::table};
+use crate::{
+    api::views::Data,
+    config::Config,
+    sql::{Answer, Database, Value},
+};
+
+#[derive(clap::Args)]
+pub struct Sql {
+    /// The statements themselves, @FILE, or - for standard input
+    statements: OsString,
+    /// The operator's file [default: duly.toml, if there is one]
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+}
+
+impl Sql {
+    pub fn run(self, global: &Global) -> Result<()> {
+        let script = input::text(self.statements)?;
+        let (name, config) =
+            (&global.tenant, Config::load(self.config.as_deref(), &global.data_dir)?);
+        let tenant =
+            config.tenants.get(name).with_context(|| format!("there is no tenant {name}"))?;
+        let url =
+            tenant.database.as_ref().with_context(|| format!("tenant {name} has no `database`"))?;
+        if config.redis.is_none() {
+            global.data_dir().create()?;
+        }
+        let database = Database::new(name.clone(), url, tenant)?;
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        let answers = runtime.block_on(database.administer(&script))?;
+        global
+            .output()
+            .show(&answers.iter().map(as_json).collect::<Vec<_>>(), |_| describe(&answers))
+    }
+}
+
+fn describe(answers: &[Answer]) -> String {
+    let cell = |value: &Value| match cell(value) {
+        serde_json::Value::Null => "NULL".into(),
+        serde_json::Value::String(text) => text,
+        other => other.to_string(),
+    };
+    let rows = |answer: &Answer| {
+        table(&answer.columns, answer.rows.iter().map(|row| row.iter().map(cell).collect()))
+    };
+    let tables: Vec<_> =
+        answers.iter().filter(|answer| !answer.columns.is_empty()).map(rows).collect();
+    if tables.is_empty() {
+        return format!(
+            "Done. Rows affected: {}",
+            answers.iter().map(|answer| answer.rows_affected).sum::<u64>()
+        );
+    }
+    tables.join("\n\n")
+}
+
+fn as_json(answer: &Answer) -> serde_json::Value {
+    let rows: Vec<Vec<_>> = answer.rows.iter().map(|row| row.iter().map(cell).collect()).collect();
+    json!({ "columns": answer.columns, "rows": rows, "rows_affected": answer.rows_affected })
+}
+
+fn cell(value: &Value) -> serde_json::Value {
+    match value {
+        Value::Null => json!(null),
+        Value::Boolean(value) => json!(value),
+        Value::Integer(value) => json!(value),
+        Value::Real(value) => json!(value),
+        Value::Decimal(text) | Value::Text(text) => json!(text),
+        Value::Bytes(bytes) => json!(Data::new(bytes)),
+    }
+}

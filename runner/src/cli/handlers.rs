@@ -1,0 +1,129 @@
+//! `deploy`, `handlers`, `versions`, `rollback` and `undeploy`.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use base64::{Engine, prelude::BASE64_STANDARD};
+use bytesize::ByteSize;
+use ureq::http::Method;
+
+use super::{
+    Global,
+    client::Client,
+    output::{or_dash, progress, table, time},
+};
+use crate::{api::views, config::Manifest, deploy::Switch, model::Name};
+
+#[derive(clap::Args)]
+pub struct Deploy {
+    /// A folder with a handler.toml, or a .wasm file
+    path: PathBuf,
+    /// The handler's name [default: the manifest's, or else the file's]
+    #[arg(long)]
+    name: Option<Name>,
+}
+
+impl Deploy {
+    pub fn run(self, global: &Global) -> Result<()> {
+        let (manifest, wasm) = read(&self.path, self.name)?;
+        let client = Client::new(global)?;
+        let name = manifest.name.clone();
+        let bar = progress(format!("compiling {name} ({})", ByteSize(wasm.len() as u64)), None)?;
+        let upload = views::Upload { manifest, component: BASE64_STANDARD.encode(wasm) };
+        let switch = client.send(Method::PUT, &format!("handlers/{name}"), &upload);
+        bar.finish_and_clear();
+        global.output().show(&switch.with_context(|| format!("{name} was not deployed"))?, describe)
+    }
+}
+
+/// A handler's manifest and component. A .wasm file takes the manifest beside it that names it.
+pub fn read(path: &Path, name: Option<Name>) -> Result<(Manifest, Vec<u8>)> {
+    let (manifest, file) = if path.is_dir() {
+        load(&path.join(Manifest::FILE)).map(|(manifest, file)| (Some(manifest), file))?
+    } else if path.extension().is_some_and(|extension| extension == "toml") {
+        load(path).map(|(manifest, file)| (Some(manifest), file))?
+    } else {
+        let beside = Some(path.with_file_name(Manifest::FILE)).filter(|beside| beside.exists());
+        let beside = beside.map(|beside| load(&beside)).transpose()?;
+        let names_it =
+            |(_, file): &(Manifest, PathBuf)| file.canonicalize().ok() == path.canonicalize().ok();
+        (beside.filter(names_it).map(|(manifest, _)| manifest), path.to_owned())
+    };
+    let wasm = std::fs::read(&file)
+        .with_context(|| format!("cannot read the component {} (is it built?)", file.display()))?;
+    let name = match name.or(manifest.as_ref().map(|manifest| manifest.name.clone())) {
+        Some(name) => name,
+        None => (file.file_stem().unwrap_or_default().to_string_lossy().parse())
+            .context("give the handler a name with --name")?,
+    };
+    Ok((Manifest { name: name.clone(), ..manifest.unwrap_or(Manifest::named(name)) }, wasm))
+}
+
+fn load(path: &Path) -> Result<(Manifest, PathBuf)> {
+    let manifest = Manifest::load(path)?;
+    let component = (manifest.component.as_ref()).with_context(|| {
+        format!("{}: `component` is missing: name the .wasm file", path.display())
+    })?;
+    let file = path.with_file_name("").join(component);
+    Ok((manifest, file))
+}
+
+fn describe(Switch { name, version, previous }: &Switch) -> String {
+    match (version, previous) {
+        (Some(now), Some(before)) if now == before => {
+            format!("{name}: version {now} is already active; nothing changed")
+        }
+        (Some(now), Some(before)) => format!("{name}: version {now} is active (was {before})"),
+        (Some(now), None) => format!("{name}: version {now} is active"),
+        (None, _) => format!("{name}: undeployed; its jobs wait for the next deploy or a rollback"),
+    }
+}
+
+pub fn rollback(global: &Global, name: &Name) -> Result<()> {
+    global
+        .output()
+        .show(&Client::new(global)?.post(&format!("handlers/{name}/rollback"), &[])?, describe)
+}
+
+pub fn undeploy(global: &Global, name: &Name) -> Result<()> {
+    global.output().show(&Client::new(global)?.delete(&format!("handlers/{name}"))?, describe)
+}
+
+pub fn list(global: &Global) -> Result<()> {
+    global.output().show(
+        &Client::new(global)?.get("handlers", &[])?,
+        |views::Handlers { handlers }| {
+            if handlers.is_empty() {
+                return "No handler is deployed. Deploy one with `duly deploy PATH`.".into();
+            }
+            let row = |handler: &views::Version| {
+                let sources: Vec<_> =
+                    handler.manifest.sources.iter().map(|source| source.place()).collect();
+                let sources = or_dash(Some(sources.join(", ")).filter(|list| !list.is_empty()));
+                vec![
+                    handler.name.to_string(),
+                    handler.version.to_string(),
+                    time(handler.deployed_at),
+                    sources,
+                ]
+            };
+            table(&["HANDLER", "VERSION", "DEPLOYED", "SOURCES"], handlers.iter().map(row))
+        },
+    )
+}
+
+pub fn versions(global: &Global, name: &Name) -> Result<()> {
+    let versions = Client::new(global)?.get(&format!("handlers/{name}/versions"), &[])?;
+    global.output().show(&versions, |views::Versions { versions }| {
+        let row = |version: &views::Version| {
+            vec![
+                version.version.to_string(),
+                if version.active { "active" } else { "" }.into(),
+                time(version.deployed_at),
+                format!("{:.12}", version.digest),
+                ByteSize(version.size as u64).to_string(),
+            ]
+        };
+        table(&["VERSION", "STATE", "DEPLOYED", "COMPONENT", "SIZE"], versions.iter().map(row))
+    })
+}

@@ -1,0 +1,150 @@
+//! `jobs`, `job`, `retry`, `cancel` and `purge`.
+
+use anyhow::{Result, ensure};
+use clap::{ArgGroup, builder::PossibleValuesParser};
+
+use super::{
+    Global,
+    client::Client,
+    output::{self, brief, data, or_dash, table, time},
+};
+use crate::{
+    api::views,
+    model::{JobId, Name, State},
+    store::{Action, Response},
+};
+
+fn states() -> PossibleValuesParser {
+    PossibleValuesParser::new(State::ALL.map(|state| state.to_string()))
+}
+
+#[derive(clap::Args)]
+pub struct List {
+    queue: Name,
+    /// Only jobs in this state
+    #[arg(long, value_parser = states())]
+    state: Option<String>,
+    /// The most to list of each state
+    #[arg(long, default_value_t = 50, value_name = "N")]
+    limit: usize,
+}
+
+impl List {
+    pub fn run(self, global: &Global) -> Result<()> {
+        let Self { queue, state, limit } = self;
+        let query = [("state", state), ("limit", Some(limit.to_string()))];
+        let jobs = Client::new(global)?.get(&format!("queues/{queue}/jobs"), &query)?;
+        global.output().show(&jobs, |views::Jobs::<views::Job> { jobs }| {
+            if jobs.is_empty() {
+                return "No jobs.".into();
+            }
+            let row = |job: &views::Job| {
+                vec![
+                    job.id.to_string(),
+                    job.state.to_string(),
+                    job.attempts.to_string(),
+                    time(job.since.unwrap_or(job.due)),
+                    brief(&payload(job), 40),
+                    brief(&or_dash(job.error.as_ref()), 80),
+                ]
+            };
+            table(
+                &["ID", "STATE", "ATTEMPTS", "DUE OR SINCE", "PAYLOAD", "ERROR"],
+                jobs.iter().map(row),
+            )
+        })
+    }
+}
+
+fn payload(job: &views::Job) -> String {
+    job.payload.as_ref().map_or("(large)".into(), data)
+}
+
+pub fn show(global: &Global, id: JobId) -> Result<()> {
+    global.output().show(&Client::new(global)?.get(&format!("jobs/{id}"), &[])?, describe)
+}
+
+fn describe(job: &views::Job) -> String {
+    let since = job.since.map(|since| format!(" since {}", time(since))).unwrap_or_default();
+    let metadata: Vec<_> =
+        job.metadata.iter().map(|(name, value)| format!("{name}={value}")).collect();
+    let fields = [
+        ("id", Some(job.id.to_string())),
+        ("queue", Some(job.queue.to_string())),
+        ("state", Some(format!("{}{since}", job.state))),
+        ("due", Some(time(job.due))),
+        ("attempts", Some(job.attempts.to_string())),
+        ("version", job.version.map(|version| version.to_string())),
+        ("key", job.key.clone()),
+        ("lane", job.lane.clone()),
+        ("priority", (job.priority != 0).then(|| job.priority.to_string())),
+        ("metadata", (!metadata.is_empty()).then(|| metadata.join("\n"))),
+        ("payload", Some(payload(job))),
+        ("result", job.result.as_ref().map(data).filter(|result| !result.is_empty())),
+    ];
+    let field =
+        |name: &str, value: &str| format!("{name:<10}{}", value.replace('\n', "\n          "));
+    let mut lines: Vec<_> =
+        fields.iter().filter_map(|(name, value)| Some(field(name, value.as_ref()?))).collect();
+    for views::Attempt { attempt, version, at, error, log } in &job.history {
+        lines.push(format!("\nattempt {attempt}, version {version}, {}", time(*at)));
+        lines.extend(
+            log.iter()
+                .map(|line| field(&format!("  {:?}", line.level).to_lowercase(), &line.message)),
+        );
+        lines.extend(error.iter().map(|error| field("  failed", error)));
+    }
+    lines.join("\n")
+}
+
+#[derive(clap::Args)]
+#[command(group = ArgGroup::new("which").required(true).args(["ids", "queue"]))]
+#[command(group = ArgGroup::new("filter").args(["key", "state"]).conflicts_with("ids"))]
+pub struct Selection {
+    #[arg(value_name = "ID")]
+    ids: Vec<JobId>,
+    /// Choose from this queue, by --key or --state
+    #[arg(long, requires = "filter")]
+    queue: Option<Name>,
+    #[arg(long)]
+    key: Option<String>,
+    #[arg(long, value_parser = states())]
+    state: Option<String>,
+}
+
+impl Selection {
+    pub fn run(self, global: &Global, action: Action) -> Result<()> {
+        let client = Client::new(global)?;
+        let (verb, done) = match action {
+            Action::Retry => ("retry", "retried"),
+            Action::Cancel => ("cancel", "cancelled"),
+            Action::Purge => ("purge", "purged"),
+        };
+        if let Some(queue) = self.queue {
+            let query = [("key", self.key), ("state", self.state)];
+            let count = client.post(&format!("queues/{queue}/jobs/{verb}"), &query)?;
+            return global
+                .output()
+                .show(&count, |&views::Count { count }| output::jobs(count, done));
+        }
+
+        // One refusal does not keep the other jobs from their turn.
+        let act = |id| client.post::<views::Acted>(&format!("jobs/{id}/{verb}"), &[]);
+        let jobs: Vec<_> =
+            self.ids.iter().filter_map(|id| act(id).inspect_err(output::complain).ok()).collect();
+        let refused = (self.ids.len() - jobs.len()) as u64;
+        let line = |views::Acted { id, status }: &views::Acted| match status {
+            Response::Marked => {
+                format!("{id} is running, and is cancelled unless it commits first")
+            }
+            _ => format!("{id} {done}"),
+        };
+        if !jobs.is_empty() {
+            global.output().show(&views::Jobs { jobs }, |list| {
+                list.jobs.iter().map(line).collect::<Vec<_>>().join("\n")
+            })?;
+        }
+        ensure!(refused == 0, output::jobs(refused, &format!("not {done}")));
+        Ok(())
+    }
+}

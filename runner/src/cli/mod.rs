@@ -1,0 +1,138 @@
+//! The command line: one file for each group of commands, and all printing.
+
+mod client;
+mod database;
+mod enqueue;
+mod handlers;
+mod input;
+mod jobs;
+mod output;
+mod queues;
+mod serve;
+
+use std::{path::PathBuf, process::ExitCode};
+
+use anyhow::Result;
+use clap::{Args, Parser, Subcommand};
+
+use self::output::Output;
+use crate::{
+    config::Secret,
+    deploy::Compile,
+    model::{JobId, Name},
+    server::DataDir,
+    store::Action,
+};
+
+/// A job runner whose WebAssembly handlers change SQL and Redis exactly once.
+///
+/// Commands find the runner by DULY_URL and DULY_TOKEN, or else by its data folder.
+#[derive(Parser)]
+#[command(name = "duly", version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    global: Global,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Options for every command")]
+struct Global {
+    /// The tenant to act on
+    #[arg(long, global = true, env = "DULY_TENANT", default_value = "default")]
+    tenant: Name,
+    /// Print JSON
+    #[arg(long, global = true)]
+    json: bool,
+    /// The runner's data folder
+    #[arg(long, global = true, env = "DULY_DATA_DIR", default_value = ".duly", value_name = "DIR")]
+    data_dir: PathBuf,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Claim jobs and run their handlers
+    Serve(serve::Serve),
+    /// Check, compile and activate a handler, with no restart
+    Deploy(handlers::Deploy),
+    /// List the deployed handlers
+    Handlers,
+    /// List a handler's versions
+    Versions { name: Name },
+    /// Return to the version that was active before
+    Rollback { name: Name },
+    /// Stop serving a queue; its jobs stay
+    Undeploy { name: Name },
+    /// Add a job
+    Enqueue(enqueue::Enqueue),
+    /// Show each queue's figures
+    Status,
+    /// List a queue's jobs
+    Jobs(jobs::List),
+    /// Show a job, with each attempt's error and log
+    Job { id: JobId },
+    /// Run dead jobs again
+    Retry(jobs::Selection),
+    /// Cancel waiting or running jobs
+    Cancel(jobs::Selection),
+    /// Delete jobs that are not running
+    Purge(jobs::Selection),
+    /// Stop claiming a queue's jobs, on all runners
+    Pause { queue: Name },
+    /// Undo a pause
+    Resume { queue: Name },
+    /// Run SQL on the tenant's database, such as the embedded one
+    Sql(database::Sql),
+    #[command(hide = true)]
+    Compile(Compile),
+}
+
+impl Global {
+    fn data_dir(&self) -> DataDir {
+        DataDir::new(&self.data_dir)
+    }
+
+    fn output(&self) -> Output {
+        Output { json: self.json }
+    }
+
+    fn token(&self) -> Option<Secret> {
+        environment("DULY_TOKEN").map(Secret::new)
+    }
+}
+
+/// An empty variable is an unset one.
+fn environment(name: &str) -> Option<String> {
+    std::env::var(name).ok().map(|value| value.trim().to_owned()).filter(|value| !value.is_empty())
+}
+
+pub fn main() -> ExitCode {
+    let Cli { command, global } = Cli::parse();
+    match run(command, &global) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => output::failure(&error),
+    }
+}
+
+fn run(command: Command, global: &Global) -> Result<()> {
+    match command {
+        Command::Serve(serve) => serve.run(global),
+        Command::Deploy(deploy) => deploy.run(global),
+        Command::Handlers => handlers::list(global),
+        Command::Versions { name } => handlers::versions(global, &name),
+        Command::Rollback { name } => handlers::rollback(global, &name),
+        Command::Undeploy { name } => handlers::undeploy(global, &name),
+        Command::Enqueue(enqueue) => enqueue.run(global),
+        Command::Status => queues::status(global),
+        Command::Jobs(list) => list.run(global),
+        Command::Job { id } => jobs::show(global, id),
+        Command::Retry(selection) => selection.run(global, Action::Retry),
+        Command::Cancel(selection) => selection.run(global, Action::Cancel),
+        Command::Purge(selection) => selection.run(global, Action::Purge),
+        Command::Pause { queue } => queues::switch(global, &queue, "pause"),
+        Command::Resume { queue } => queues::switch(global, &queue, "resume"),
+        Command::Sql(sql) => sql.run(global),
+        Command::Compile(compile) => compile.run(),
+    }
+}

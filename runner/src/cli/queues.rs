@@ -1,0 +1,56 @@
+//! `status`, `pause` and `resume`.
+
+use anyhow::Result;
+
+use super::{
+    Global,
+    client::Client,
+    output::{or_dash, table},
+};
+use crate::{api::views, model::Name};
+
+pub fn status(global: &Global) -> Result<()> {
+    global.output().show(&Client::new(global)?.get("status", &[])?, describe)
+}
+
+fn describe(status: &views::Status) -> String {
+    if status.queues.is_empty() {
+        return "There are no queues yet. Deploy a handler with `duly deploy PATH`.".into();
+    }
+    let queue = |queue: &views::Queue| {
+        let counts = &queue.counts;
+        let state = match queue.version {
+            None => "undeployed",
+            Some(_) if counts.paused => "paused",
+            Some(_) => "active",
+        };
+        let figures =
+            [counts.waiting, counts.running, counts.dead, counts.done].map(|n| n.to_string());
+        [&[queue.name.to_string(), state.into(), or_dash(queue.version)][..], &figures].concat()
+    };
+    let header = ["QUEUE", "STATE", "VERSION", "WAITING", "RUNNING", "DEAD", "DONE"];
+    let mut parts = vec![table(&header, status.queues.iter().map(queue))];
+
+    let mut sources = Vec::new();
+    for queue in &status.queues {
+        sources.extend(queue.sources.iter().map(|source| {
+            let (backlog, error) = (source.backlog.to_string(), or_dash(source.error.as_ref()));
+            vec![source.name.clone(), source.kind.clone(), queue.name.to_string(), backlog, error]
+        }));
+    }
+    if !sources.is_empty() {
+        parts.push(table(&["SOURCE", "KIND", "QUEUE", "BACKLOG", "ERROR"], sources));
+    }
+    parts.extend(
+        status.database_error.iter().map(|why| format!("The database is unavailable: {why}")),
+    );
+    parts.join("\n\n")
+}
+
+pub fn switch(global: &Global, queue: &Name, verb: &str) -> Result<()> {
+    let answer = Client::new(global)?.post(&format!("queues/{queue}/{verb}"), &[])?;
+    global.output().show(&answer, |views::Paused { name, paused }| match paused {
+        true => format!("{name} is paused; running attempts finish"),
+        false => format!("{name} is resumed"),
+    })
+}

@@ -1,0 +1,28 @@
+//! duly: a job runner whose WebAssembly handlers change SQL and Redis exactly once.
+//!
+//! This library is the inside of the `duly` binary, not an interface to build on.
+//! `docs/architecture.md` describes its rooms.
+
+mod api;
+pub mod cli;
+mod config;
+mod deploy;
+mod model;
+mod redis;
+mod sandbox;
+mod server;
+mod sql;
+mod store;
+mod tenant;
+mod tls;
+mod worker;
+
+/// Property tests run the same cases every time.
+#[cfg(test)]
+fn seeded() -> proptest::test_runner::Config {
+    proptest::test_runner::Config {
+        rng_seed: proptest::test_runner::RngSeed::Fixed(7),
+        failure_persistence: None,
+        ..Default::default()
+    }
+}

@@ -1,0 +1,130 @@
+//! The folder in which a runner keeps what is its own.
+
+use std::{
+    fs::{self, DirBuilder, File, TryLockError},
+    io::{ErrorKind, Write},
+    net::{Ipv4Addr, SocketAddr},
+    os::unix::fs::DirBuilderExt,
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, Result, bail, ensure};
+use tempfile::NamedTempFile;
+
+use crate::config::Secret;
+
+const FORMAT: &str = "1";
+const URL: &str = "url";
+const TOKEN: &str = "token";
+
+pub struct DataDir(PathBuf);
+
+/// The kernel releases it however the runner ends.
+pub struct Lock {
+    _file: File,
+    url: PathBuf,
+}
+
+impl DataDir {
+    pub fn new(path: impl Into<PathBuf>) -> Self {
+        Self(path.into())
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.0
+    }
+
+    pub fn compiled(&self) -> PathBuf {
+        self.0.join("compiled")
+    }
+
+    /// Makes the folder if it is missing, for its owner's eyes only.
+    pub fn create(&self) -> Result<()> {
+        let folder = self.0.display();
+        if !self.0.exists() {
+            (DirBuilder::new().recursive(true).mode(0o700).create(&self.0))
+                .with_context(|| format!("cannot make the data folder {folder}"))?;
+            self.write(".gitignore", "*")?;
+        }
+        match self.read("format")? {
+            Some(found) => ensure!(
+                found == FORMAT,
+                "the data folder {folder} is in format {found}, and this duly knows only {FORMAT}"
+            ),
+            None => self.write("format", FORMAT)?,
+        }
+        Ok(())
+    }
+
+    pub fn lock(&self) -> Result<Lock> {
+        self.create()?;
+        let file = File::create(self.0.join("lock"))?;
+        match file.try_lock() {
+            Ok(()) => {
+                // A killed runner leaves its address behind.
+                let url = self.0.join(URL);
+                let _ = fs::remove_file(&url);
+                Ok(Lock { _file: file, url })
+            }
+            Err(TryLockError::Error(error)) => Err(error.into()),
+            Err(TryLockError::WouldBlock) => bail!(
+                "another runner is using the data folder {}: give this one its own --data-dir",
+                self.0.display()
+            ),
+        }
+    }
+
+    /// The admin token that is kept here, made on first use.
+    pub fn admin_token(&self) -> Result<Secret> {
+        if let Some(token) = self.token()? {
+            return Ok(token);
+        }
+        let token = hex::encode(rand::random::<[u8; 24]>());
+        self.write(TOKEN, &token)?;
+        Ok(Secret::new(token))
+    }
+
+    pub fn token(&self) -> Result<Option<Secret>> {
+        Ok(self.read(TOKEN)?.map(Secret::new))
+    }
+
+    /// Tells the CLI where the runner listens.
+    pub fn announce(&self, mut address: SocketAddr) -> Result<String> {
+        if address.ip().is_unspecified() {
+            address.set_ip(Ipv4Addr::LOCALHOST.into());
+        }
+        let url = format!("http://{address}");
+        self.write(URL, &url)?;
+        Ok(url)
+    }
+
+    /// Where the runner that holds this folder listens.
+    pub fn url(&self) -> Result<Option<String>> {
+        self.read(URL)
+    }
+
+    fn read(&self, name: &str) -> Result<Option<String>> {
+        let path = self.0.join(name);
+        match fs::read_to_string(&path) {
+            Ok(text) => Ok(Some(text.trim().to_owned()).filter(|text| !text.is_empty())),
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+            Err(error) => Err(error).with_context(|| format!("cannot read {}", path.display())),
+        }
+    }
+
+    /// Whole or not at all, and with mode 0600.
+    fn write(&self, name: &str, line: &str) -> Result<()> {
+        let mut file = NamedTempFile::new_in(&self.0)
+            .with_context(|| format!("cannot write to the data folder {}", self.0.display()))?;
+        writeln!(file, "{line}")?;
+        file.as_file().sync_all()?;
+        file.persist(self.0.join(name))?;
+        Ok(())
+    }
+}
+
+impl Drop for Lock {
+    fn drop(&mut self) {
+        let _ = fs::remove_file(&self.url);
+    }
+}

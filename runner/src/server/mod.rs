@@ -1,0 +1,197 @@
+//! Puts a runner together, and takes it down.
+
+mod data_dir;
+mod roster;
+
+use std::{
+    path::PathBuf,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use anyhow::{Context, Result, bail};
+use axum::serve::ListenerExt;
+use tokio::{
+    net::TcpListener,
+    runtime::{Builder, Handle},
+    signal::unix::{Signal, SignalKind, signal},
+    time::{sleep, timeout},
+};
+use tokio_util::sync::CancellationToken;
+
+pub use self::data_dir::DataDir;
+use self::roster::Roster;
+use crate::{
+    api::{self, Api},
+    config::{Config, Secret},
+    deploy::{Cache, Deployer},
+    redis::{Embedded, Profile, Redis},
+    sandbox::Sandbox,
+    store::{Components, Registry},
+    tenant::Tenants,
+    worker::Worker,
+};
+
+/// How long a runner waits at its start for a Redis that may be starting too.
+const REDIS_START: Duration = Duration::from_secs(5);
+/// How long requests may take to finish once the attempts have.
+const LAST_REQUESTS: Duration = Duration::from_secs(5);
+
+pub struct Options {
+    pub config: Option<PathBuf>,
+    pub listen: Option<String>,
+    pub data_dir: DataDir,
+    pub admin_token: Option<Secret>,
+}
+
+impl Options {
+    fn load(&self) -> Result<Config> {
+        Config::load(self.config.as_deref(), self.data_dir.path())
+    }
+}
+
+/// Serves until SIGTERM or SIGINT.
+pub fn run(options: &Options) -> Result<()> {
+    let config = options.load()?;
+    let _lock = options.data_dir.lock()?;
+    let cores = std::thread::available_parallelism()?.get();
+    let runtime = |name: &str, threads: usize| {
+        Builder::new_multi_thread().worker_threads(threads).thread_name(name).enable_all().build()
+    };
+    // Claims, renewals and the API have threads of their own, which no guest can occupy.
+    let (control, guests) = (runtime("control", cores.div_ceil(4))?, runtime("guest", cores)?);
+    let served = control.block_on(with_redis(options, config, guests.handle()));
+    guests.shutdown_background();
+    control.shutdown_background();
+    served
+}
+
+async fn with_redis(options: &Options, config: Config, guests: &Handle) -> Result<()> {
+    let signals = Signals::listen()?;
+    let address = options.listen.as_deref().unwrap_or(config.listen.expose());
+    let listener = TcpListener::bind(address).await.with_context(|| {
+        format!("cannot listen on {address} (choose another address with --listen)")
+    })?;
+    if let Some(url) = &config.redis {
+        let redis = Redis::new(url.expose())?;
+        return serve(options, config, redis, listener, signals, guests).await;
+    }
+    let mut embedded = Embedded::start(options.data_dir.path()).await?;
+    let redis = Redis::new(embedded.address())?;
+    let served = tokio::select! {
+        served = serve(options, config, redis, listener, signals, guests) => served,
+        Err(error) = embedded.supervise() => return Err(error),
+    };
+    embedded.stop().await.and(served)
+}
+
+async fn serve(
+    options: &Options,
+    config: Config,
+    redis: Arc<Redis>,
+    listener: TcpListener,
+    mut signals: Signals,
+    guests: &Handle,
+) -> Result<()> {
+    vet(&redis).await?;
+    let registry = Arc::new(Registry::open(redis.clone()).await?);
+    let components = Arc::new(Components::new(redis.clone()));
+    let sandbox = Sandbox::new(config.concurrency, config.max_stack)?;
+    let cache = Arc::new(Cache::new(sandbox, components.clone(), options.data_dir.compiled())?);
+    let worker = Worker::new(cache.clone(), guests, config.concurrency, config.lease.0);
+    let tenants = Arc::new(Tenants::default());
+    let (draining, closing) = (CancellationToken::new(), CancellationToken::new());
+    let api = Api {
+        admin_token: options
+            .admin_token
+            .clone()
+            .map_or_else(|| options.data_dir.admin_token(), Ok)?,
+        redis: redis.clone(),
+        tenants: tenants.clone(),
+        deployer: Deployer::new(components, cache),
+        draining: draining.clone(),
+        closing: closing.clone(),
+    };
+
+    let mut roster = Roster::new(registry.clone(), worker, tenants.clone());
+    roster.apply(config.tenants.clone()).await?;
+    tokio::spawn(roster::follow_prefixes(registry, tenants));
+    tokio::spawn(redis.clone().keep_alive());
+    let url = options.data_dir.announce(listener.local_addr()?)?;
+    let listener = listener.tap_io(|stream| drop(stream.set_nodelay(true)));
+    let http = axum::serve(listener, api::router(api))
+        .with_graceful_shutdown(closing.clone().cancelled_owned());
+    let http = tokio::spawn(http.into_future());
+    tracing::info!(url, redis = redis.place(), pid = std::process::id(), "ready");
+
+    while signals.reload_or_stop().await {
+        match reload(options, &config, &mut roster).await {
+            Ok(()) => tracing::info!("the configuration is reloaded"),
+            Err(error) => tracing::error!("the old configuration stays in force: {error:#}"),
+        }
+    }
+
+    tracing::info!("stopping: running attempts finish first; signal again to abandon them");
+    draining.cancel();
+    tokio::select! {
+        () = roster.drain() => {}
+        () = signals.stop() => bail!("stopped before every attempt had ended; other runners settle them"),
+    }
+    closing.cancel();
+    let _ = timeout(LAST_REQUESTS, http).await;
+    Ok(())
+}
+
+/// Refuses a Redis that cannot keep jobs, and says what a crash of it would lose.
+async fn vet(redis: &Redis) -> Result<()> {
+    let start = Instant::now();
+    let profile = loop {
+        match redis.jobs.ping().await {
+            Ok(()) => break Profile::read(&redis.jobs).await?,
+            Err(error) if error.code() == Some("LOADING") => {}
+            Err(error) if error.is_io_error() && start.elapsed() < REDIS_START => {}
+            Err(error) => bail!("cannot use Redis at {}: {error}", redis.place()),
+        }
+        sleep(Duration::from_millis(50)).await;
+    };
+    profile.check()?;
+    profile.forgets().inspect(|warning| tracing::warn!("{warning}"));
+    Ok(())
+}
+
+async fn reload(options: &Options, running: &Config, roster: &mut Roster) -> Result<()> {
+    let config = options.load()?;
+    if let Some(setting) = running.needs_restart_for(&config) {
+        bail!("`{setting}` changes only with a restart");
+    }
+    roster.apply(config.tenants).await
+}
+
+struct Signals {
+    terminate: Signal,
+    interrupt: Signal,
+    hangup: Signal,
+}
+
+impl Signals {
+    fn listen() -> std::io::Result<Self> {
+        Ok(Self {
+            terminate: signal(SignalKind::terminate())?,
+            interrupt: signal(SignalKind::interrupt())?,
+            hangup: signal(SignalKind::hangup())?,
+        })
+    }
+
+    /// `true` for a reload.
+    async fn reload_or_stop(&mut self) -> bool {
+        tokio::select! {
+            _ = self.hangup.recv() => true,
+            _ = self.terminate.recv() => false,
+            _ = self.interrupt.recv() => false,
+        }
+    }
+
+    async fn stop(&mut self) {
+        while self.reload_or_stop().await {}
+    }
+}

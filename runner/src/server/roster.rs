@@ -1,0 +1,87 @@
+//! Starts and stops serving tenants, as the configuration says.
+
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
+
+use anyhow::{Context, Result};
+use futures_util::future::try_join_all;
+use tokio_util::{
+    sync::{CancellationToken, DropGuard},
+    task::TaskTracker,
+};
+
+use crate::{
+    config::TenantConfig,
+    model::Name,
+    store::Registry,
+    tenant::{Tenant, Tenants},
+    worker::Worker,
+};
+
+pub(super) struct Roster {
+    registry: Arc<Registry>,
+    worker: Arc<Worker>,
+    tenants: Arc<Tenants>,
+    /// Dropping one stops that tenant's claims. Its attempts run to their end.
+    serving: BTreeMap<Name, DropGuard>,
+    tasks: TaskTracker,
+}
+
+impl Roster {
+    pub fn new(registry: Arc<Registry>, worker: Arc<Worker>, tenants: Arc<Tenants>) -> Self {
+        Self { registry, worker, tenants, serving: BTreeMap::new(), tasks: TaskTracker::new() }
+    }
+
+    /// Changes everything or, on an error, nothing. A tenant whose settings are the same is not
+    /// disturbed; one whose settings differ is served anew while its old attempts finish.
+    pub async fn apply(&mut self, configs: BTreeMap<Name, TenantConfig>) -> Result<()> {
+        let mut tenants = BTreeMap::new();
+        let mut changed = Vec::new();
+        for (name, config) in configs {
+            match self.tenants.get(&name).filter(|tenant| tenant.config == config) {
+                Some(same) => drop(tenants.insert(name, same)),
+                None => changed.push((name, config)),
+            }
+        }
+        let enrol = async |(name, config): &(Name, TenantConfig)| {
+            self.registry.enrol(name, &config.key_prefix(name)).await
+        };
+        let stores = try_join_all(changed.iter().map(enrol)).await?;
+        let prefixes = self.registry.prefixes().await?;
+        let mut started = Vec::new();
+        for ((name, config), store) in changed.into_iter().zip(stores) {
+            let tenant = Tenant::new(name.clone(), config, store, &prefixes);
+            let tenant = Arc::new(tenant.with_context(|| format!("tenant {name}"))?);
+            tenants.insert(name, tenant.clone());
+            started.push(tenant);
+        }
+
+        tenants.values().for_each(|tenant| tenant.update_keys(&prefixes));
+        self.serving.retain(|name, _| tenants.contains_key(name));
+        for tenant in started {
+            let stop = CancellationToken::new();
+            self.serving.insert(tenant.name.clone(), stop.clone().drop_guard());
+            self.tasks.spawn(self.worker.clone().serve(tenant, stop));
+        }
+        self.tenants.replace(tenants);
+        Ok(())
+    }
+
+    /// Stops claiming, and returns when every attempt has ended.
+    pub async fn drain(mut self) {
+        self.serving.clear();
+        self.tasks.close();
+        self.tasks.wait().await;
+    }
+}
+
+/// Keeps key spaces in step with the tenants that other runners enrol.
+pub(super) async fn follow_prefixes(registry: Arc<Registry>, tenants: Arc<Tenants>) {
+    let watch = registry.watch_prefixes();
+    loop {
+        let prefixes = registry.prefixes().await;
+        if let Ok(prefixes) = &prefixes {
+            tenants.all().iter().for_each(|tenant| tenant.update_keys(prefixes));
+        }
+        watch.changed(prefixes.err().map(|_| Duration::from_secs(1))).await;
+    }
+}
