@@ -1,0 +1,70 @@
+//! Write a duly handler as one function.
+//!
+//! ```ignore
+//! use duly::prelude::*;
+//!
+//! #[handler]
+//! fn count(job: Job) -> Result<()> {
+//!     sql::execute("UPDATE counters SET n = n + 1 WHERE name = ?", (job.text()?,))?;
+//!     redis::rpush("counted", job.id)
+//! }
+//! ```
+//!
+//! Its SQL, Redis writes and follow-up jobs happen once if it returns `Ok`, and not at all otherwise.
+
+pub mod config;
+mod error;
+mod job;
+pub mod jobs;
+pub mod log;
+pub mod redis;
+pub mod sql;
+
+pub use duly_macros::handler;
+pub use error::{Error, ErrorKind, Result, fatal, retry, snooze};
+pub use job::{Job, Output};
+
+pub mod prelude {
+    pub use crate::{
+        Error, ErrorKind, Job, Result, config, fatal, handler, jobs, log, redis, retry, snooze, sql,
+    };
+}
+
+/// The bindings as `wit/handler.wit` has them.
+pub mod wit {
+    wit_bindgen::generate!({
+        world: "handler",
+        path: "wit",
+        pub_export_macro: true,
+    });
+
+    pub use self::duly::handler::*;
+}
+
+/// What `#[handler]` expands to.
+#[doc(hidden)]
+#[macro_export]
+macro_rules! export_handler {
+    ($function:ident) => {
+        const _: () = {
+            struct Component;
+
+            impl $crate::wit::Guest for Component {
+                fn handle(
+                    job: $crate::Job,
+                ) -> ::std::result::Result<Vec<u8>, $crate::wit::Failure> {
+                    $crate::run($function, job)
+                }
+    }
+
+            $crate::wit::export!(Component with_types_in $crate::wit);
+        };
+    };
+}
+
+#[doc(hidden)]
+pub fn run<T: Output>(handler: fn(Job) -> Result<T>, job: Job) -> Result<Vec<u8>, wit::Failure> {
+    // Without WASI there is no standard error for the message to go to.
+    std::panic::set_hook(Box::new(|panic| log::error(panic)));
+    handler(job).map(Output::into_bytes).map_err(Into::into)
+}

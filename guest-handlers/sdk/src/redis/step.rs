@@ -1,0 +1,53 @@
+use super::{Args, Comparison, Scalar, Verdict, command};
+use crate::{
+    Result,
+    wit::redis::{Check, Command, write_now},
+};
+
+/// Checks and writes that happen now, atomically, and at most once for each job and name. A later
+/// attempt gets the first verdict back, and a failure afterwards does not undo them.
+#[must_use = "nothing happens until `run`"]
+pub struct Step {
+    name: String,
+    checks: Vec<Check>,
+    writes: Vec<Command>,
+}
+
+pub fn step(name: &str) -> Step {
+    Step { name: name.into(), checks: Vec::new(), writes: Vec::new() }
+}
+
+impl Step {
+    /// The writes happen only if the reply to this read compares so with `operand`.
+    pub fn check(
+        mut self,
+        name: &str,
+        args: impl Args,
+        comparison: Comparison,
+        operand: impl Into<Scalar>,
+    ) -> Self {
+        self.checks.push(Check { read: command(name, args), comparison, operand: operand.into() });
+        self
+    }
+
+    pub fn write(mut self, name: &str, args: impl Args) -> Self {
+        self.writes.push(command(name, args));
+        self
+    }
+
+    pub fn run(self) -> Result<Verdict> {
+        Ok(write_now(&self.name, &self.checks, &self.writes)?)
+    }
+}
+
+impl From<i64> for Scalar {
+    fn from(integer: i64) -> Self {
+        Self::Integer(integer)
+    }
+}
+
+impl From<&str> for Scalar {
+    fn from(text: &str) -> Self {
+        Self::Bytes(text.into())
+    }
+}

@@ -1,0 +1,37 @@
+//! The tenant's database. All of an attempt's statements share one transaction, and `?` marks a
+//! parameter on every engine.
+
+mod row;
+mod value;
+
+use std::rc::Rc;
+
+pub use row::{FromRow, Params, Row};
+pub use value::{Decimal, FromValue, ToValue};
+
+pub use crate::wit::sql::{Changes, Value, rollback};
+use crate::{Result, retry, wit};
+
+pub fn execute(statement: &str, params: impl Params) -> Result<Changes> {
+    Ok(wit::sql::execute(statement, &params.to_values())?)
+}
+
+/// Every row, each as a tuple or a [`Row`].
+pub fn all<T: FromRow>(statement: &str, params: impl Params) -> Result<Vec<T>> {
+    let rows = wit::sql::query(statement, &params.to_values())?;
+    let columns: Rc<[String]> = rows.columns.into();
+    rows.values
+        .into_iter()
+        .map(|values| T::from_row(Row { columns: columns.clone(), values }))
+        .collect()
+}
+
+/// The first row, if there is one.
+pub fn optional<T: FromRow>(statement: &str, params: impl Params) -> Result<Option<T>> {
+    Ok(all(statement, params)?.into_iter().next())
+}
+
+/// The first row. Without one the job is retried: its producer may not have committed yet.
+pub fn one<T: FromRow>(statement: &str, params: impl Params) -> Result<T> {
+    optional(statement, params)?.ok_or_else(|| retry(format!("no row was found by: {statement}")))
+}

@@ -1,0 +1,155 @@
+use std::{fmt, str::FromStr};
+
+use super::Value;
+
+/// Exact digits, for money. It never passes through a float.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Decimal(String);
+
+impl FromStr for Decimal {
+    type Err = String;
+
+    /// Equal numbers get equal digits: `1.50` and `+01.5` are both `1.5`.
+    fn from_str(text: &str) -> Result<Self, String> {
+        let unsigned = text.strip_prefix(['-', '+']).unwrap_or(text);
+        let (whole, fraction) = unsigned.split_once('.').unwrap_or((unsigned, ""));
+        let digits = [whole, fraction].concat();
+        if digits.is_empty() || !digits.bytes().all(|byte| byte.is_ascii_digit()) {
+            return Err(format!("{text:?} is not a decimal such as 12.50"));
+        }
+        let sign =
+            if text.starts_with('-') && digits.contains(|digit| digit != '0') { "-" } else { "" };
+        let number = format!(
+            "{sign}{:0>1}.{}",
+            whole.trim_start_matches('0'),
+            fraction.trim_end_matches('0')
+        );
+        Ok(Self(number.trim_end_matches('.').into()))
+    }
+}
+
+impl fmt::Display for Decimal {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+pub trait ToValue {
+    fn to_value(&self) -> Value;
+}
+
+pub trait FromValue: Sized {
+    /// `None` if the value is not one of these, exactly.
+    fn from_value(value: &Value) -> Option<Self>;
+}
+
+macro_rules! to_value {
+    ($($type:ty => |$it:ident| $value:expr),+ $(,)?) => {$(
+        impl ToValue for $type {
+            fn to_value(&self) -> Value {
+                let $it = self;
+                $value
+            }
+        }
+    )+};
+}
+
+to_value! {
+    Value => |it| it.clone(),
+    bool => |it| Value::Boolean(*it),
+    f64 => |it| Value::Real(*it),
+    Decimal => |it| Value::Decimal(it.0.clone()),
+    str => |it| Value::Text(it.into()),
+    String => |it| Value::Text(it.clone()),
+    [u8] => |it| Value::Bytes(it.into()),
+    Vec<u8> => |it| Value::Bytes(it.clone()),
+}
+
+impl<T: ToValue + ?Sized> ToValue for &T {
+    fn to_value(&self) -> Value {
+        T::to_value(self)
+    }
+}
+
+impl<T: ToValue> ToValue for Option<T> {
+    fn to_value(&self) -> Value {
+        self.as_ref().map_or(Value::Null, T::to_value)
+    }
+}
+
+macro_rules! integers {
+    ($($type:ty),+) => {$(
+        impl ToValue for $type {
+            fn to_value(&self) -> Value {
+                i128::from(*self).try_into().map_or_else(|_| Value::Decimal(self.to_string()), Value::Integer)
+            }
+        }
+
+        impl FromValue for $type {
+            fn from_value(value: &Value) -> Option<Self> {
+                Decimal::from_value(value)?.0.parse().ok()
+            }
+        }
+    )+};
+}
+
+integers!(i16, i32, i64, u16, u32, u64);
+
+impl FromValue for Decimal {
+    fn from_value(value: &Value) -> Option<Self> {
+        String::from_value(value)?.parse().ok()
+    }
+}
+
+impl FromValue for String {
+    fn from_value(value: &Value) -> Option<Self> {
+        match value {
+            Value::Text(text) | Value::Decimal(text) => Some(text.clone()),
+            Value::Integer(integer) => Some(integer.to_string()),
+            Value::Real(real) => Some(real.to_string()),
+            Value::Bytes(bytes) => String::from_utf8(bytes.clone()).ok(),
+            Value::Null | Value::Boolean(_) => None,
+        }
+    }
+}
+
+impl FromValue for f64 {
+    fn from_value(value: &Value) -> Option<Self> {
+        String::from_value(value)?.parse().ok()
+    }
+}
+
+impl FromValue for bool {
+    fn from_value(value: &Value) -> Option<Self> {
+        match value {
+            Value::Boolean(value) => Some(*value),
+            Value::Integer(value) => Some(*value != 0),
+            _ => None,
+        }
+    }
+}
+
+impl FromValue for Vec<u8> {
+    fn from_value(value: &Value) -> Option<Self> {
+        match value {
+            Value::Bytes(bytes) => Some(bytes.clone()),
+            Value::Text(text) => Some(text.clone().into()),
+            _ => None,
+        }
+    }
+}
+
+impl FromValue for Value {
+    fn from_value(value: &Value) -> Option<Self> {
+        Some(value.clone())
+    }
+}
+
+impl<T: FromValue> FromValue for Option<T> {
+    fn from_value(value: &Value) -> Option<Self> {
+        match value {
+            Value::Null => Some(None),
+            value => T::from_value(value).map(Some),
+        }
+    }
+}
