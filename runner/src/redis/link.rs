@@ -11,8 +11,8 @@ use futures_util::{
     future::{BoxFuture, Shared},
 };
 use redis::{
-    AsyncConnectionConfig, Client, Cmd, ConnectionInfo, ErrorKind, FromRedisValue, Pipeline,
-    PushInfo, RedisError, RedisResult, aio::MultiplexedConnection,
+    AsyncConnectionConfig, Client, Cmd, ConnectionInfo, ErrorKind, FromRedisValue, PushInfo,
+    RedisError, RedisResult, aio::MultiplexedConnection,
 };
 use tokio::runtime::Handle;
 
@@ -48,29 +48,18 @@ impl Link {
         Self { address, timeout, listener, runtime: Handle::current(), current: Arc::default() }
     }
 
-    pub async fn query<T: FromRedisValue>(&self, command: &Cmd) -> RedisResult<T> {
-        self.with(|mut connection| async move { command.query_async(&mut connection).await }).await
-    }
-
-    pub async fn pipeline<T: FromRedisValue>(&self, pipeline: &Pipeline) -> RedisResult<T> {
-        self.with(|mut connection| async move { pipeline.query_async(&mut connection).await }).await
-    }
-
     pub async fn ping(&self) -> RedisResult<()> {
         self.query(&redis::cmd("PING")).await
     }
 
-    async fn with<T, F: Future<Output = RedisResult<T>>>(
-        &self,
-        send: impl FnOnce(MultiplexedConnection) -> F,
-    ) -> RedisResult<T> {
+    pub async fn query<T: FromRedisValue>(&self, command: &Cmd) -> RedisResult<T> {
         let (generation, connecting) = {
             let (generation, connecting) = &mut *self.current.lock().unwrap();
             (*generation, connecting.get_or_insert_with(|| self.connect(*generation)).clone())
         };
         let (result, broken) = match connecting.await {
-            Ok(connection) => {
-                let result = send(connection).await;
+            Ok(mut connection) => {
+                let result = command.query_async(&mut connection).await;
                 let broken = result.as_ref().is_err_and(is_outage);
                 (result, broken)
             }

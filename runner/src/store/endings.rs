@@ -46,7 +46,7 @@ impl Listener for Inbox {
     fn pushed(&self, mut push: PushInfo) {
         match (push.kind, push.data.pop()) {
             (PushKind::Message, Some(Value::BulkString(message))) => {
-                drop(self.deliver(message.into()))
+                _ = self.deliver(message.into())
             }
             (PushKind::Disconnection, _) => self.channels.lock().unwrap().clear(),
             _ => {}

@@ -17,6 +17,7 @@ pub static CANCEL: Script = script!("prelude", "cancel");
 pub static RETRY: Script = script!("prelude", "retry");
 pub static PURGE: Script = script!("prelude", "purge");
 pub static FIND: Script = script!("prelude", "find");
+pub static COUNT: Script = script!("prelude", "count");
 pub static PUBLISH: Script = script!("prelude", "publish");
 pub static READ: Script = script!("prelude", "commands", "read");
 pub static WRITE_NOW: Script = script!("prelude", "commands", "write_now");

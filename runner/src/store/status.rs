@@ -3,7 +3,7 @@
 use redis::{Cmd, RedisResult};
 use serde::{Deserialize, Serialize};
 
-use super::{Feed, Queue};
+use super::{Feed, Queue, scripts};
 use crate::{
     config::{Source, Unit},
     model::time::ONLY_MILLISECONDS,
@@ -39,26 +39,9 @@ impl SourceStatus {
 
 impl Queue {
     pub async fn counts(&self) -> RedisResult<QueueStatus> {
-        let keys = &self.keys;
-        let mut reads = redis::pipe();
-        reads
-            .atomic()
-            .zcard(&keys.waiting)
-            .zcard(&keys.parked)
-            .hlen(&keys.running)
-            .zcard(&keys.dead);
-        reads.hmget(&keys.meta, &["done", "failed", "paused"]);
-        let (waiting, parked, running, dead, meta): (u64, u64, _, _, [Option<u64>; 3]) =
-            self.redis().jobs.pipeline(&reads).await?;
-        let [done, failed, paused] = meta.map(Option::unwrap_or_default);
-        Ok(QueueStatus {
-            waiting: waiting + parked,
-            running,
-            dead,
-            done,
-            failed,
-            paused: paused > 0,
-        })
+        let (waiting, running, dead, done, failed, paused) =
+            scripts::COUNT.call(self.keys.all()).run(&self.redis().jobs).await?;
+        Ok(QueueStatus { waiting, running, dead, done, failed, paused })
     }
 
     pub async fn feed_status(&self, feed: &Feed) -> RedisResult<SourceStatus> {

@@ -1,0 +1,274 @@
+//! A database, as the application beside the runner would use it.
+
+use std::{
+    fs,
+    os::unix::{fs::PermissionsExt, process::CommandExt},
+    path::{Path, PathBuf},
+    process::Command,
+    sync::{LazyLock, Mutex},
+};
+
+use anyhow::Result;
+use rustix::process::{Signal, geteuid};
+use sha2::{Digest, Sha256};
+use sqlx::{AssertSqlSafe, Connection, Executor, MySqlConnection, Row, SqliteConnection};
+use tempfile::TempDir;
+use tokio::runtime::Runtime;
+use tokio_postgres::{NoTls, SimpleQueryMessage};
+
+use super::{Process, free_port, output, process::program};
+
+/// PostgreSQL will not run as root.
+const NOBODY: u32 = 65534;
+
+static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| Runtime::new().unwrap());
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Engine {
+    /// MariaDB, or the server that `DULY_TEST_MYSQLD` names.
+    MySql,
+    Postgres,
+    Sqlite,
+}
+
+/// A server with a database `shop`, which the account `shop` owns. Its time zone is not UTC.
+pub struct Database {
+    pub process: Option<Process>,
+    pub engine: Engine,
+    pub port: u16,
+    folder: TempDir,
+}
+
+impl Database {
+    pub fn start(engine: Engine) -> Self {
+        let mut database = Self { process: None, engine, port: free_port(), folder: open_folder() };
+        if engine != Engine::Sqlite {
+            output(Command::new("cp").arg("-a").arg(template(engine)).arg(database.data()));
+            database.restart();
+        }
+        let setup: &[&str] = match engine {
+            Engine::MySql => &["CREATE DATABASE shop CHARACTER SET utf8mb4; \
+                 CREATE USER shop@'127.0.0.1' IDENTIFIED BY 'hunter2'; \
+                 GRANT ALL ON shop.* TO shop@'127.0.0.1'"],
+            Engine::Postgres => {
+                &["CREATE USER shop PASSWORD 'hunter2'", "CREATE DATABASE shop OWNER shop"]
+            }
+            Engine::Sqlite => &["PRAGMA journal_mode = WAL"],
+        };
+        setup.iter().for_each(|sql| drop(database.admin(sql)));
+        database
+    }
+
+    /// Kills the server, if there is one, and starts it again.
+    pub fn restart(&mut self) {
+        self.stop();
+        let (data, port) = (self.data(), self.port.to_string());
+        let mut command = match self.engine {
+            Engine::MySql => mysqld(&data),
+            Engine::Postgres => postgres("postgres"),
+            Engine::Sqlite => return,
+        };
+        if self.engine == Engine::MySql {
+            command.args([
+                "--bind-address=127.0.0.1",
+                "--default-time-zone=+08:00",
+                "--socket=mysql.sock",
+            ]);
+            command.args([
+                "--skip-name-resolve",
+                "--loose-mysqlx=0",
+                "--skip-log-bin",
+                "--port",
+                &port,
+            ]);
+        } else {
+            command.arg("-D").arg(&data).args(["-h", "127.0.0.1", "-k", "", "-p", &port]);
+            command.args(["-c", "timezone=Asia/Shanghai", "-c", "shared_buffers=32MB"]);
+        }
+        let mut process = Process::start(&mut command, &self.folder.path().join("database.log"));
+        if self.engine == Engine::Postgres {
+            // A crash stop that takes the backends along.
+            process.last_signal = Signal::QUIT;
+        }
+        process.until_ready(|| Session::open(&self.admin_url()).ok());
+        self.process = Some(process);
+    }
+
+    pub fn stop(&mut self) {
+        self.process = None;
+    }
+
+    fn data(&self) -> PathBuf {
+        self.folder.path().join("data")
+    }
+
+    /// The account's URL, to the server's own port or to a proxy's.
+    pub fn url(&self, port: u16) -> String {
+        match self.engine {
+            Engine::MySql => {
+                format!("mysql://shop:hunter2@127.0.0.1:{port}/shop?ssl-mode=disabled")
+            }
+            Engine::Postgres => format!("postgres://shop:hunter2@127.0.0.1:{port}/shop"),
+            Engine::Sqlite => format!("sqlite://{}?mode=rwc", self.data().display()),
+        }
+    }
+
+    fn admin_url(&self) -> String {
+        match self.engine {
+            Engine::MySql => {
+                format!("mysql://root@localhost?socket={}/mysql.sock", self.data().display())
+            }
+            Engine::Postgres => format!("postgres://admin@127.0.0.1:{}/postgres", self.port),
+            Engine::Sqlite => self.url(0),
+        }
+    }
+
+    pub fn session(&self) -> Session {
+        Session::open(&self.url(self.port)).unwrap()
+    }
+
+    /// Runs statements, and gives each row as its cells joined by spaces.
+    #[track_caller]
+    pub fn run(&self, sql: &str) -> Vec<String> {
+        self.session().run(sql)
+    }
+
+    #[track_caller]
+    pub fn one(&self, sql: &str) -> String {
+        self.run(sql).join("\n")
+    }
+
+    #[track_caller]
+    pub fn admin(&self, sql: &str) -> Vec<String> {
+        Session::open(&self.admin_url()).unwrap().run(sql)
+    }
+
+    /// The statements that the account is running at this moment.
+    pub fn statements(&self) -> Vec<String> {
+        self.admin(match self.engine {
+            Engine::MySql => "SELECT info FROM information_schema.processlist WHERE user = 'shop' AND info IS NOT NULL",
+            _ => "SELECT query FROM pg_stat_activity WHERE usename = 'shop' AND state = 'active'",
+        })
+    }
+}
+
+/// A connection that stays open. Cells are read as the server prints them.
+pub enum Session {
+    MySql(MySqlConnection),
+    Postgres(tokio_postgres::Client),
+    Sqlite(SqliteConnection),
+}
+
+impl Session {
+    fn open(url: &str) -> Result<Self> {
+        RUNTIME.block_on(async {
+            Ok(if url.starts_with("mysql") {
+                let options = url.parse::<sqlx::mysql::MySqlConnectOptions>()?.timezone(None);
+                Self::MySql(MySqlConnection::connect_with(&options).await?)
+            } else if url.starts_with("postgres") {
+                let (client, driver) = tokio_postgres::connect(url, NoTls).await?;
+                tokio::spawn(driver);
+                Self::Postgres(client)
+            } else {
+                let options = url
+                    .parse::<sqlx::sqlite::SqliteConnectOptions>()?
+                    .busy_timeout(super::PATIENCE);
+                Self::Sqlite(SqliteConnection::connect_with(&options).await?)
+            })
+        })
+    }
+
+    #[track_caller]
+    pub fn run(&mut self, sql: &str) -> Vec<String> {
+        let rows = RUNTIME.block_on(self.fetch(sql));
+        rows.unwrap_or_else(|error| panic!("{sql:.200}: {error:?}"))
+    }
+
+    async fn fetch(&mut self, sql: &str) -> Result<Vec<String>> {
+        fn line<'a>(cells: usize, cell: impl Fn(usize) -> Option<&'a str>) -> String {
+            (0..cells).map(|index| cell(index).unwrap_or("NULL")).collect::<Vec<_>>().join(" ")
+        }
+        Ok(match self {
+            Self::MySql(connection) => (connection.fetch_all(AssertSqlSafe(sql)).await?.iter())
+                .map(|row| line(row.len(), |index| row.get_unchecked(index)))
+                .collect(),
+            Self::Sqlite(connection) => (connection.fetch_all(AssertSqlSafe(sql)).await?.iter())
+                .map(|row| line(row.len(), |index| row.get_unchecked(index)))
+                .collect(),
+            Self::Postgres(client) => (client.simple_query(sql).await?.iter())
+                .filter_map(|message| match message {
+                    SimpleQueryMessage::Row(row) => Some(line(row.len(), |index| row.get(index))),
+                    _ => None,
+                })
+                .collect(),
+        })
+    }
+}
+
+fn open_folder() -> TempDir {
+    let folder = TempDir::new().unwrap();
+    fs::set_permissions(&folder, fs::Permissions::from_mode(0o777)).unwrap();
+    folder
+}
+
+fn mysql_options(command: &mut Command, data: &Path) {
+    command.arg("--no-defaults").arg(format!("--datadir={}", data.display()));
+    command.args(["--loose-innodb-log-file-size=16M", "--innodb-buffer-pool-size=64M"]);
+    command.args(geteuid().is_root().then_some("--user=root"));
+}
+
+fn mysqld(data: &Path) -> Command {
+    let mut command = Command::new(program("DULY_TEST_MYSQLD", "mariadbd"));
+    mysql_options(&mut command, data);
+    command
+}
+
+fn postgres(tool: &str) -> Command {
+    // Debian keeps them off the PATH.
+    let debian = fs::read_dir("/usr/lib/postgresql").into_iter().flatten().flatten();
+    let debian =
+        debian.map(|version| version.path().join("bin").join(tool)).filter(|path| path.exists());
+    let mut command = Command::new(debian.max().unwrap_or(tool.into()));
+    if geteuid().is_root() {
+        command.uid(NOBODY).gid(NOBODY);
+    }
+    command.current_dir("/");
+    command
+}
+
+/// A new server's data folder. Making one takes seconds, so it is made once for each version.
+fn template(engine: Engine) -> PathBuf {
+    static MAKING: Mutex<()> = Mutex::new(());
+    let _one_at_a_time = MAKING.lock();
+    let mut server = match engine {
+        Engine::MySql => Command::new(program("DULY_TEST_MYSQLD", "mariadbd")),
+        _ => postgres("postgres"),
+    };
+    let version = output(server.arg("--version"));
+    let name = format!("{engine:?}-{:.12}", hex::encode(Sha256::digest(&version)));
+    let template = Path::new(env!("CARGO_TARGET_TMPDIR")).join(name);
+    if template.exists() {
+        return template;
+    }
+
+    let scratch = open_folder();
+    let data = scratch.path().join("data");
+    if engine == Engine::Postgres {
+        output(
+            postgres("initdb")
+                .args(["-U", "admin", "-A", "trust", "-E", "UTF8", "--no-locale", "-N"])
+                .arg(&data),
+        );
+    } else if version.contains("MariaDB") {
+        let mut install = Command::new("mariadb-install-db");
+        mysql_options(&mut install, &data);
+        output(install.args(["--auth-root-authentication-method=normal", "--skip-test-db"]));
+    } else {
+        output(mysqld(&data).arg("--initialize-insecure"));
+    }
+    // Copied and then renamed, so that another test process sees all of it or nothing.
+    let staging = TempDir::new_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
+    output(Command::new("cp").arg("-a").arg(&data).arg(staging.path()));
+    let _ = fs::rename(staging.path().join("data"), &template);
+    template
+}

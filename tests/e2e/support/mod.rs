@@ -1,0 +1,100 @@
+//! Real servers and real runners. Each test starts its own, on loopback, and ends them with itself.
+
+mod database;
+mod process;
+mod proxy;
+mod redis_server;
+mod runner;
+mod world;
+
+use std::{
+    fmt::Debug,
+    path::{Path, PathBuf},
+    thread::sleep,
+    time::{Duration, Instant},
+};
+
+pub use database::{Database, Engine};
+pub use process::{Process, free_port, output};
+pub use proxy::{At, Proxy, Then};
+pub use redis_server::RedisServer;
+pub use runner::{Runner, Setup};
+pub use world::World;
+
+/// Far longer than anything should take, even on a busy machine.
+pub const PATIENCE: Duration = Duration::from_secs(90);
+
+pub fn repository() -> &'static Path {
+    Path::new(env!("CARGO_MANIFEST_DIR"))
+}
+
+/// A component that `scripts/build-handlers --tests` has built.
+pub fn component(name: &str) -> PathBuf {
+    let folders = ["guest-handlers", "tests/guests"];
+    let built = folders.map(|folder| repository().join(format!("{folder}/{name}/{name}.wasm")));
+    let found = built.into_iter().find(|path| path.exists());
+    found.unwrap_or_else(|| panic!("{name} is not built: run scripts/build-handlers --tests"))
+}
+
+/// Waits for an event.
+#[track_caller]
+pub fn until<T>(what: &str, mut event: impl FnMut() -> Option<T>) -> T {
+    let start = Instant::now();
+    loop {
+        if let Some(outcome) = event() {
+            return outcome;
+        }
+        assert!(start.elapsed() < PATIENCE, "timed out waiting for {what}");
+        sleep(Duration::from_millis(10));
+    }
+}
+
+/// Waits until `actual` gives `expected`.
+#[track_caller]
+pub fn eventually<A: PartialEq<E> + Debug, E: Debug>(mut actual: impl FnMut() -> A, expected: E) {
+    let start = Instant::now();
+    loop {
+        let seen = actual();
+        if seen == expected {
+            return;
+        }
+        assert!(start.elapsed() < PATIENCE, "expected {expected:?}, but it stayed {seen:?}");
+        sleep(Duration::from_millis(10));
+    }
+}
+
+/// Asserts that a text, or a JSON value's text, contains each part.
+#[track_caller]
+pub fn assert_says(text: impl ToString, parts: &[&str]) {
+    let text = text.to_string();
+    for part in parts {
+        assert!(text.contains(part), "{part:?} is missing from: {text}");
+    }
+}
+
+/// Makes a test for each SQL engine from each function of an [`Engine`].
+#[macro_export]
+macro_rules! on_each_engine {
+    ($($test:ident),+ $(,)?) => {
+        $crate::on_each_engine!(@ mysql MySql $($test)+);
+        $crate::on_each_engine!(@ postgres Postgres $($test)+);
+        $crate::on_each_engine!(@ sqlite Sqlite $($test)+);
+    };
+    (@ $module:ident $engine:ident $($test:ident)+) => {
+        mod $module {$(
+            #[test]
+            fn $test() {
+                super::$test($crate::support::Engine::$engine);
+            }
+        )+}
+    };
+}
+
+/// Likewise, for the engines that are servers and so can be cut off or restarted.
+#[macro_export]
+macro_rules! on_each_server {
+    ($($test:ident),+ $(,)?) => {
+        $crate::on_each_engine!(@ mysql_server MySql $($test)+);
+        $crate::on_each_engine!(@ postgres_server Postgres $($test)+);
+    };
+}

@@ -1,0 +1,93 @@
+use std::{fs, process::Command};
+
+use redis::{FromRedisValue, ToRedisArgs};
+use tempfile::TempDir;
+
+use super::{Process, free_port, process::program, repository};
+
+pub struct RedisServer {
+    pub process: Process,
+    pub port: u16,
+    options: Vec<String>,
+    folder: TempDir,
+}
+
+impl RedisServer {
+    /// One that keeps what it has acknowledged when its process is killed.
+    pub fn start() -> Self {
+        Self::with(&["--appendonly", "yes"])
+    }
+
+    pub fn with(options: &[&str]) -> Self {
+        let (folder, port) = (TempDir::new().unwrap(), free_port());
+        let options: Vec<_> = options.iter().map(|option| option.to_string()).collect();
+        Self { process: launch(&folder, port, &options), port, options, folder }
+    }
+
+    pub fn restart(&mut self) {
+        self.process.kill();
+        self.process = launch(&self.folder, self.port, &self.options);
+    }
+
+    /// Runs a command whose words are separated by spaces.
+    #[track_caller]
+    pub fn ask<T: FromRedisValue>(&self, line: &str) -> T {
+        self.call(line.split(' ').collect::<Vec<_>>())
+    }
+
+    #[track_caller]
+    pub fn run(&self, line: &str) {
+        self.ask(line)
+    }
+
+    #[track_caller]
+    pub fn call<T: FromRedisValue>(&self, words: impl ToRedisArgs) -> T {
+        redis::Cmd::new().arg(words).query(&mut connect(self.port).unwrap()).unwrap()
+    }
+
+    pub fn list(&self, key: &str) -> Vec<String> {
+        self.ask(&format!("LRANGE {key} 0 -1"))
+    }
+
+    pub fn now_ms(&self) -> u64 {
+        let (seconds, micros): (u64, u64) = self.ask("TIME");
+        seconds * 1000 + micros / 1000
+    }
+
+    /// Loads one of the runner's scripts, and gives the digest that calls of it carry.
+    pub fn script(&self, name: &str) -> String {
+        let read = |name| {
+            fs::read_to_string(repository().join(format!("runner/src/store/lua/{name}.lua")))
+        };
+        self.call(("SCRIPT", "LOAD", read("prelude").unwrap() + &read(name).unwrap()))
+    }
+
+    /// Cancels a running job of the default tenant, with no runner's help.
+    pub fn cancel(&self, queue: &str, id: &str) {
+        let keys = "waiting parked running leases holders details dead finished meta".split(' ');
+        let keys =
+            Vec::from_iter(keys.map(|key| format!("duly:{{default}}:default:{queue}:{key}")));
+        let call = ("EVALSHA", self.script("cancel"), keys.len(), keys, hex::decode(id).unwrap());
+        assert_eq!(self.call::<Vec<String>>(call), ["marked"]);
+    }
+
+    /// The runner's keys that hold jobs or anything about them, apart from the finished ones.
+    pub fn leftovers(&self) -> Vec<String> {
+        let kept = [":meta", ":finished", ":queues"];
+        let keys: Vec<String> = self.ask("KEYS duly:{*");
+        keys.into_iter().filter(|key| !kept.iter().any(|end| key.ends_with(end))).collect()
+    }
+}
+
+fn connect(port: u16) -> redis::RedisResult<redis::Connection> {
+    redis::Client::open(("127.0.0.1", port))?.get_connection()
+}
+
+fn launch(folder: &TempDir, port: u16, options: &[String]) -> Process {
+    let mut command = Command::new(program("DULY_TEST_REDIS", "redis-server"));
+    command.args(["--bind", "127.0.0.1", "--port", &port.to_string(), "--save", ""]);
+    let mut process =
+        Process::start(command.args(options).current_dir(folder), &folder.path().join("redis.log"));
+    process.until_ready(|| redis::cmd("PING").exec(&mut connect(port).ok()?).ok());
+    process
+}
