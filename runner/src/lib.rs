@@ -11,6 +11,7 @@ mod model;
 mod redis;
 mod sandbox;
 mod server;
+mod sources;
 mod sql;
 mod store;
 mod tenant;

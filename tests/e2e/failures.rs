@@ -107,3 +107,16 @@ fn a_payload_that_can_never_work_is_dead_at_once() {
     );
     assert_eq!(runner.queue("send-message")["failed"], 1);
 }
+
+#[test]
+fn jobs_that_each_fit_their_timeout_do_not_run_out_of_it_together() {
+    let world = World::without_database();
+    let runner = world.runner();
+    runner.deploy("probe", "attempts = 1\ntimeout = '1s'");
+    let cores = std::thread::available_parallelism().unwrap().get().min(4);
+    let steps = json!([{ "times": [40_000, "job"] }]);
+
+    runner.enqueue_all("probe", vec![json!({ "payload": steps.to_string() }); 50 * cores]);
+
+    runner.until_done("probe", 50 * cores as u64);
+}

@@ -252,3 +252,35 @@ fn skewed_clocks_shift_no_delay_and_break_no_lease() {
         );
     }
 }
+
+#[test]
+fn a_deadline_that_passes_while_redis_is_silent_costs_no_attempt() {
+    let world = World::without_database();
+    let runner = world.runner();
+    runner.deploy("probe", "attempts = 1\ntimeout = '2s'");
+    let id = runner.enqueue("probe", json!([{ "gate": "go" }]));
+    runner.job_when(&id, "running");
+
+    world.redis.process.signal(rustix::process::Signal::STOP);
+    sleep(Duration::from_secs(3));
+    world.redis.process.signal(rustix::process::Signal::CONT);
+    world.redis.run("SET go 1");
+
+    runner.until_done("probe", 1);
+}
+
+#[test]
+fn a_damaged_record_does_not_block_its_lane() {
+    let world = World::without_database();
+    let runner = world.probe();
+    runner.duly(&["pause", "probe"]);
+    runner.enqueue_all("probe", vec![json!({ "payload": "[]", "lane": "l" }); 3]);
+    let key = "duly:{default}:default:probe:waiting";
+    let (mut first, _): (Vec<u8>, f64) = world.redis.ask(&format!("ZPOPMIN {key}"));
+    first[30] = 200;
+    world.redis.call::<()>(("ZADD", key, 0, first));
+
+    runner.duly(&["resume", "probe"]);
+
+    eventually(|| runner.counts("probe"), [0, 0, 1, 2]);
+}

@@ -302,12 +302,15 @@ fn an_account_that_cannot_create_the_receipts_table_is_given_the_ddl(engine: Eng
 fn a_table_that_cannot_roll_back_is_read_but_written_only_if_listed() {
     let world = world(Engine::MySql);
     world.db().run("CREATE TABLE hits (n INT) ENGINE=MyISAM; INSERT INTO hits VALUES (1)");
+    world.db().run("CREATE VIEW seen AS SELECT n FROM hits; CREATE TRIGGER t AFTER INSERT ON messages FOR EACH ROW UPDATE hits SET n = 2");
     let runner = world.probe();
 
     for sql in [
         "INSERT INTO hits VALUES (2)",
         "UPDATE stock JOIN `shop`.hits SET n = 2",
         "DELETE FROM hits",
+        "UPDATE seen SET n = 2",
+        "INSERT INTO messages VALUES (1, 1, '')",
     ] {
         assert_says(
             runner.probe_error("probe", json!([query(sql)])),

@@ -84,6 +84,14 @@ fn mysql() {
         ("BLOB", "'abc'", json!([97, 98, 99])),
     ]);
 
+    let computed = runner.probe(
+        "probe",
+        json!([{ "try": { "query": ["SELECT MAX(v) AS most FROM t13", []] } }, "rollback"]),
+    );
+    assert!(
+        computed[0]["rows"] == json!([[1]]) || computed.to_string().contains("most + 0"),
+        "{computed}"
+    );
     world.db().run("INSERT INTO stock VALUES (1, 3), (2, 4)");
     assert_eq!(
         row(&runner, "SELECT SUM(quantity), COUNT(*), 0 || 1, NULL FROM stock", json!([])),
@@ -180,6 +188,14 @@ fn sqlite() {
         ("BLOB", "x'00ff'", json!([0, 255])),
         ("BLOB", "x''", json!([])),
     ]);
+    let long = "12345678901234567890.0123456789";
+    let decimals = json!([decimal("10.00"), decimal(long)]);
+    assert_eq!(row(&runner, "SELECT 106.5 >= ?, ?", decimals), json!([1, long]));
+    let upsert = |id: u32| json!({ "execute": ["INSERT INTO stock VALUES (?, 1) ON CONFLICT DO UPDATE SET quantity = 2", [id]] });
+    assert_eq!(
+        runner.probe("probe", json!([upsert(7), upsert(8), upsert(7)]))[2]["id"],
+        json!(null)
+    );
     let error = runner
         .probe_error("probe", json!([{ "query": ["SELECT CAST(x'ff' AS TEXT) AS latin", []] }]));
     assert_says(error, &["\"latin\"", "CAST(latin AS BLOB)"]);

@@ -14,9 +14,16 @@ use super::{
 };
 use crate::{
     model::Name,
-    store::{NoSuchQueue, Queue},
+    store::{NoSuchQueue, Queue, Scope},
     tenant::Tenant,
 };
+
+/// The scopes that open a route. One without this is closed to every scoped token.
+#[derive(Clone, Copy)]
+pub struct OpenTo(pub &'static [Scope]);
+
+/// The caller has the admin token.
+pub struct Admin;
 
 /// The tenant in the path.
 pub struct InTenant(pub Arc<Tenant>);
@@ -24,22 +31,44 @@ pub struct InTenant(pub Arc<Tenant>);
 /// The tenant and the queue in the path.
 pub struct InQueue(pub Arc<Tenant>, pub Queue);
 
+impl FromRequestParts<Arc<Api>> for Admin {
+    type Rejection = ApiError;
+
+    async fn from_request_parts(parts: &mut Parts, api: &Arc<Api>) -> Result<Self> {
+        let refused =
+            || ApiError::new(StatusCode::UNAUTHORIZED, "this needs the runner's admin token");
+        is_admin(parts, api).then_some(Self).ok_or_else(refused)
+    }
+}
+
 impl FromRequestParts<Arc<Api>> for InTenant {
     type Rejection = ApiError;
 
     async fn from_request_parts(parts: &mut Parts, api: &Arc<Api>) -> Result<Self> {
-        let token = bearer(parts).unwrap_or_default();
-        if !bool::from(token.as_bytes().ct_eq(api.admin_token.expose().as_bytes())) {
-            let message = "the token is missing or wrong: send `Authorization: Bearer TOKEN`";
-            return Err(ApiError::new(StatusCode::UNAUTHORIZED, message));
-        }
         let name = name_in_path(parts, "tenant").await?;
-        let tenant = api.tenants.get(&name).ok_or_else(|| {
-            ApiError::not_found(format!(
-                "there is no tenant {name}: add [tenants.{name}] to duly.toml"
-            ))
-        })?;
-        Ok(Self(tenant))
+        let tenant = api.tenants.get(&name);
+        if is_admin(parts, api) {
+            let missing =
+                || format!("there is no tenant {name}: add [tenants.{name}] to duly.toml");
+            return tenant.map(Self).ok_or_else(|| ApiError::not_found(missing()));
+        }
+
+        // Another tenant's token gets the same answer whether or not this tenant exists.
+        let unknown = || {
+            let message = "the token is missing, wrong, expired, or another tenant's";
+            ApiError::new(StatusCode::UNAUTHORIZED, message)
+        };
+        let (tenant, secret) = tenant.zip(bearer(parts)).ok_or_else(unknown)?;
+        let token = tenant.store.token(secret).await?.ok_or_else(unknown)?;
+        let open_to = parts.extensions.get::<OpenTo>().map_or(&[][..], |open_to| open_to.0);
+        match token.scope {
+            Some(scope) if !open_to.contains(&scope) => {
+                let message =
+                    format!("a token with the scope {scope:?} cannot do this").to_lowercase();
+                Err(ApiError::new(StatusCode::FORBIDDEN, message))
+            }
+            _ => Ok(Self(tenant)),
+        }
     }
 }
 
@@ -63,6 +92,11 @@ impl InQueue {
         }
         Ok(queue)
     }
+}
+
+fn is_admin(parts: &Parts, api: &Api) -> bool {
+    bearer(parts)
+        .is_some_and(|token| token.as_bytes().ct_eq(api.admin_token.expose().as_bytes()).into())
 }
 
 fn bearer(parts: &Parts) -> Option<&str> {

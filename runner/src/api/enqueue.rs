@@ -85,7 +85,7 @@ pub async fn one(
     let job = checked(described, payload, &tenant)?;
 
     let ending = if wait { Some(queue.listen().await?) } else { None };
-    let enqueued = queue.enqueue(&[job], ending.as_ref()).await??[0];
+    let enqueued = queue.enqueue(&[job], ending.as_ref(), tenant.config.max_waiting).await?[0];
     if let Some(ending) = ending {
         let outcome = timeout(patience.unwrap_or(WAIT).0, outcome(&queue, enqueued.id, ending));
         if let Some(Ok(Some(response))) = api.closing.run_until_cancelled(outcome).await {
@@ -114,7 +114,10 @@ pub async fn bulk(
     let jobs: Vec<_> = (jobs.into_iter().zip(1..))
         .map(|(job, number)| check(job).map_err(|error| error.about(format!("job {number}"))))
         .collect::<Result<_>>()?;
-    Ok((StatusCode::ACCEPTED, Json(views::Jobs { jobs: queue.enqueue(&jobs, None).await?? })))
+    Ok((
+        StatusCode::ACCEPTED,
+        Json(views::Jobs { jobs: queue.enqueue(&jobs, None, tenant.config.max_waiting).await? }),
+    ))
 }
 
 fn checked(described: views::NewJob, payload: Bytes, tenant: &Tenant) -> Result<NewJob> {

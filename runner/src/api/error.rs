@@ -14,7 +14,7 @@ use crate::{
     deploy::DeployError,
     model::{ErrorKind, ImportError},
     redis::is_outage,
-    store::NoSuchQueue,
+    store::{EnqueueError, NoSuchQueue},
 };
 
 pub type Result<T> = std::result::Result<T, ApiError>;
@@ -78,6 +78,16 @@ impl From<ImportError> for ApiError {
 impl From<NoSuchQueue> for ApiError {
     fn from(error: NoSuchQueue) -> Self {
         Self::not_found(error)
+    }
+}
+
+impl From<EnqueueError> for ApiError {
+    fn from(error: EnqueueError) -> Self {
+        match error {
+            EnqueueError::NoSuchQueue(error) => error.into(),
+            EnqueueError::Full(error) => Self::new(StatusCode::TOO_MANY_REQUESTS, error),
+            EnqueueError::Redis(error) => error.into(),
+        }
     }
 }
 

@@ -140,8 +140,8 @@ fn missing(id: JobId) -> ApiError {
 }
 
 async fn locate(tenant: &Tenant, id: JobId) -> Result<(Queue, Found)> {
-    for name in tenant.store.catalog().await?.keys() {
-        let queue = tenant.store.queue(name);
+    for name in tenant.store.catalog().await?.into_keys().chain([Name::imports()]) {
+        let queue = tenant.store.queue(&name);
         if let Some(job) = queue.find(id).await? {
             return Ok((queue, job));
         }
@@ -165,7 +165,7 @@ fn view(queue: &Name, body: Bytes, job: Found) -> views::Job {
     let waiting = state == State::Waiting;
     views::Job {
         id: record.id,
-        queue: queue.clone(),
+        queue: queue.to_string(),
         state,
         attempts: u32::from(record.attempts)
             + u32::from(matches!(state, State::Running | State::Done)),

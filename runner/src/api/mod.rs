@@ -6,29 +6,42 @@ mod error;
 mod handlers;
 mod jobs;
 mod queues;
+mod settings;
+mod tenants;
 pub mod views;
 
 use std::{sync::Arc, time::Duration};
 
 use axum::{
-    Router,
+    Extension, Router,
     body::{Body, Bytes, HttpBody},
     extract::State,
     http::StatusCode,
     middleware,
-    routing::{get, post, put},
+    routing::{delete, get, post, put},
 };
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
-use self::error::{ApiError, Result};
-use crate::{config::Secret, deploy::Deployer, model::ImportError, redis::Redis, tenant::Tenants};
+use self::{
+    access::OpenTo,
+    error::{ApiError, Result},
+};
+use crate::{
+    config::Secret,
+    deploy::Deployer,
+    model::ImportError,
+    redis::Redis,
+    store::{Registry, Scope},
+    tenant::Tenants,
+};
 
 const READY_WITHIN: Duration = Duration::from_secs(1);
 
 pub struct Api {
     pub admin_token: Secret,
     pub redis: Arc<Redis>,
+    pub registry: Arc<Registry>,
     pub tenants: Arc<Tenants>,
     pub deployer: Deployer,
     /// The runner has stopped claiming.
@@ -38,22 +51,42 @@ pub struct Api {
 }
 
 pub fn router(api: Api) -> Router {
-    let tenant = Router::new()
-        .route("/status", get(queues::status))
-        .route("/handlers", get(handlers::list))
-        .route("/handlers/{queue}", put(handlers::deploy).delete(handlers::undeploy))
-        .route("/handlers/{queue}/versions", get(handlers::versions))
-        .route("/handlers/{queue}/rollback", post(handlers::rollback))
-        .route("/queues/{queue}/jobs", post(enqueue::one).get(jobs::list))
+    let open_to = |scopes| Extension(OpenTo(scopes));
+    let enqueue = Router::new()
+        .route("/queues/{queue}/jobs", post(enqueue::one))
         .route("/queues/{queue}/bulk", post(enqueue::bulk))
+        .layer(open_to(&[Scope::Enqueue]));
+    let read = Router::new()
+        .route("/status", get(queues::status))
+        .route("/queues/{queue}/jobs", get(jobs::list))
+        .route("/jobs/{id}", get(jobs::show))
+        .layer(open_to(&[Scope::Read]));
+    let read_handlers = Router::new()
+        .route("/handlers", get(handlers::list))
+        .route("/handlers/{queue}/versions", get(handlers::versions))
+        .route("/handlers/{queue}/config", get(settings::list))
+        .layer(open_to(&[Scope::Read, Scope::Deploy]));
+    let deploy = Router::new()
+        .route("/handlers/{queue}", put(handlers::deploy).delete(handlers::undeploy))
+        .route("/handlers/{queue}/rollback", post(handlers::rollback))
+        .route("/handlers/{queue}/config/{key}", put(settings::set).delete(settings::unset))
+        .layer(open_to(&[Scope::Deploy]));
+    let operate = Router::new()
         .route("/queues/{queue}/pause", post(queues::pause))
         .route("/queues/{queue}/resume", post(queues::resume))
         .route("/queues/{queue}/jobs/{action}", post(jobs::act_on_many))
-        .route("/jobs/{id}", get(jobs::show))
         .route("/jobs/{id}/{action}", post(jobs::act_on_one));
+    let admin = Router::new()
+        .route("/", delete(tenants::purge))
+        .route("/tokens", get(tenants::tokens).post(tenants::create_token))
+        .route("/tokens/{id}", delete(tenants::revoke_token));
+    let tenant =
+        [read, read_handlers, deploy, operate, admin].into_iter().fold(enqueue, Router::merge);
+
     Router::new()
         .route("/healthz", get(async || "ok\n"))
         .route("/readyz", get(ready))
+        .route("/v1/status", get(tenants::status))
         .nest("/v1/tenants/{tenant}", tenant)
         .layer(middleware::map_response(error::as_json))
         .with_state(Arc::new(api))

@@ -1,3 +1,5 @@
+use std::sync::Arc;
+
 use axum::Json;
 use futures_util::future::try_join_all;
 
@@ -6,13 +8,13 @@ use super::{
     error::Result,
     views,
 };
-use crate::{
-    model::Name,
-    store::{Feed, SourceStatus},
-    tenant::Tenant,
-};
+use crate::{model::Name, sources, tenant::Tenant};
 
 pub async fn status(InTenant(tenant): InTenant) -> Result<Json<views::Status>> {
+    of_tenant(tenant).await.map(Json)
+}
+
+pub async fn of_tenant(tenant: Arc<Tenant>) -> Result<views::Status> {
     let catalog = tenant.store.catalog().await?;
     let mut queues = try_join_all(catalog.keys().map(|name| queue(&tenant, name))).await?;
     // An undeployed queue is listed for as long as it holds jobs.
@@ -21,21 +23,14 @@ pub async fn status(InTenant(tenant): InTenant) -> Result<Json<views::Status>> {
         queue.version.is_some() || counts.waiting + counts.running + counts.dead > 0
     });
     let database_error = tenant.database.as_ref().and_then(|database| database.outage());
-    Ok(Json(views::Status { tenant: tenant.name.clone(), queues, database_error }))
+    Ok(views::Status { tenant: tenant.name.clone(), queues, database_error })
 }
 
 async fn queue(tenant: &Tenant, name: &Name) -> Result<views::Queue> {
     let queue = tenant.store.queue(name);
     let ((_, release), counts) = tokio::try_join!(queue.release(), queue.counts())?;
-    let mut sources = Vec::new();
-    for source in release.active().iter().flat_map(|version| &version.manifest.sources) {
-        sources.push(match Feed::new(source, &tenant.keys()) {
-            Ok(feed) => queue.feed_status(&feed).await?,
-            Err(error) => {
-                SourceStatus { error: Some(error.message), ..SourceStatus::empty(source) }
-            }
-        });
-    }
+    let sources = release.sources().iter().map(|source| sources::status(source, tenant, &queue));
+    let sources = try_join_all(sources).await?;
     Ok(views::Queue { name: name.clone(), version: release.active, counts, sources })
 }
 

@@ -8,8 +8,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     config::Manifest,
-    model::{JobId, LogLine, Name, State},
-    store::{QueueStatus, Response, SourceStatus},
+    model::{JobId, LogLine, Name, State, time::Span},
+    store::{QueueStatus, Response, Scope, SourceStatus, Token},
 };
 
 #[derive(Serialize, Deserialize)]
@@ -126,7 +126,7 @@ pub struct Jobs<T> {
 #[derive(Serialize, Deserialize)]
 pub struct Job {
     pub id: JobId,
-    pub queue: Name,
+    pub queue: String,
     pub state: State,
     /// Those that it has had, counting one that is running.
     pub attempts: u32,
@@ -168,4 +168,44 @@ pub struct Acted {
 #[derive(Serialize, Deserialize)]
 pub struct Count {
     pub count: u64,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Statuses {
+    pub tenants: Vec<Status>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Settings {
+    pub settings: BTreeMap<String, Setting>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Setting {
+    /// Missing for a secret.
+    pub value: Option<String>,
+    pub secret: bool,
+    /// It comes from `duly config set`, not from the manifest.
+    pub overrides: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct NewToken {
+    pub name: Option<String>,
+    pub scope: Option<Scope>,
+    pub expires_in: Option<Span>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Issued {
+    pub token: String,
+    pub tenant: Name,
+    #[serde(flatten)]
+    pub details: Token,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Tokens {
+    pub tokens: Vec<Token>,
 }

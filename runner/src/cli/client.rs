@@ -79,7 +79,7 @@ impl Client {
             .with_context(|| format!("{} did not answer as a duly runner does", self.base))
     }
 
-    /// `path` is within the tenant. An answer that is no success becomes the error.
+    /// A relative `path` is within the tenant. An answer that is no success becomes the error.
     pub fn request(
         &self,
         method: Method,
@@ -89,7 +89,9 @@ impl Client {
     ) -> Result<Response<Vec<u8>>> {
         let Self { base, tenant, .. } = self;
         let query = query.iter().filter_map(|(name, value)| Some((name, value.as_ref()?)));
-        let url = Url::parse_with_params(&format!("{base}/v1/tenants/{tenant}/{path}"), query)
+        let within =
+            if path.starts_with('/') { String::new() } else { format!("/v1/tenants/{tenant}/") };
+        let url = Url::parse_with_params(&format!("{base}{within}{path}"), query)
             .with_context(|| format!("DULY_URL is not a URL: {base}"))?;
         let mut request = Request::builder()
             .method(method)
@@ -105,8 +107,10 @@ impl Client {
         let body = body.with_config().read_to_vec()?;
         match serde_json::from_slice(&body) {
             _ if head.status.is_success() => Ok(Response::from_parts(head, body)),
-            _ if head.status == 401 => {
-                bail!("the runner at {base} refuses this token: check DULY_TOKEN")
+            Ok(Problem { error, .. }) if head.status == 401 => {
+                bail!(
+                    "the runner at {base} refuses this token: {error}; check DULY_TOKEN and --tenant"
+                )
             }
             Ok(Problem { error, id: Some(id) }) => bail!("job {id}: {error}"),
             Ok(Problem { error, id: None }) => bail!("{error}"),

@@ -70,7 +70,7 @@ fn describe(job: &views::Job) -> String {
         job.metadata.iter().map(|(name, value)| format!("{name}={value}")).collect();
     let fields = [
         ("id", Some(job.id.to_string())),
-        ("queue", Some(job.queue.to_string())),
+        ("queue", Some(job.queue.clone())),
         ("state", Some(format!("{}{since}", job.state))),
         ("due", Some(time(job.due))),
         ("attempts", Some(job.attempts.to_string())),

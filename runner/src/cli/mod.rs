@@ -9,6 +9,8 @@ mod jobs;
 mod output;
 mod queues;
 mod serve;
+mod settings;
+mod tenants;
 
 use std::{path::PathBuf, process::ExitCode};
 
@@ -64,10 +66,17 @@ enum Command {
     Rollback { name: Name },
     /// Stop serving a queue; its jobs stay
     Undeploy { name: Name },
+    /// Change a handler's settings and secrets
+    #[command(subcommand)]
+    Config(settings::Settings),
     /// Add a job
     Enqueue(enqueue::Enqueue),
     /// Show each queue's figures
-    Status,
+    Status {
+        /// Every tenant's, for the admin
+        #[arg(long)]
+        all_tenants: bool,
+    },
     /// List a queue's jobs
     Jobs(jobs::List),
     /// Show a job, with each attempt's error and log
@@ -82,6 +91,11 @@ enum Command {
     Pause { queue: Name },
     /// Undo a pause
     Resume { queue: Name },
+    /// Make, list and revoke a tenant's tokens
+    #[command(subcommand)]
+    Token(tenants::Tokens),
+    /// Delete the data of a tenant that is no longer in duly.toml
+    PurgeTenant(tenants::PurgeTenant),
     /// Run SQL on the tenant's database, such as the embedded one
     Sql(database::Sql),
     #[command(hide = true)]
@@ -124,7 +138,11 @@ fn run(command: Command, global: &Global) -> Result<()> {
         Command::Rollback { name } => handlers::rollback(global, &name),
         Command::Undeploy { name } => handlers::undeploy(global, &name),
         Command::Enqueue(enqueue) => enqueue.run(global),
-        Command::Status => queues::status(global),
+        Command::Status { all_tenants: false } => queues::status(global),
+        Command::Status { all_tenants: true } => queues::all_tenants(global),
+        Command::Config(settings) => settings.run(global),
+        Command::Token(tokens) => tokens.run(global),
+        Command::PurgeTenant(purge) => purge.run(global),
         Command::Jobs(list) => list.run(global),
         Command::Job { id } => jobs::show(global, id),
         Command::Retry(selection) => selection.run(global, Action::Retry),

@@ -7,10 +7,42 @@ use super::{
     client::Client,
     output::{or_dash, table},
 };
-use crate::{api::views, model::Name};
+use crate::{api::views, model::Name, store::QueueStatus};
 
 pub fn status(global: &Global) -> Result<()> {
     global.output().show(&Client::new(global)?.get("status", &[])?, describe)
+}
+
+pub fn all_tenants(global: &Global) -> Result<()> {
+    global.output().show(
+        &Client::new(global)?.get("/v1/status", &[])?,
+        |views::Statuses { tenants }| {
+            let row = |status: &views::Status| {
+                let sum = |figure: fn(&QueueStatus) -> u64| {
+                    status.queues.iter().map(|queue| figure(&queue.counts)).sum::<u64>().to_string()
+                };
+                let sources = status.queues.iter().flat_map(|queue| &queue.sources);
+                let trouble = status
+                    .database_error
+                    .as_ref()
+                    .or(sources.filter_map(|source| source.error.as_ref()).next());
+                let (name, queues) = (status.tenant.to_string(), status.queues.len().to_string());
+                vec![
+                    name,
+                    queues,
+                    sum(|q| q.waiting),
+                    sum(|q| q.running),
+                    sum(|q| q.dead),
+                    sum(|q| q.done),
+                    or_dash(trouble),
+                ]
+            };
+            table(
+                &["TENANT", "QUEUES", "WAITING", "RUNNING", "DEAD", "DONE", "TROUBLE"],
+                tenants.iter().map(row),
+            )
+        },
+    )
 }
 
 fn describe(status: &views::Status) -> String {

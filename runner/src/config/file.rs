@@ -12,13 +12,20 @@ pub(super) fn read(path: &Path) -> Result<String> {
 /// The error gives the line's number but not its text, which may hold a password.
 pub(super) fn parse<T: DeserializeOwned>(text: &str, path: &Path) -> Result<T> {
     toml::from_str(text).map_err(|error| {
-        let message = suggest(error.message()).unwrap_or_else(|| error.message().into());
+        let message = suggest(error.message()).unwrap_or_else(|| without_value(error.message()));
         let place = error.span().filter(|span| span.end > 0).map(|span| {
             let before = text.bytes().take(span.start);
             format!(", line {}", 1 + before.filter(|&byte| byte == b'\n').count())
         });
         anyhow!("{}{}: {message}", path.display(), place.unwrap_or_default())
     })
+}
+
+fn without_value(message: &str) -> String {
+    let mistyped = message
+        .strip_prefix("invalid type: string ")
+        .and_then(|rest| rest.rsplit_once(", expected "));
+    mistyped.map_or(message.into(), |(_, expected)| format!("expected {expected}, not a string"))
 }
 
 /// Rewrites serde's "unknown field `x`, expected one of `a`, `b`" to name the nearest.

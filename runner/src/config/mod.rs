@@ -1,14 +1,18 @@
 //! `duly.toml` and `handler.toml`, validated into types.
 
 mod file;
+mod http_hosts;
 mod manifest;
 mod runner;
+mod schedule;
 mod secret;
 mod source;
 mod tenant;
 
+pub use http_hosts::{HttpHosts, Origin};
 pub use manifest::Manifest;
 pub use runner::Config;
+pub use schedule::Schedule;
 pub use secret::Secret;
-pub use source::{End, Source, Unit};
-pub use tenant::TenantConfig;
+pub use source::{CronSource, End, ExpirySource, Source, TableSource, Unit};
+pub use tenant::{Smtp, TenantConfig};

@@ -1,16 +1,30 @@
 use serde::{Deserialize, Serialize};
 
+use super::Schedule;
+
+/// Old Redis versions match a pattern in time that grows with each `*` in it.
+const MAX_STARS: usize = 4;
+
 /// A place that an application already writes to, from which jobs are taken.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(tag = "kind", rename_all = "kebab-case", try_from = "Table")]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(tag = "kind", rename_all = "kebab-case", try_from = "Fields")]
 pub enum Source {
     /// The member is the payload and the score is the due time.
-    SortedSet { key: String, unit: Unit },
+    SortedSet {
+        key: String,
+        unit: Unit,
+    },
     /// `push` is the end that producers push to.
-    List { key: String, push: End },
+    List {
+        key: String,
+        push: End,
+    },
+    Table(TableSource),
+    Expiry(ExpirySource),
+    Cron(CronSource),
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Unit {
     #[serde(rename = "s")]
     Seconds,
@@ -18,11 +32,36 @@ pub enum Unit {
     Milliseconds,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum End {
     Left,
     Right,
+}
+
+/// Its names are plain identifiers, safe between any engine's quotes.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub struct TableSource {
+    pub table: String,
+    pub id_column: String,
+    pub payload_column: String,
+    pub due_column: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub struct ExpirySource {
+    pub pattern: String,
+    pub strip_prefix: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub struct CronSource {
+    pub schedule: String,
+    pub time_zone: String,
+    pub payload: String,
 }
 
 impl Source {
@@ -30,26 +69,47 @@ impl Source {
         match self {
             Self::SortedSet { .. } => "sorted-set",
             Self::List { .. } => "list",
+            Self::Table(_) => "table",
+            Self::Expiry(_) => "expiry",
+            Self::Cron(_) => "cron",
         }
     }
 
-    /// What the application writes to, as the manifest names it.
+    /// Its key, table, pattern or schedule.
     pub fn place(&self) -> &str {
         match self {
             Self::SortedSet { key, .. } | Self::List { key, .. } => key,
+            Self::Table(source) => &source.table,
+            Self::Expiry(source) => &source.pattern,
+            Self::Cron(source) => &source.schedule,
         }
+    }
+
+    /// What its jobs carry.
+    pub fn metadata(&self) -> Vec<(String, String)> {
+        vec![("source".into(), self.place().into())]
     }
 }
 
 /// A `[[sources]]` table with the keys of every kind. A tagged enum would be read through a buffer
 /// that forgets which line each key was on.
-#[derive(Deserialize)]
+#[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields, rename_all = "kebab-case")]
-struct Table {
+struct Fields {
+    #[serde(skip_serializing)]
     kind: Kind,
     key: Option<String>,
     unit: Option<Unit>,
     push: Option<End>,
+    table: Option<String>,
+    id_column: Option<String>,
+    payload_column: Option<String>,
+    due_column: Option<String>,
+    pattern: Option<String>,
+    strip_prefix: Option<String>,
+    schedule: Option<String>,
+    time_zone: Option<String>,
+    payload: Option<String>,
 }
 
 #[derive(Clone, Copy, Deserialize)]
@@ -57,33 +117,72 @@ struct Table {
 enum Kind {
     SortedSet,
     List,
+    Table,
+    Expiry,
+    Cron,
 }
 
-impl TryFrom<Table> for Source {
+impl TryFrom<Fields> for Source {
     type Error = String;
 
-    fn try_from(mut table: Table) -> Result<Self, String> {
-        let source = match table.kind {
+    fn try_from(mut fields: Fields) -> Result<Self, String> {
+        let or = |field: &mut Option<String>, default: &str| field.take().unwrap_or(default.into());
+        let source = match fields.kind {
             Kind::SortedSet => Self::SortedSet {
-                key: required(&mut table.key, "key")?,
-                unit: table.unit.take().unwrap_or(Unit::Seconds),
+                key: required(&mut fields.key, "key")?,
+                unit: fields.unit.take().unwrap_or(Unit::Seconds),
             },
             Kind::List => Self::List {
-                key: required(&mut table.key, "key")?,
-                push: table.push.take().ok_or(
+                key: required(&mut fields.key, "key")?,
+                push: fields.push.take().ok_or(
                     "a list source needs `push`: \"right\" if producers RPUSH, \"left\" if they LPUSH",
                 )?,
             },
+            Kind::Table => Self::Table(TableSource {
+                table: identifier(required(&mut fields.table, "table")?)?,
+                id_column: identifier(or(&mut fields.id_column, "id"))?,
+                payload_column: identifier(or(&mut fields.payload_column, "message"))?,
+                due_column: fields.due_column.take().map(identifier).transpose()?,
+            }),
+            Kind::Expiry => Self::Expiry(ExpirySource {
+                pattern: pattern(required(&mut fields.pattern, "pattern")?)?,
+                strip_prefix: or(&mut fields.strip_prefix, ""),
+            }),
+            Kind::Cron => {
+                let schedule = required(&mut fields.schedule, "schedule")?;
+                let time_zone = or(&mut fields.time_zone, "UTC");
+                Schedule::new(&schedule, &time_zone)?;
+                Self::Cron(CronSource { schedule, time_zone, payload: or(&mut fields.payload, "") })
+            }
         };
-        let unused = [("unit", table.unit.is_some()), ("push", table.push.is_some())];
-        match unused.into_iter().find(|&(_, given)| given) {
-            Some((name, _)) => Err(format!("a {} source takes no `{name}`", source.kind())),
+        let unused = toml::Table::try_from(fields).map_err(|error| error.to_string())?;
+        match unused.keys().next() {
+            Some(name) => Err(format!("a source of the kind {} takes no `{name}`", source.kind())),
             None => Ok(source),
         }
     }
 }
 
 fn required(field: &mut Option<String>, name: &str) -> Result<String, String> {
-    let value = field.take().filter(|value| (1..=1024).contains(&value.len()));
-    value.ok_or_else(|| format!("this source needs a `{name}` of 1 to 1024 bytes"))
+    let value = field.take().filter(|value| (1..=256).contains(&value.len()));
+    value.ok_or_else(|| format!("this source needs a `{name}` of 1 to 256 bytes"))
+}
+
+fn identifier(name: String) -> Result<String, String> {
+    let plain = |part: &str| {
+        !part.is_empty() && part.chars().all(|c| c.is_alphanumeric() || "_-$".contains(c))
+    };
+    match name.split('.').all(plain) {
+        true => Ok(name),
+        false => {
+            Err(format!("{name:?} is not a plain name of a table or column: leave out quotes"))
+        }
+    }
+}
+
+fn pattern(pattern: String) -> Result<String, String> {
+    match pattern.matches('*').count() {
+        ..=MAX_STARS => Ok(pattern),
+        _ => Err(format!("a pattern has at most {MAX_STARS} of `*`")),
+    }
 }

@@ -4,7 +4,7 @@ use anyhow::{Result, ensure};
 use bytesize::ByteSize;
 use serde::Deserialize;
 
-use super::Secret;
+use super::{HttpHosts, Secret};
 use crate::model::{KeySpace, Name, effects, time::Span};
 
 /// A `[tenants.NAME]` table: what the tenant is granted, and its ceilings.
@@ -16,7 +16,12 @@ pub struct TenantConfig {
     pub time_zone: Option<String>,
     pub non_transactional_tables: Vec<String>,
     pub key_prefix: Option<String>,
+    pub http_hosts: HttpHosts,
+    pub smtp: Option<Smtp>,
     pub weight: u32,
+    pub max_waiting: u64,
+    pub max_handlers: usize,
+    pub max_mails: usize,
     pub max_concurrency: Option<usize>,
     pub max_timeout: Span,
     pub max_memory: ByteSize,
@@ -36,6 +41,13 @@ pub struct TenantConfig {
     pub max_versions: usize,
 }
 
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Smtp {
+    pub url: Secret,
+    pub sender: String,
+}
+
 impl Default for TenantConfig {
     fn default() -> Self {
         Self {
@@ -43,7 +55,12 @@ impl Default for TenantConfig {
             time_zone: None,
             non_transactional_tables: Vec::new(),
             key_prefix: None,
+            http_hosts: HttpHosts::default(),
+            smtp: None,
             weight: 1,
+            max_waiting: 20_000_000,
+            max_handlers: 200,
+            max_mails: 100,
             max_concurrency: None,
             max_timeout: Span::from_secs(3600),
             max_memory: ByteSize::mib(512),

@@ -1,8 +1,10 @@
 //! How each command changes a release.
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 
-use crate::store::{Release, Version};
+use crate::store::{Release, Setting, Version};
+
+const MAX_SETTINGS: usize = 256 * 1024;
 
 pub(super) trait History {
     /// Numbers the version and activates it, unless the active one is the same. Gives the versions
@@ -11,6 +13,7 @@ pub(super) trait History {
     fn roll_back(&mut self) -> Result<()>;
     /// A rollback undoes this.
     fn deactivate(&mut self) -> Result<()>;
+    fn configure(&mut self, key: &str, setting: Option<Setting>) -> Result<()>;
 }
 
 impl History for Release {
@@ -43,6 +46,22 @@ impl History for Release {
 
     fn deactivate(&mut self) -> Result<()> {
         self.earlier.push(self.active.take().context("it is not deployed")?);
+        Ok(())
+    }
+
+    fn configure(&mut self, key: &str, setting: Option<Setting>) -> Result<()> {
+        let earlier = self.settings.remove(key);
+        let Some(mut setting) = setting else {
+            return earlier
+                .map(drop)
+                .with_context(|| format!("{key:?} was not set with `config set`"));
+        };
+        // Whoever rotates a secret may forget to say again that it is one.
+        setting.secret |= earlier.is_some_and(|earlier| earlier.secret);
+        self.settings.insert(key.into(), setting);
+        let size: usize =
+            self.settings.iter().map(|(key, setting)| key.len() + setting.value.len()).sum();
+        ensure!(size <= MAX_SETTINGS, "a handler's settings hold at most {MAX_SETTINGS} bytes");
         Ok(())
     }
 }

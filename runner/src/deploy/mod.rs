@@ -4,9 +4,9 @@ mod cache;
 mod compiler;
 mod history;
 
-use std::sync::Arc;
+use std::{collections::HashSet, sync::Arc};
 
-use anyhow::anyhow;
+use anyhow::{Context, anyhow};
 use redis::RedisError;
 
 pub use cache::Cache;
@@ -16,7 +16,8 @@ use history::History;
 use crate::{
     config::Manifest,
     model::{ImportError, Name},
-    store::{Components, Feed, Queue, Release, Version},
+    sources,
+    store::{Components, Queue, Release, Setting, Version},
     tenant::Tenant,
 };
 
@@ -54,7 +55,7 @@ impl Deployer {
     /// The component is compiled and stored before the pointer moves, so a failure at any step
     /// leaves the active version as it was.
     pub async fn deploy(&self, tenant: &Tenant, manifest: Manifest, wasm: Wasm) -> Result<Switch> {
-        check(tenant, &manifest, &wasm)?;
+        check(tenant, &manifest, &wasm).await?;
         let _loaded = self.cache.compile(tenant, &wasm).await?;
 
         let queue = tenant.store.queue(&manifest.name);
@@ -81,21 +82,43 @@ impl Deployer {
         Ok(change(queue, Release::roll_back).await?.0)
     }
 
+    /// Sets a setting, or unsets it. A handler can be configured before its first deploy.
+    pub async fn configure(
+        &self,
+        tenant: &Tenant,
+        queue: &Queue,
+        key: &str,
+        setting: Option<Setting>,
+    ) -> Result<()> {
+        check_room(tenant, queue.name()).await?;
+        change(queue, |release| release.configure(key, setting.clone())).await.map(drop)
+    }
+
     /// The queue's jobs and the handler's versions stay.
     pub async fn undeploy(&self, queue: &Queue) -> Result<Switch> {
         Ok(change(queue, Release::deactivate).await?.0)
     }
 }
 
-fn check(tenant: &Tenant, manifest: &Manifest, wasm: &Wasm) -> anyhow::Result<()> {
+async fn check(tenant: &Tenant, manifest: &Manifest, wasm: &Wasm) -> Result<()> {
     let limit = tenant.config.max_component;
     if wasm.bytes.len() as u64 > limit.as_u64() {
-        return Err(ImportError::limit("the component", "max-component", limit).into());
+        return Err(anyhow!(ImportError::limit("the component", "max-component", limit)).into());
     }
     manifest.check(&tenant.config)?;
     for source in &manifest.sources {
-        Feed::new(source, &tenant.keys())
-            .map_err(|error| anyhow!("a source is refused: {error}"))?;
+        let refused = || format!("the {} source {:?} is refused", source.kind(), source.place());
+        sources::check(source, tenant).await.with_context(refused)?;
+    }
+    check_room(tenant, &manifest.name).await
+}
+
+async fn check_room(tenant: &Tenant, name: &Name) -> Result<()> {
+    let (catalog, limit) = (tenant.store.catalog().await?, tenant.config.max_handlers);
+    if !catalog.contains_key(name) && catalog.len() >= limit {
+        return Err(
+            anyhow!(ImportError::limit("the number of handlers", "max-handlers", limit)).into()
+        );
     }
     Ok(())
 }
@@ -110,6 +133,13 @@ async fn change<T>(
         let mut after = before.clone();
         let output = edit(&mut after).map_err(|error| error.context(queue.name().clone()))?;
         if after == before || queue.publish(&revision, &after).await? {
+            // An undeployed handler's sources keep their timers, for its return.
+            let known = before.versions.iter().flat_map(|version| &version.manifest.sources);
+            let gone =
+                known.filter(|source| after.active.is_some() && !after.sources().contains(source));
+            for source in gone.collect::<HashSet<_>>() {
+                queue.source(source).forget().await?;
+            }
             let name = queue.name().clone();
             return Ok((Switch { name, version: after.active, previous: before.active }, output));
         }

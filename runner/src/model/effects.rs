@@ -102,6 +102,10 @@ impl Effects {
         self.writes + self.follow_ups
     }
 
+    pub fn follow_ups(&self) -> usize {
+        self.follow_ups
+    }
+
     pub fn size(&self) -> usize {
         self.encoded.len()
     }

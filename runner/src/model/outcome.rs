@@ -27,6 +27,16 @@ impl Failure {
         Self::Retry { error: error.into(), after: None }
     }
 
+    /// The text that came from the handler, if any did.
+    pub fn text_mut(&mut self) -> Option<&mut String> {
+        match self {
+            Self::Retry { error: text, .. }
+            | Self::Snooze { reason: text, .. }
+            | Self::Fatal(text) => Some(text),
+            Self::Lost | Self::Setback(_) | Self::HandBack => None,
+        }
+    }
+
     /// What the job's history says of it, if anything.
     pub fn describe(&self) -> Option<String> {
         match self {

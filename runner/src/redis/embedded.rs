@@ -119,6 +119,7 @@ fn spawn(folder: &Path, lock: &File) -> Result<Child> {
         command
             .args(["--port", "0", "--unixsocket", SOCKET, "--unixsocketperm", "600"])
             .args(["--appendonly", "yes", "--appendfsync", "always", "--save", ""])
+            .args(["--notify-keyspace-events", "Kgx"])
             .current_dir(folder)
             .stdin(Stdio::from(lock.try_clone()?))
             .stderr(log.try_clone()?)

@@ -3,7 +3,7 @@
 use anyhow::{Result, ensure};
 use redis::{InfoDict, RedisResult};
 
-use super::Link;
+use super::Redis;
 
 const OLDEST: (u32, u32) = (6, 2);
 
@@ -16,13 +16,13 @@ pub struct Profile {
 }
 
 impl Profile {
-    pub async fn read(link: &Link) -> RedisResult<Self> {
-        let info: InfoDict = link.query(&redis::cmd("INFO")).await?;
+    pub async fn read(redis: &Redis) -> RedisResult<Self> {
+        let info: InfoDict = redis.jobs.query(&redis::cmd("INFO")).await?;
         Ok(Self {
             version: info.get("redis_version").unwrap_or_default(),
             eviction: info.get("maxmemory_policy").unwrap_or_default(),
             append_only: info.get("aof_enabled") == Some(1),
-            fsync: setting(link, "appendfsync").await,
+            fsync: redis.setting("appendfsync").await,
         })
     }
 
@@ -58,10 +58,4 @@ impl Profile {
             ),
         }
     }
-}
-
-async fn setting(link: &Link, name: &str) -> Option<String> {
-    let pairs: Vec<(String, String)> =
-        link.query(redis::cmd("CONFIG").arg("GET").arg(name)).await.ok()?;
-    pairs.into_iter().next().map(|(_, value)| value)
 }

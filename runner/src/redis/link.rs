@@ -52,6 +52,12 @@ impl Link {
         self.query(&redis::cmd("PING")).await
     }
 
+    /// Redis's clock, which is the only one that decides anything.
+    pub async fn now_ms(&self) -> RedisResult<u64> {
+        let (seconds, micros): (u64, u64) = self.query(&redis::cmd("TIME")).await?;
+        Ok(seconds * 1000 + micros / 1000)
+    }
+
     pub async fn query<T: FromRedisValue>(&self, command: &Cmd) -> RedisResult<T> {
         let (generation, connecting) = {
             let (generation, connecting) = &mut *self.current.lock().unwrap();

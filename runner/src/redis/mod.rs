@@ -3,6 +3,7 @@
 mod embedded;
 mod inspect;
 mod link;
+mod scan;
 mod script;
 mod watch;
 
@@ -14,6 +15,7 @@ use redis::{ConnectionInfo, IntoConnectionInfo, ProtocolVersion, io::tcp::TcpSet
 pub use embedded::Embedded;
 pub use inspect::Profile;
 pub use link::{Link, Listener, is_outage};
+pub use scan::glob_escape;
 pub use script::{Call, Script};
 pub use watch::{Watch, Watcher};
 
@@ -63,6 +65,18 @@ impl Redis {
     /// A connection of the listener's own, for subscriptions.
     pub fn subscribe(&self, listener: Arc<dyn Listener>) -> Link {
         Link::new(self.address.clone(), TIMEOUT, Some(listener))
+    }
+
+    /// The number of the logical database.
+    pub fn database(&self) -> i64 {
+        self.address.redis_settings().db()
+    }
+
+    /// One of the server's settings, unless `CONFIG` is forbidden.
+    pub async fn setting(&self, name: &str) -> Option<String> {
+        let pairs: Vec<(String, String)> =
+            self.jobs.query(redis::cmd("CONFIG").arg(("GET", name))).await.ok()?;
+        pairs.into_iter().next().map(|(_, value)| value)
     }
 
     /// Where the server is, without its password.

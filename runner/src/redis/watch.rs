@@ -19,7 +19,7 @@ use tokio::{sync::Notify, time::timeout};
 use super::{Listener, is_outage};
 
 /// How often keys are looked at anyway, and how often where tracking is refused.
-const SWEEP: Duration = Duration::from_secs(60);
+const SWEEP: Duration = Duration::from_secs(120);
 const POLL: Duration = Duration::from_millis(50);
 
 #[derive(Default)]

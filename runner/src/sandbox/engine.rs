@@ -76,6 +76,7 @@ impl Sandbox {
         };
         let mut linker = Linker::new(&engine);
         wasmtime_wasi::p2::add_to_linker_async(&mut linker)?;
+        wasmtime_wasi_http::p2::add_only_http_to_linker_async(&mut linker)?;
         wit::Handler::add_to_linker::<_, HasSelf<_>>(&mut linker, |guest| guest)?;
         Ok(Self { linker, layout, ticker: Ticker::start(engine)? })
     }

@@ -1,11 +1,13 @@
 use wasmtime::component::ResourceTable;
 use wasmtime_wasi::{WasiCtx, WasiCtxView, WasiView};
+use wasmtime_wasi_http::{WasiHttpCtx, WasiHttpCtxView, WasiHttpView};
 
-use super::{Loan, console::Console, limiter::Limiter};
+use super::{Loan, console::Console, imports::Outgoing, limiter::Limiter};
 
-/// WASI resources, such as streams and timers, that a guest may hold at once.
-pub(super) const MAX_HANDLES: usize = 4096;
+/// WASI resources, such as streams, timers and header sets, that a guest may hold at once.
+pub(super) const MAX_HANDLES: usize = 1024;
 const MAX_RANDOM_BYTES: u64 = 1 << 20;
+const MAX_HEADER_BYTES: usize = 32 << 10;
 
 /// The host's side of one instance.
 pub(super) struct Guest {
@@ -13,27 +15,47 @@ pub(super) struct Guest {
     pub console: Console,
     pub limiter: Limiter,
     /// Made on first use: seeding its generators costs more than a small job does.
-    wasi: Option<Box<(WasiCtx, ResourceTable)>>,
+    wasi: Option<Box<Wasi>>,
+}
+
+/// Clocks, randomness, output and HTTP. No files, sockets or environment.
+struct Wasi {
+    ctx: WasiCtx,
+    http: WasiHttpCtx,
+    outgoing: Outgoing,
+    table: ResourceTable,
 }
 
 impl Guest {
     pub fn new(loan: Loan, console: Console, limiter: Limiter) -> Self {
         Self { loan, console, limiter, wasi: None }
     }
-}
 
-impl WasiView for Guest {
-    fn ctx(&mut self) -> WasiCtxView<'_> {
-        let (ctx, table) = &mut **self.wasi.get_or_insert_with(|| {
-            // Clocks, randomness and output. No files, sockets or environment.
+    fn wasi(&mut self) -> &mut Wasi {
+        self.wasi.get_or_insert_with(|| {
             let [stdout, stderr] = self.console.streams();
             let mut builder = WasiCtx::builder();
             builder.stdout(stdout).stderr(stderr).max_random_size(MAX_RANDOM_BYTES);
             builder.allow_tcp(false).allow_udp(false).allow_ip_name_lookup(false);
-            let mut table = ResourceTable::new();
+            let (mut http, mut table) = (WasiHttpCtx::new(), ResourceTable::new());
+            http.set_field_size_limit(MAX_HEADER_BYTES);
             table.set_max_capacity(MAX_HANDLES);
-            Box::new((builder.build(), table))
-        });
+            let outgoing = Outgoing::new(self.loan.tenant.clone(), self.console.clone());
+            Box::new(Wasi { ctx: builder.build(), http, outgoing, table })
+        })
+    }
+}
+
+impl WasiView for Guest {
+    fn ctx(&mut self) -> WasiCtxView<'_> {
+        let Wasi { ctx, table, .. } = self.wasi();
         WasiCtxView { ctx, table }
+    }
+}
+
+impl WasiHttpView for Guest {
+    fn http(&mut self) -> WasiHttpCtxView<'_> {
+        let Wasi { http, outgoing, table, .. } = self.wasi();
+        WasiHttpCtxView { ctx: http, hooks: outgoing, table }
     }
 }

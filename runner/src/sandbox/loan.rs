@@ -23,6 +23,16 @@ pub struct Loan {
     pub effects: Effects,
     /// The keys that staged writes name.
     pub written: HashSet<Vec<u8>>,
+    pub mails: usize,
+    pub redis: Contact,
+}
+
+/// How a handler's calls to Redis have gone.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Contact {
+    Fine,
+    /// One has not been answered yet.
+    Awaited,
     /// Redis failed the handler, so whatever it made of that does not count.
-    pub interrupted: bool,
+    Failed,
 }

@@ -11,7 +11,7 @@ mod loan;
 
 pub use engine::{Layout, Sandbox, precompile};
 pub use handler::{Handler, Job, Ran};
-pub use loan::Loan;
+pub use loan::{Contact, Loan};
 
 mod wit {
     wasmtime::component::bindgen!({

@@ -11,6 +11,7 @@ use std::{
 
 use anyhow::{Context, Result, bail};
 use axum::serve::ListenerExt;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::{
     net::TcpListener,
     runtime::{Builder, Handle},
@@ -54,6 +55,9 @@ impl Options {
 pub fn run(options: &Options) -> Result<()> {
     let config = options.load()?;
     let _lock = options.data_dir.lock()?;
+    // Each loaded handler and each connection holds a file, and the usual soft limit is only 1,024.
+    let files = getrlimit(Resource::Nofile);
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files });
     let cores = std::thread::available_parallelism()?.get();
     let runtime = |name: &str, threads: usize| {
         Builder::new_multi_thread().worker_threads(threads).thread_name(name).enable_all().build()
@@ -107,6 +111,7 @@ async fn serve(
             .clone()
             .map_or_else(|| options.data_dir.admin_token(), Ok)?,
         redis: redis.clone(),
+        registry: registry.clone(),
         tenants: tenants.clone(),
         deployer: Deployer::new(components, cache),
         draining: draining.clone(),
@@ -147,7 +152,7 @@ async fn vet(redis: &Redis) -> Result<()> {
     let start = Instant::now();
     let profile = loop {
         match redis.jobs.ping().await {
-            Ok(()) => break Profile::read(&redis.jobs).await?,
+            Ok(()) => break Profile::read(redis).await?,
             Err(error) if error.code() == Some("LOADING") => {}
             Err(error) if error.is_io_error() && start.elapsed() < REDIS_START => {}
             Err(error) => bail!("cannot use Redis at {}: {error}", redis.place()),

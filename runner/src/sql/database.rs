@@ -31,7 +31,7 @@ const PATIENCE: Duration = Duration::from_secs(10);
 
 pub struct Database {
     pub(super) tenant: Name,
-    pub(super) engine: Box<dyn Engine>,
+    engine: Box<dyn Engine>,
     idle: Mutex<Vec<Box<dyn Session>>>,
     permits: Arc<Semaphore>,
     /// Why the database is down, while it is.
@@ -77,9 +77,13 @@ impl Database {
         let _ = self.outage.subscribe().wait_for(Option::is_none).await;
     }
 
+    pub async fn aside(&self) -> Result<Aside> {
+        Ok(Aside { session: patiently(self.engine.connect()).await?, tenant: self.tenant.clone() })
+    }
+
     /// Runs the operator's own statements, each committed by itself, and gives their answers.
     pub async fn administer(&self, script: &str) -> Result<Vec<Answer>> {
-        let mut session = patiently(self.engine.connect()).await?;
+        let mut session = self.aside().await?.session;
         let mut answers = Vec::new();
         for statement in lexer::statements(script, session.dialect())? {
             answers.push(session.host(statement, &[]).await?);
@@ -149,6 +153,12 @@ impl Database {
             }
         }
     }
+}
+
+/// A connection outside the pool, for the host's own chores: jobs lose none to it.
+pub struct Aside {
+    pub(super) session: Box<dyn Session>,
+    pub(super) tenant: Name,
 }
 
 /// A session with an open transaction. Dropping it closes the session, which rolls back.

@@ -9,11 +9,13 @@ mod receipts;
 mod session;
 mod sqlite;
 mod statement;
+mod table;
 mod transaction;
 mod value;
 
-pub use database::Database;
+pub use database::{Aside, Database};
 pub use error::SqlError;
 pub use receipts::{RETENTION, Receipt};
+pub use table::Table;
 pub use transaction::{Commit, Queueing, Transaction};
 pub use value::{Answer, Keep, Value};

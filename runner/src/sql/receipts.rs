@@ -9,7 +9,7 @@ use std::{
 };
 
 use super::{
-    Database, Value,
+    Aside, Database, Value,
     database::{Connection, patiently},
     error::{Result, SqlError},
     lexer::Dialect,
@@ -164,21 +164,11 @@ impl Database {
             _ => Some(Vec::new()),
         })
     }
-
-    /// Opens a connection of its own, so that an idle tenant keeps none and a busy one loses none.
-    pub async fn sweep(&self) -> Result<Sweep> {
-        Ok(Sweep { session: patiently(self.engine.connect()).await?, tenant: self.tenant.clone() })
-    }
 }
 
-/// Finds and deletes receipts that are past their retention.
-pub struct Sweep {
-    session: Box<dyn Session>,
-    tenant: Name,
-}
-
-impl Sweep {
-    /// A page of them, in the order of their ids. No job runs before it is due, so the ids bound
+impl Aside {
+    /// A page of the receipts that are past their retention, in the order of their ids.
+    /// No job runs before it is due, so the ids bound
     /// the scan and no second index is needed.
     pub async fn old_receipts(
         &mut self,
@@ -194,14 +184,16 @@ impl Sweep {
         let bounds = [text(&after), text(&before), text(&self.tenant)];
         let rows = patiently(self.session.host(&sql, &bounds)).await?.rows;
         let parse = |row: Vec<Value>| match &row[..] {
-            [Value::Text(id), Value::Text(queue)] => Some((id.parse().ok()?, queue.parse().ok()?)),
+            [Value::Text(id), Value::Text(queue)] => {
+                Some((id.parse().ok()?, Name::of_queue(queue)?))
+            }
             _ => None,
         };
         Ok(rows.into_iter().filter_map(parse).collect())
     }
 
     /// Deletes the receipts of ended jobs, unless they were written again since they were listed.
-    pub async fn delete(&mut self, ids: &[JobId]) -> Result<()> {
+    pub async fn delete_receipts(&mut self, ids: &[JobId]) -> Result<()> {
         if ids.is_empty() {
             return Ok(());
         }

@@ -68,28 +68,54 @@ impl<'a> Statement<'a> {
         self.tokens.iter().any(|token| token.is_any(words))
     }
 
-    /// The tables that a MySQL statement may write to, each with its schema if it names one.
-    /// An UPDATE or DELETE over a join counts every table in the join.
-    pub fn targets(&self) -> Vec<(Option<&str>, &str)> {
-        const BEFORE: [&str; 9] =
-            ["UPDATE", "INSERT", "REPLACE", "FROM", "USING", "JOIN", "STRAIGHT_JOIN", ",", "("];
-        const MODIFIERS: [&str; 6] =
-            ["INTO", "IGNORE", "LOW_PRIORITY", "HIGH_PRIORITY", "DELAYED", "QUICK"];
-        const ENDS: [&str; 5] = ["SET", "WHERE", "ORDER", "LIMIT", "RETURNING"];
-
-        let Some(verb) = self.verb.filter(|_| self.writes()) else { return Vec::new() };
-        let clause = &self.tokens[verb..];
-        let end = outermost(clause).find(|(_, token)| token.is_any(&ENDS));
-        let clause = &clause[..end.map_or(clause.len(), |(index, _)| index)];
-        let clause: Vec<_> = clause.iter().filter(|token| !token.is_any(&MODIFIERS)).collect();
-        let targets = (0..clause.len()).filter_map(|index| match clause[index..] {
-            [before, ..] if !before.is_any(&BEFORE) => None,
-            [_, schema, dot, table, ..] if dot.is(".") => Some((Some(schema.name()), table.name())),
-            [_, table, ..] if table.kind != Kind::Symbol => Some((None, table.name())),
-            _ => None,
-        });
-        targets.take(if self.inserts() { 1 } else { usize::MAX }).collect()
+    /// The tables that a MySQL statement may write to. An UPDATE or DELETE over a join counts every
+    /// table in the join.
+    pub fn targets(&self) -> Vec<TableName> {
+        self.verb
+            .filter(|_| self.writes())
+            .map_or_else(Vec::new, |verb| tables(&self.tokens[verb..]))
     }
+
+    /// The tables that the statements in a trigger's body write to.
+    pub fn targets_within(&self) -> Vec<TableName> {
+        self.tables_after(&WRITES)
+    }
+
+    /// The tables behind a view's definition.
+    pub fn sources(&self) -> Vec<TableName> {
+        self.tables_after(&["FROM"])
+    }
+
+    fn tables_after(&self, words: &[&str]) -> Vec<TableName> {
+        let starts = (0..self.tokens.len()).filter(|&index| self.tokens[index].is_any(words));
+        starts.flat_map(|start| tables(&self.tokens[start..])).collect()
+    }
+}
+
+/// A table, with its schema if one is named.
+pub type TableName = (Option<String>, String);
+
+/// The tables in the clause that starts with the first token.
+fn tables(clause: &[Token]) -> Vec<TableName> {
+    const BEFORE: [&str; 9] =
+        ["UPDATE", "INSERT", "REPLACE", "FROM", "USING", "JOIN", "STRAIGHT_JOIN", ",", "("];
+    const MODIFIERS: [&str; 6] =
+        ["INTO", "IGNORE", "LOW_PRIORITY", "HIGH_PRIORITY", "DELAYED", "QUICK"];
+    const ENDS: [&str; 6] = ["SET", "WHERE", "ORDER", "LIMIT", "RETURNING", ";"];
+
+    let most = if clause[0].is_any(&["INSERT", "REPLACE"]) { 1 } else { usize::MAX };
+    let end = outermost(clause).find(|(_, token)| token.is_any(&ENDS));
+    let clause = &clause[..end.map_or(clause.len(), |(index, _)| index)];
+    let clause: Vec<_> = clause.iter().filter(|token| !token.is_any(&MODIFIERS)).collect();
+    let names = (0..clause.len()).filter_map(|index| match clause[index..] {
+        [before, ..] if !before.is_any(&BEFORE) => None,
+        [_, schema, dot, table, ..] if dot.is(".") => {
+            Some((Some(schema.name().into()), table.name().into()))
+        }
+        [_, table, ..] if table.kind != Kind::Symbol => Some((None, table.name().into())),
+        _ => None,
+    });
+    names.take(most).collect()
 }
 
 fn check_token(token: &Token, next: Option<&Token>, dialect: Dialect) -> Result<(), ImportError> {
@@ -219,8 +245,8 @@ mod tests {
             ("SELECT a FROM b FOR UPDATE", ""),
         ] {
             let statement = Statement::checked(sql, MYSQL).unwrap();
-            let name = |(schema, table): (Option<&str>, &str)| {
-                schema.map_or(table.into(), |schema| format!("{schema}.{table}"))
+            let name = |(schema, table): TableName| {
+                schema.map_or(table.clone(), |schema| format!("{schema}.{table}"))
             };
             let found: Vec<String> = statement.targets().into_iter().map(name).collect();
             assert_eq!(found.join(" "), expected, "{sql}");

@@ -10,6 +10,7 @@ use super::{
     database::{Connection, patiently},
     error::{Result, SqlError},
     receipts,
+    session::Session,
     statement::Statement,
 };
 use crate::model::{ErrorKind, ImportError};
@@ -82,7 +83,8 @@ impl Transaction {
         answer
     }
 
-    async fn try_run(&mut self, sql: &str, params: &[Value], keep: Keep) -> Result<Answer> {
+    /// The session, with the transaction open on it.
+    pub(super) async fn session(&mut self) -> Result<&mut (dyn Session + 'static)> {
         let connection = match &mut self.connection {
             Some(connection) => connection,
             closed => {
@@ -92,11 +94,15 @@ impl Transaction {
                 closed.insert(self.queueing.during(database.begin(self.timeout)).await?)
             }
         };
-        let statement = Statement::checked(sql, connection.session.dialect())?;
+        Ok(&mut *connection.session)
+    }
+
+    async fn try_run(&mut self, sql: &str, params: &[Value], keep: Keep) -> Result<Answer> {
+        let statement = Statement::checked(sql, self.session().await?.dialect())?;
         params.iter().try_for_each(Value::check)?;
 
         self.midway = true;
-        let answer = connection.session.answer(&statement, params, keep).await;
+        let answer = self.session().await?.answer(&statement, params, keep).await;
         self.midway = matches!(&answer, Err(SqlError::Refused(e)) if e.kind == ErrorKind::Limit);
         answer
     }

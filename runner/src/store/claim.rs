@@ -19,27 +19,29 @@ const FENCE_LEN: usize = 7;
 pub struct Feed {
     pub(super) key: Vec<u8>,
     pub(super) source: Source,
+    /// As the script knows it.
+    kind: &'static str,
     /// The body of its jobs, up to the payload.
     body: Vec<u8>,
 }
 
 impl Feed {
-    pub fn new(source: &Source, keys: &KeySpace) -> Result<Self, ImportError> {
-        let metadata = vec![("source".into(), source.place().into())];
-        Ok(Self {
-            key: keys.resolve(source.place().as_bytes())?,
-            source: source.clone(),
-            body: Body { metadata, payload: Bytes::new() }.encode(),
-        })
-    }
-
-    fn kind(&self) -> &'static str {
-        match self.source {
+    /// `None` for the other kinds of source.
+    pub fn new(source: &Source, keys: &KeySpace) -> Result<Option<Self>, ImportError> {
+        let kind = match source {
             Source::SortedSet { unit: Unit::Seconds, .. } => "s",
             Source::SortedSet { unit: Unit::Milliseconds, .. } => "ms",
             Source::List { push: End::Left, .. } => "left",
             Source::List { push: End::Right, .. } => "right",
-        }
+            Source::Table(_) | Source::Expiry(_) | Source::Cron(_) => return Ok(None),
+        };
+        let body = Body { metadata: source.metadata(), payload: Bytes::new() }.encode();
+        Ok(Some(Self {
+            key: keys.resolve(source.place().as_bytes())?,
+            source: source.clone(),
+            kind,
+            body,
+        }))
     }
 }
 
@@ -103,7 +105,7 @@ impl Queue {
             .arg((claim.version.unwrap_or(0), claim.concurrency.unwrap_or(0)))
             .arg((claim.interval.unwrap_or_default().as_secs_f64() * 1e6, claim.token[0]));
         for feed in claim.feeds {
-            call.arg((feed.kind(), &feed.body));
+            call.arg((feed.kind, &feed.body));
         }
         let reply @ Value::Array(_) = call.run(&self.redis().claims).await? else {
             return Ok(None);

@@ -173,9 +173,11 @@ impl Bounds {
     }
 }
 
+type TypedKey<'a> = (&'a [u8], &'static str);
+
 /// Redis has no rollback, so a step is made all-or-nothing by two precautions: the keys whose type
 /// is checked first, and the keys that are written before a write that can fail all the same.
-fn precautions(writes: &[Command]) -> (Vec<(&[u8], &'static str)>, BTreeSet<&[u8]>) {
+fn precautions(writes: &[Command]) -> (Vec<TypedKey<'_>>, BTreeSet<&[u8]>) {
     let mut typed = Vec::new();
     let mut last_type = HashMap::new();
     let mut last_risk = 0;

@@ -1,8 +1,8 @@
-use redis::{RedisResult, Value, from_redis_value};
+use redis::{RedisError, RedisResult, Value, from_redis_value};
 use serde::{Deserialize, Serialize};
 
 use super::{Ending, NoSuchQueue, Queue, scripts, word};
-use crate::model::{Damaged, JobId, NewJob, Nonce};
+use crate::model::{Damaged, ImportError, JobId, NewJob, Nonce};
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Enqueued {
@@ -21,30 +21,53 @@ pub enum Admission {
     Duplicate,
 }
 
+#[derive(Debug, thiserror::Error)]
+pub enum EnqueueError {
+    #[error(transparent)]
+    NoSuchQueue(NoSuchQueue),
+    #[error(transparent)]
+    Full(ImportError),
+    #[error(transparent)]
+    Redis(#[from] RedisError),
+}
+
 impl Queue {
     /// Adds jobs in order, all or none. With an `ending`, the one job announces its end to it.
     pub async fn enqueue(
         &self,
         jobs: &[NewJob],
         ending: Option<&Ending>,
-    ) -> RedisResult<Result<Vec<Enqueued>, NoSuchQueue>> {
+        max_waiting: u64,
+    ) -> Result<Vec<Enqueued>, EnqueueError> {
+        let room =
+            max_waiting.saturating_sub(self.store.backlog(max_waiting).await?.outside(&self.name));
         let nonce: Nonce = ending.map_or_else(rand::random, Ending::nonce);
         let mut call = scripts::ENQUEUE.call(self.keys.all());
-        call.arg(&nonce[..]).arg(ending.is_some());
+        call.arg((&nonce[..], ending.is_some(), !self.name.is_imports(), room));
         for job in jobs {
             call.arg(JobId::rank(job.priority)).arg(&job.fields()[..]);
         }
-        let reply @ Value::Array(_) = call.run(&self.redis().jobs).await? else {
-            return Ok(Err(NoSuchQueue::new(&self.name, &self.store.catalog().await?)));
-        };
-        let enqueued = |(status, id): (String, Vec<u8>)| {
-            let id = JobId::from_bytes(&id).ok_or(Damaged::Malformed)?;
-            Ok(Enqueued { id, status: word(&status)? })
-        };
-        from_redis_value::<Vec<_>>(reply)?
-            .into_iter()
-            .map(enqueued)
-            .collect::<RedisResult<_>>()
-            .map(Ok)
+        match call.run(&self.redis().jobs).await? {
+            Value::BulkString(refusal) if refusal == b"full" => {
+                Err(EnqueueError::Full(too_many_waiting(max_waiting)))
+            }
+            Value::BulkString(_) => Err(EnqueueError::NoSuchQueue(NoSuchQueue::new(
+                &self.name,
+                &self.store.catalog().await?,
+            ))),
+            replies => Ok(decode(replies)?),
+        }
     }
+}
+
+pub fn too_many_waiting(limit: u64) -> ImportError {
+    ImportError::limit("the number of waiting jobs", "max-waiting", limit)
+}
+
+fn decode(replies: Value) -> RedisResult<Vec<Enqueued>> {
+    let enqueued = |(status, id): (String, Vec<u8>)| {
+        let id = JobId::from_bytes(&id).ok_or(Damaged::Malformed)?;
+        Ok(Enqueued { id, status: word(&status)? })
+    };
+    from_redis_value::<Vec<_>>(replies)?.into_iter().map(enqueued).collect()
 }

@@ -103,7 +103,8 @@ impl Queue {
         let read = Cmd::zrangebylex_limit(set, from, "+", 0, size.cast_signed());
         let mut members: Vec<Vec<u8>> = self.redis().jobs.query(&read).await?;
         let id = |member: &Vec<u8>| {
-            let lane = if cursor.in_parked { 1 + usize::from(*member.first()?) } else { 0 };
+            let lane =
+                if cursor.in_parked { usize::from(*member.first()?) + POSITION_LEN } else { 0 };
             JobId::from_bytes(member.get(lane + POSITION_LEN..)?.get(..JobId::LEN)?)
         };
         let ids = members.iter().filter_map(id).collect();

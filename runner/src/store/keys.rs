@@ -1,7 +1,12 @@
 //! Every Redis key that the runner owns is spelled here. None has a time to live, so no
 //! `volatile-*` eviction policy can touch one.
 
-use crate::model::{JobId, KeySpace, Name};
+use sha2::{Digest, Sha256};
+
+use crate::{
+    config::Source,
+    model::{JobId, KeySpace, Name},
+};
 
 /// The version of this layout.
 pub const LAYOUT: &str = "duly:layout";
@@ -23,7 +28,10 @@ pub fn tag<'a>(tenant: &'a Name, prefix: &'a str) -> &'a str {
 }
 
 pub struct TenantKeys {
-    stem: String,
+    /// What all of them start with.
+    pub stem: String,
+    /// A hash from each token's hash to what it may do.
+    pub tokens: String,
     /// A hash from each queue's name to 1 or 0, for whether it has a handler.
     pub catalog: String,
 }
@@ -31,7 +39,7 @@ pub struct TenantKeys {
 impl TenantKeys {
     pub fn new(tenant: &Name, tag: &str) -> Self {
         let stem = format!("{}{{{tag}}}:{tenant}:", KeySpace::RESERVED);
-        Self { catalog: format!("{stem}queues"), stem }
+        Self { catalog: format!("{stem}queues"), tokens: format!("{stem}tokens"), stem }
     }
 
     pub fn queue(&self, name: &Name) -> QueueKeys {
@@ -54,7 +62,7 @@ pub struct QueueKeys {
     /// A sorted set whose scores are all 0, so it sorts by member: `position | record`, where the
     /// position is `rank (1) | due ms (6) | sequence (5)`.
     pub waiting: String,
-    /// Due jobs behind a busy lane, as `lane's length (1) | lane | position | record`.
+    /// Due jobs behind a busy lane, as `lane's length (1) | lane | due | sequence | position | record`.
     pub parked: String,
     /// A hash from id to `fence (7) | handler's version (4) | record`.
     pub running: String,
@@ -74,7 +82,29 @@ pub struct QueueKeys {
     pub meta: String,
 }
 
+/// What one source keeps. A source that is changed in any way starts afresh.
+pub struct SourceKeys {
+    /// Fields of `meta`: a cron source's last tick, and a table source's last error.
+    pub cursor: String,
+    pub error: String,
+    /// An expiry source's sorted sets of keys: by when they will expire, and by when they fired.
+    pub timers: String,
+    pub fired: String,
+}
+
 impl QueueKeys {
+    pub fn source(&self, source: &Source) -> SourceKeys {
+        let json = serde_json::to_vec(source).expect("a source is plain data");
+        let (id, stem) =
+            (hex::encode(&Sha256::digest(json)[..8]), self.meta.trim_end_matches("meta"));
+        SourceKeys {
+            cursor: format!("cursor:{id}"),
+            error: format!("error:{id}"),
+            timers: format!("{stem}timers:{id}"),
+            fired: format!("{stem}fired:{id}"),
+        }
+    }
+
     /// In the order in which `prelude.lua` binds them.
     pub fn all(&self) -> [&str; 9] {
         let Self { waiting, parked, running, leases, holders, details, dead, finished, meta } =

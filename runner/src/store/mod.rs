@@ -1,6 +1,7 @@
 //! The runner's own data in Redis. Every change of a job's state is one script in `lua/`.
 
 mod ack;
+mod backlog;
 mod claim;
 mod commands;
 mod components;
@@ -12,11 +13,13 @@ mod operate;
 mod registry;
 mod release;
 mod scripts;
+mod sources;
 mod status;
+mod tokens;
 
 use std::{
     collections::BTreeMap,
-    sync::{Arc, RwLock},
+    sync::{Arc, Mutex, RwLock},
 };
 
 use redis::{ErrorKind, RedisError, RedisResult};
@@ -26,12 +29,14 @@ pub use claim::{Batch, Claim, Claimed, Feed, Ticket};
 pub use commands::{Bounds, Check, CommandError, Reply, Scalar, Verdict};
 pub use components::Components;
 pub use endings::Ending;
-pub use enqueue::{Admission, Enqueued};
+pub use enqueue::{Admission, EnqueueError, Enqueued, too_many_waiting};
 pub use find::Found;
 pub use operate::{Action, Response};
 pub use registry::{Prefixes, Registry};
-pub use release::{Release, Revision, Version};
+pub use release::{Release, Revision, Setting, Version};
+pub use sources::{KeyEvent, SourceState};
 pub use status::{QueueStatus, SourceStatus};
+pub use tokens::{Scope, Token};
 
 use self::{
     endings::Endings,
@@ -49,6 +54,7 @@ pub struct Store {
     endings: Arc<Endings>,
     /// As last read.
     catalog: RwLock<Catalog>,
+    backlog: Mutex<Option<Arc<backlog::Backlog>>>,
 }
 
 /// Every queue that has ever had a handler, and whether it has one now.
@@ -73,6 +79,10 @@ impl NoSuchQueue {
 }
 
 impl Store {
+    pub fn redis(&self) -> &Redis {
+        &self.redis
+    }
+
     pub fn queue(self: &Arc<Self>, name: &Name) -> Queue {
         Queue { store: self.clone(), name: name.clone(), keys: self.keys.queue(name) }
     }

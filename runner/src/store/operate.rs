@@ -83,7 +83,7 @@ impl Queue {
                 return Ok(successes);
             }
             State::Dead => {
-                let now = self.now_ms().await?;
+                let now = self.redis().jobs.now_ms().await?;
                 return self.act_on_dead(action, now).await;
             }
             State::Waiting => self.counts().await?.waiting,
@@ -109,7 +109,7 @@ impl Queue {
 
     /// Purges the dead letters that are past their retention.
     pub async fn expire_dead(&self) -> RedisResult<u64> {
-        let cutoff = self.now_ms().await? - DEAD_RETENTION.as_millis() as u64;
+        let cutoff = self.redis().jobs.now_ms().await? - DEAD_RETENTION.as_millis() as u64;
         self.act_on_dead(Action::Purge, cutoff).await
     }
 
@@ -172,10 +172,5 @@ impl Queue {
         let meta = &self.keys.meta;
         let write = if paused { Cmd::hset(meta, "paused", 1) } else { Cmd::hdel(meta, "paused") };
         self.redis().jobs.query(&write).await
-    }
-
-    pub async fn now_ms(&self) -> RedisResult<u64> {
-        let (seconds, micros): (u64, u64) = self.redis().jobs.query(&redis::cmd("TIME")).await?;
-        Ok(seconds * 1000 + micros / 1000)
     }
 }

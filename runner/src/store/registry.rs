@@ -5,10 +5,10 @@ use std::{collections::BTreeMap, sync::Arc};
 use anyhow::{Result, ensure};
 use redis::{Cmd, RedisResult};
 
-use super::{Store, endings::Endings, keys};
+use super::{Components, Store, endings::Endings, keys};
 use crate::{
     model::{KeySpace, Name},
-    redis::{Redis, Watch},
+    redis::{Redis, Watch, glob_escape},
 };
 
 const LAYOUT: u32 = 1;
@@ -56,12 +56,50 @@ impl Registry {
         );
         // The first tag stays, so the tenant's jobs are found again if its prefix changes.
         let tag = self.record(keys::TAGS, tenant, keys::tag(tenant, prefix)).await?;
-        Ok(Arc::new(Store {
+        Ok(self.store(tenant, &tag))
+    }
+
+    fn store(&self, tenant: &Name, tag: &str) -> Arc<Store> {
+        Arc::new(Store {
             redis: self.redis.clone(),
-            keys: keys::TenantKeys::new(tenant, &tag),
+            keys: keys::TenantKeys::new(tenant, tag),
             endings: self.endings.clone(),
             catalog: Default::default(),
-        }))
+            backlog: Default::default(),
+        })
+    }
+
+    /// Deletes all that a removed tenant has in Redis, and counts the keys. Its prefixes stay
+    /// recorded. Under an empty prefix the keys are the application's, so those stay too.
+    pub async fn purge(&self, tenant: &Name) -> RedisResult<Option<u64>> {
+        let tag: Option<String> = self.redis.jobs.query(&Cmd::hget(keys::TAGS, &**tenant)).await?;
+        let Some(store) = tag.map(|tag| self.store(tenant, &tag)) else { return Ok(None) };
+        let components = Components::new(self.redis.clone());
+        for name in store.catalog().await?.keys() {
+            for version in store.queue(name).release().await?.1.versions {
+                components.release(&version.digest, &version.usage).await?;
+            }
+        }
+        let mut count = self.unlink(&store.keys.stem, |_| true).await?;
+        let prefixes = self.prefixes().await?;
+        for (prefix, _) in
+            prefixes.0.iter().filter(|(prefix, owner)| !prefix.is_empty() && ***owner == **tenant)
+        {
+            let owned = prefixes.key_space(tenant, prefix);
+            count += self.unlink(prefix, |key| owned.check(key).is_ok()).await?;
+        }
+        Ok(Some(count))
+    }
+
+    async fn unlink(&self, prefix: &str, chosen: impl Fn(&[u8]) -> bool) -> RedisResult<u64> {
+        let (mut scan, mut count) = (self.redis.scan(glob_escape(prefix) + "*"), 0);
+        while let Some(mut keys) = scan.next().await? {
+            keys.retain(|key| chosen(key));
+            if !keys.is_empty() {
+                count += self.redis.jobs.query::<u64>(&Cmd::unlink(keys)).await?;
+            }
+        }
+        Ok(count)
     }
 
     /// Sets a field unless it is set, and gives its value. It reads first, so that a runner can

@@ -1,10 +1,15 @@
 //! A handler's versions, and which of them is active.
 
+use std::collections::BTreeMap;
+
 use redis::{Cmd, RedisResult};
 use serde::{Deserialize, Serialize};
 
 use super::{Queue, scripts};
-use crate::{config::Manifest, model::Damaged};
+use crate::{
+    config::{Manifest, Source},
+    model::Damaged,
+};
 
 const FORMAT: u8 = 1;
 
@@ -16,6 +21,16 @@ pub struct Release {
     /// The versions that a rollback returns to, the next one last.
     pub earlier: Vec<u32>,
     pub active: Option<u32>,
+    /// Those of `duly config set`. They are beside the versions, so a rollback leaves them alone.
+    pub settings: BTreeMap<String, Setting>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Setting {
+    pub value: String,
+    #[serde(default)]
+    pub secret: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -37,6 +52,11 @@ impl Release {
 
     pub fn active(&self) -> Option<&Version> {
         self.version(self.active?)
+    }
+
+    /// The active version's.
+    pub fn sources(&self) -> &[Source] {
+        self.active().map_or(&[], |version| &version.manifest.sources)
     }
 }
 

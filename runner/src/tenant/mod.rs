@@ -1,5 +1,7 @@
 //! A tenant as a runner holds it: its settings, its database, its queues and its share of the keys.
 
+mod relay;
+
 use std::{
     collections::BTreeMap,
     sync::{Arc, RwLock},
@@ -7,6 +9,7 @@ use std::{
 
 use anyhow::Result;
 
+use self::relay::Relay;
 use crate::{
     config::TenantConfig,
     model::{KeySpace, Name},
@@ -18,6 +21,7 @@ pub struct Tenant {
     pub name: Name,
     pub config: TenantConfig,
     pub database: Option<Arc<Database>>,
+    pub relay: Option<Relay>,
     pub store: Arc<Store>,
     /// Held while one of its components compiles, so that its uploads wait only for each other.
     pub compiling: tokio::sync::Mutex<()>,
@@ -35,6 +39,7 @@ impl Tenant {
             config.database.as_ref().map(|url| Database::new(name.clone(), url, &config));
         Ok(Self {
             database: database.transpose()?,
+            relay: config.smtp.as_ref().map(Relay::new).transpose()?,
             store,
             compiling: Default::default(),
             keys: RwLock::new(prefixes.key_space(&name, &config.key_prefix(&name)).into()),

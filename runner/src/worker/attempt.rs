@@ -5,11 +5,12 @@ use std::{
     time::{Duration, Instant},
 };
 
-use tokio::time::{sleep, sleep_until};
+use tokio::time::{sleep, sleep_until, timeout};
 
 use super::{
     Context,
     acks::Ack,
+    cpu::Stalls,
     lease::Lease,
     plan::{Loaded, Plan},
     slots::Room,
@@ -18,17 +19,19 @@ use crate::{
     model::{
         Body, Charge, Effect, Effects, Failure, Level, LogLine, Marks, Next, Report, time::Span,
     },
-    sandbox::{Job, Loan, Ran},
+    sandbox::{Contact, Job, Loan, Ran},
     sql::{Commit, Queueing, Receipt, SqlError, Transaction},
     store::{Claimed, Completed, Failed, Ticket},
 };
 
+const SILENCE: Duration = Duration::from_millis(100);
 const INTERRUPTED_PAUSE: Duration = Duration::from_millis(100);
 
 pub(super) struct Attempt {
     pub context: Arc<Context>,
     pub plan: Arc<Plan>,
     pub lease: Arc<Lease>,
+    pub stalls: Arc<Stalls>,
     pub job: Claimed,
 }
 
@@ -52,6 +55,7 @@ impl Attempt {
         // The rare paths are boxed, to keep the common attempt's future small.
         let outcome = match &self.plan.active {
             _ if marks.has(Marks::UNFINISHED) => Box::pin(self.resume()).await,
+            _ if self.plan.is_imports => Box::pin(self.import()).await,
             _ if marks.has(Marks::IN_DOUBT) => Box::pin(self.settle(Failure::Lost)).await,
             Some(active) => self.execute(active, &mut log).await,
             None => Err(Failure::HandBack.into()),
@@ -82,21 +86,33 @@ impl Attempt {
             tenant: tenant.clone(),
             queue: queue.clone(),
             ticket: self.ticket(),
-            settings: active.settings.clone(),
+            settings: active.settings.values.clone(),
             claimed: (self.lease.claimed_ms, self.lease.claimed),
             transaction: Transaction::new(tenant.database.clone(), timeout.0),
             effects: Effects::default(),
             written: Default::default(),
-            interrupted: false,
+            mails: 0,
+            redis: Contact::Fine,
         };
-        let stop = self.stopped(Instant::now(), timeout, loan.transaction.queueing());
-        let Ran { outcome, loan, log: lines } =
+        let stop = self.stopped(
+            (Instant::now(), self.stalls.total()),
+            timeout,
+            loan.transaction.queueing(),
+        );
+        let Ran { mut outcome, loan, log: lines } =
             active.handler.run(job, loan, manifest.memory(&tenant.config), stop).await;
-        let Loan { mut transaction, mut effects, interrupted, .. } = loan;
+        let Loan { mut transaction, mut effects, redis, .. } = loan;
         *log = lines;
+        let texts = log.iter_mut().map(|line| &mut line.message);
+        texts
+            .chain(outcome.as_mut().err().and_then(Failure::text_mut))
+            .for_each(|text| active.settings.redact(text));
 
         let outcome = match outcome {
-            _ if interrupted => {
+            _ if redis == Contact::Awaited && self.redis_is_silent().await => {
+                Err(Failure::HandBack)
+            }
+            _ if redis == Contact::Failed => {
                 // Redis may be full rather than away, and then the next claim would come at once.
                 sleep(INTERRUPTED_PAUSE).await;
                 Err(Failure::HandBack)
@@ -118,11 +134,18 @@ impl Attempt {
         if transaction.is_unused() {
             return Ok(effects);
         }
+        Box::pin(self.commit(transaction, effects)).await
+    }
 
+    pub async fn commit(
+        &self,
+        transaction: Transaction,
+        effects: Effects,
+    ) -> Result<Effects, Unfinished> {
         let Ticket { id, fence } = self.ticket();
-        let claimed_at = self.lease.claimed_at;
+        let (queue, claimed_at) = (&self.context.queue, self.lease.claimed_at);
         let receipt = Receipt { id, queue: queue.name(), fence, effects: &effects, claimed_at };
-        match Box::pin(transaction.commit(receipt)).await {
+        match transaction.commit(receipt).await {
             Commit::Done => Ok(effects),
             Commit::Failed(error) => Err(self.blame(&error).into()),
             Commit::InDoubt(error) => Box::pin(self.settle(self.blame(&error))).await,
@@ -155,11 +178,18 @@ impl Attempt {
         })
     }
 
-    /// Returns when the guest must stop.
-    async fn stopped(&self, start: Instant, timeout: Span, queueing: Arc<Queueing>) -> Failure {
+    /// Returns when the guest must stop. Its wait for a connection or a thread does not count, or a
+    /// backlog of jobs that each fit their timeout would all run out of it together.
+    async fn stopped(
+        &self,
+        (start, stalled): (Instant, Duration),
+        timeout: Span,
+        queueing: Arc<Queueing>,
+    ) -> Failure {
+        let deadline = || start + timeout.0 + queueing.total() + (self.stalls.total() - stalled);
         let timed_out = async {
-            while start.elapsed().saturating_sub(queueing.total()) < timeout.0 {
-                sleep_until((start + timeout.0 + queueing.total()).into()).await;
+            while Instant::now() < deadline() {
+                sleep_until(deadline().into()).await;
             }
         };
         tokio::select! {
@@ -168,8 +198,13 @@ impl Attempt {
         }
     }
 
+    async fn redis_is_silent(&self) -> bool {
+        let ping = self.context.tenant.store.redis().guests.ping();
+        !matches!(Box::pin(timeout(SILENCE, ping)).await, Ok(Ok(())))
+    }
+
     /// What an SQL error means for the job.
-    fn blame(&self, error: &SqlError) -> Failure {
+    pub fn blame(&self, error: &SqlError) -> Failure {
         match error {
             SqlError::Refused(_) => {
                 Failure::retry(format!("the job's SQL did not commit: {error}"))

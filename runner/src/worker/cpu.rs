@@ -28,11 +28,24 @@ pub(super) struct Cpu {
 #[derive(Default)]
 struct State {
     /// The tenants that have an attempt ready, by their accounts' ids.
-    ready: BTreeMap<u64, (Arc<Account>, VecDeque<Runnable>)>,
+    ready: BTreeMap<u64, (Arc<Account>, VecDeque<Ready>)>,
     /// The least that a busy tenant has used. One that wakes starts from here: idling earns nothing.
     floor: u64,
     idle_threads: usize,
     accounts: u64,
+}
+
+/// An attempt that can go on, and since when.
+type Ready = (Runnable<Arc<Stalls>>, Instant);
+
+/// How long an attempt has been ready but without a thread.
+#[derive(Default)]
+pub(super) struct Stalls(AtomicU64);
+
+impl Stalls {
+    pub fn total(&self) -> Duration {
+        Duration::from_nanos(self.0.load(Relaxed))
+    }
 }
 
 pub(super) struct Account {
@@ -66,12 +79,13 @@ impl Cpu {
     async fn run(self: Arc<Self>) {
         let mut busy = Duration::ZERO;
         loop {
-            let Some((account, attempt)) = self.next() else {
+            let Some((account, (attempt, since))) = self.next() else {
                 self.calls.acquire().await.expect("never closed").forget();
                 busy = Duration::ZERO;
                 continue;
             };
             let start = Instant::now();
+            attempt.metadata().0.fetch_add((start - since).as_nanos() as u64, Relaxed);
             attempt.run();
             let took = start.elapsed();
             account.used.fetch_add(took.as_nanos() as u64 / account.weight, Relaxed);
@@ -83,7 +97,7 @@ impl Cpu {
         }
     }
 
-    fn next(&self) -> Option<(Arc<Account>, Runnable)> {
+    fn next(&self) -> Option<(Arc<Account>, Ready)> {
         let state = &mut *self.state.lock().unwrap();
         let least = state.ready.values_mut().min_by_key(|(account, _)| account.used.load(Relaxed));
         let Some((account, attempts)) = least else {
@@ -100,21 +114,25 @@ impl Cpu {
 }
 
 impl Account {
-    pub fn spawn(self: &Arc<Self>, attempt: impl Future<Output = ()> + Send + 'static) {
+    pub fn spawn(
+        self: &Arc<Self>,
+        stalls: Arc<Stalls>,
+        attempt: impl Future<Output = ()> + Send + 'static,
+    ) {
         let account = self.clone();
-        let builder = async_task::Builder::new().propagate_panic(true);
+        let builder = async_task::Builder::new().metadata(stalls).propagate_panic(true);
         let (runnable, task) =
-            builder.spawn(|()| attempt, move |runnable| account.schedule(runnable));
+            builder.spawn(|_| attempt, move |runnable| account.schedule(runnable));
         task.detach();
         runnable.schedule();
     }
 
-    fn schedule(self: &Arc<Self>, attempt: Runnable) {
+    fn schedule(self: &Arc<Self>, attempt: Runnable<Arc<Stalls>>) {
         let mut state = self.cpu.state.lock().unwrap();
         self.used.fetch_max(state.floor, Relaxed);
         let (_, attempts) =
             state.ready.entry(self.id).or_insert_with(|| (self.clone(), VecDeque::new()));
-        attempts.push_back(attempt);
+        attempts.push_back((attempt, Instant::now()));
         if state.idle_threads > 0 {
             state.idle_threads -= 1;
             drop(state);

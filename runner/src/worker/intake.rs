@@ -6,13 +6,15 @@ use std::{
 };
 
 use super::{Backoff, Context, attempt::Attempt, lease::Leases, plan::Plan, slots::Room};
-use crate::{model::Nonce, store::Batch};
+use crate::{model::Nonce, sources::Sources, store::Batch};
 
 /// Slots asked for: few while the queue is quiet, since they are held until the claim answers.
 const BATCH: std::ops::RangeInclusive<usize> = 16..=256;
 
 pub(super) async fn run(context: Arc<Context>, leases: &Leases) {
+    let mut sources = Sources::default();
     while let Some(plan) = context.stop.run_until_cancelled(load(&context)).await {
+        sources.keep_to(plan.release.sources(), &context.tenant, &context.queue);
         follow(&context, Arc::new(plan), leases).await;
     }
 }
@@ -46,9 +48,10 @@ async fn follow(context: &Arc<Context>, plan: Arc<Plan>, leases: &Leases) -> Opt
                     context: context.clone(),
                     plan: plan.clone(),
                     lease: lease.clone(),
+                    stalls: Arc::default(),
                     job,
                 };
-                context.account.spawn(attempt.run(room.split_one()));
+                context.account.spawn(attempt.stalls.clone(), attempt.run(room.split_one()));
             }
         }
         drop(room);

@@ -6,10 +6,12 @@
 mod acks;
 mod attempt;
 mod cpu;
+mod import;
 mod intake;
 mod janitor;
 mod lease;
 mod plan;
+mod settings;
 mod settle;
 mod slots;
 
@@ -19,7 +21,12 @@ use std::{
     time::Duration,
 };
 
-use tokio::{runtime::Handle, sync::mpsc, task::JoinSet, time::sleep};
+use tokio::{
+    runtime::Handle,
+    sync::{Semaphore, mpsc},
+    task::JoinSet,
+    time::sleep,
+};
 use tokio_util::sync::CancellationToken;
 
 use self::{
@@ -34,6 +41,8 @@ pub struct Worker {
     cache: Arc<Cache>,
     slots: Arc<Slots>,
     cpu: Arc<Cpu>,
+    /// Turns for the janitors, so that a thousand do not connect to their databases at once.
+    sweeps: Semaphore,
     lease: Duration,
 }
 
@@ -58,7 +67,13 @@ impl Worker {
         concurrency: usize,
         lease: Duration,
     ) -> Arc<Self> {
-        Arc::new(Self { cache, slots: Slots::new(concurrency), cpu: Cpu::start(guests), lease })
+        Arc::new(Self {
+            cache,
+            slots: Slots::new(concurrency),
+            cpu: Cpu::start(guests),
+            sweeps: Semaphore::new(2),
+            lease,
+        })
     }
 
     /// Serves a tenant's queues until `stop`, and returns when its attempts have ended.
@@ -74,7 +89,10 @@ impl Worker {
                     backoff.wait().await;
                     continue;
                 };
-                for name in catalog.into_keys().filter(|name| served.insert(name.clone())) {
+                let imports = tenant.database.is_some().then(Name::imports);
+                for name in
+                    catalog.into_keys().chain(imports).filter(|name| served.insert(name.clone()))
+                {
                     let (tenant, stop) = (tenant.clone(), stop.clone());
                     queues.spawn(self.clone().serve_queue(
                         tenant,
@@ -90,7 +108,7 @@ impl Worker {
         tokio::select! {
             () = stop.cancelled() => {}
             () = discover => {}
-            () = janitor::run(&tenant) => {}
+            () = janitor::run(&tenant, &self.sweeps) => {}
         }
         queues.join_all().await;
     }

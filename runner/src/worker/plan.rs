@@ -1,14 +1,13 @@
 //! A queue's release, made ready to run.
 
 use std::{
-    collections::BTreeMap,
     sync::Arc,
     time::{Duration, Instant},
 };
 
 use redis::{RedisError, RedisResult};
 
-use super::Context;
+use super::{Context, settings::Settings};
 use crate::{
     config::Manifest,
     model::{KeySpace, Nonce, RetryPolicy},
@@ -22,7 +21,9 @@ const RETRY_LOAD: Duration = Duration::from_secs(15);
 /// An attempt keeps the plan that it was claimed under, so it finishes on the version it began with.
 pub(super) struct Plan {
     revision: Revision,
-    release: Release,
+    pub release: Release,
+    /// The queue holds the host's own jobs, and has no release.
+    pub is_imports: bool,
     /// Missing if the handler is undeployed, or does not load on this runner.
     pub active: Option<Loaded>,
     pub feeds: Vec<Feed>,
@@ -33,7 +34,7 @@ pub(super) struct Plan {
 pub(super) struct Loaded {
     pub version: Version,
     pub handler: Arc<Handler>,
-    pub settings: Arc<BTreeMap<String, String>>,
+    pub settings: Settings,
 }
 
 impl Plan {
@@ -41,13 +42,15 @@ impl Plan {
     pub async fn load(context: &Context) -> RedisResult<Self> {
         let (revision, release) = context.queue.release().await?;
         let (keys, made) = (context.tenant.keys(), Instant::now());
-        let mut plan = Self { revision, release, active: None, feeds: Vec::new(), keys, made };
+        let is_imports = context.queue.name().is_imports();
+        let mut plan =
+            Self { revision, release, is_imports, active: None, feeds: Vec::new(), keys, made };
         let Some(version) = plan.release.active().cloned() else { return Ok(plan) };
 
         let (tenant, queue) = (&context.tenant.name, context.queue.name());
         for source in &version.manifest.sources {
             match Feed::new(source, &plan.keys) {
-                Ok(feed) => plan.feeds.push(feed),
+                Ok(feed) => plan.feeds.extend(feed),
                 Err(error) => tracing::error!(%tenant, %queue, %error, "a source is left out"),
             }
         }
@@ -55,7 +58,7 @@ impl Plan {
         match context.worker.cache.load(&context.tenant, &version.digest).await {
             Ok(handler) => {
                 tracing::info!(%tenant, %queue, version = number, "serving");
-                let settings = Arc::new(version.manifest.config.clone());
+                let settings = Settings::new(&plan.release, &version);
                 plan.active = Some(Loaded { version, handler, settings });
             }
             Err(error) => {
@@ -83,7 +86,7 @@ impl Plan {
             token,
             room,
             lease,
-            version: version.map(|version| version.number),
+            version: version.map(|version| version.number).or(self.is_imports.then_some(1)),
             concurrency: manifest.and_then(|manifest| manifest.concurrency).map(Into::into),
             interval: manifest.and_then(|manifest| manifest.rate).map(|rate| rate.interval()),
             feeds: &self.feeds,

@@ -32,7 +32,12 @@ pub(super) fn check(syntax: &'static str, args: &[Vec<u8>]) -> Result<Shape, Str
             matcher.one(term)?;
         }
     }
+    let has = |option| matcher.shape.options.contains(&option);
     match matcher.peek() {
+        None if has("NX") && (has("GT") || has("LT")) => Err("NX excludes GT and LT".into()),
+        None if syntax.starts_with("key [") && args.len() == 1 => {
+            Err("there are too few arguments".into())
+        }
         None => Ok(matcher.shape),
         Some(_) => Err(format!("argument {} is not expected", matcher.at + 1)),
     }
@@ -79,8 +84,9 @@ impl<'a> Matcher<'a> {
     }
 
     fn one(&mut self, form: &str) -> Result<(), String> {
-        if form == "threshold" && matches!(self.peek(), Some(b"~" | b"=")) {
-            self.at += 1;
+        if form == "near" {
+            self.at += usize::from(matches!(self.peek(), Some(b"~" | b"=")));
+            return Ok(());
         }
         let arg = self.peek().ok_or("there are too few arguments")?;
         let (fits, expected) = match form {
@@ -107,7 +113,13 @@ impl<'a> Matcher<'a> {
                 arg.eq_ignore_ascii_case(b"LEFT") || arg.eq_ignore_ascii_case(b"RIGHT"),
                 "LEFT or RIGHT",
             ),
-            "text" | "threshold" => (true, ""),
+            "size" => (integer(arg).is_some_and(|size| size >= 0), "a size of 0 or more"),
+            "id" => (is_stream_id(arg), "a stream id"),
+            "new-id" => (
+                arg == b"*" || is_stream_id(arg.strip_suffix(b"-*").unwrap_or(arg)),
+                "* or a stream id",
+            ),
+            "text" => (true, ""),
             _ => unreachable!("the command table uses an unknown form, {form}"),
         };
         self.at += 1;
@@ -119,6 +131,10 @@ impl<'a> Matcher<'a> {
 pub(super) fn integer(arg: &[u8]) -> Option<i64> {
     let value: i64 = str::from_utf8(arg).ok()?.parse().ok()?;
     (value.to_string().as_bytes() == arg).then_some(value)
+}
+
+fn is_stream_id(arg: &[u8]) -> bool {
+    str::from_utf8(arg).is_ok_and(|id| id.splitn(2, '-').all(|part| part.parse::<u64>().is_ok()))
 }
 
 /// A number that Redis takes: not NaN, and infinite only if it is spelled so.

@@ -110,8 +110,8 @@ pub(super) static COMMANDS: &[Spec] = &[
     spec("XLEN",             Read,  Stream, Fixed,   "key"),
     spec("XRANGE",           Read,  Stream, Whole,   "key text text [COUNT:count]"),
     spec("XREVRANGE",        Read,  Stream, Whole,   "key text text [COUNT:count]"),
-    spec("XADD",             Edit,  Stream, Fixed,   "key [NOMKSTREAM] [MAXLEN:threshold|MINID:threshold] text text,text..."),
-    spec("XDEL",             Edit,  Stream, Fixed,   "key text..."),
-    spec("XTRIM",            Edit,  Stream, Fixed,   "key [MAXLEN:threshold|MINID:threshold]"),
-    spec("XACK",             Edit,  Stream, Fixed,   "key text text..."),
+    spec("XADD",             Edit,  Stream, Fixed,   "key [NOMKSTREAM] [MAXLEN:near:size|MINID:near:id] new-id text,text..."),
+    spec("XDEL",             Write, Stream, Fixed,   "key id..."),
+    spec("XTRIM",            Edit,  Stream, Fixed,   "key [MAXLEN:near:size|MINID:near:id]"),
+    spec("XACK",             Edit,  Stream, Fixed,   "key text id..."),
 ];

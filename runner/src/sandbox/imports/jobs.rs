@@ -1,15 +1,22 @@
 use super::Result;
 use crate::{
     model::{Body, Due, Effect, ImportError, JobId, Name, NewJob},
-    sandbox::{guest::Guest, wit::jobs},
+    sandbox::{Loan, guest::Guest, wit::jobs},
+    store::too_many_waiting,
 };
 
 impl jobs::Host for Guest {
     async fn enqueue(&mut self, job: jobs::NewJob) -> Result<String> {
         let queue = name(&job.queue)?;
-        let deployed = self.loan.tenant.store.check_deployed(&queue).await;
-        self.heed(deployed.map_err(Into::into))?
-            .map_err(|missing| ImportError::invalid(missing.to_string()))?;
+        let Loan { tenant, redis, effects, .. } = &mut self.loan;
+        let deployed = redis.call(tenant.store.check_deployed(&queue)).await?;
+        deployed.map_err(|missing| ImportError::invalid(missing.to_string()))?;
+        let limit = tenant.config.max_waiting;
+        if redis.call(tenant.store.backlog(limit)).await?.total() + effects.follow_ups() as u64
+            >= limit
+        {
+            return Err(too_many_waiting(limit).into());
+        }
 
         // The id needs a time now. The true due time is set at the ack, and is never before this.
         let (claimed_ms, since) = self.loan.claimed;

@@ -1,13 +1,15 @@
 //! The host's side of each WIT import.
 
 mod config;
+mod http;
 mod jobs;
 mod log;
 mod mail;
 mod redis;
 mod sql;
 
-use super::{guest::Guest, wit::common};
+pub(super) use self::http::Outgoing;
+use super::{Contact, guest::Guest, wit::common};
 use crate::{
     model::{Effect, ErrorKind, ImportError},
     store::CommandError,
@@ -21,13 +23,21 @@ impl Guest {
     fn stage(&mut self, effect: &Effect) -> Result<()> {
         Ok(self.loan.effects.stage(effect, &self.loan.tenant.config.staging_limits())?)
     }
+}
 
-    /// Passes on an answer from Redis, and notes if Redis itself was at fault.
-    fn heed<T>(&mut self, answer: Result<T, CommandError>) -> Result<T> {
-        answer.map_err(|error| match error {
+impl Contact {
+    /// Makes a call to Redis, and notes if Redis itself is at fault.
+    async fn call<T>(
+        &mut self,
+        call: impl Future<Output = Result<T, impl Into<CommandError>>>,
+    ) -> Result<T> {
+        let before = std::mem::replace(self, Self::Awaited);
+        let answer = call.await;
+        *self = before;
+        answer.map_err(|error| match error.into() {
             CommandError::Refused(error) => error.into(),
-            CommandError::Interrupted => {
-                self.loan.interrupted = true;
+            error @ CommandError::Interrupted => {
+                *self = Self::Failed;
                 ImportError::new(ErrorKind::Transient, error.to_string()).into()
             }
         })

@@ -10,15 +10,14 @@ const MAX_STEP: usize = 100;
 
 impl redis::Host for Guest {
     async fn read(&mut self, command: redis::Command) -> Result<redis::Reply> {
-        let command = self.reading(command)?;
-        let reply = self.loan.queue.read(&command, self.bounds()).await;
-        self.heed(reply).map(Into::into)
+        let (command, bounds) = (self.reading(command)?, self.bounds());
+        self.loan.redis.call(self.loan.queue.read(&command, bounds)).await.map(Into::into)
     }
 
     async fn write(&mut self, command: redis::Command) -> Result<()> {
         let command = Command::write(&command.name, command.args, &self.loan.tenant.keys())?;
-        let checked = self.loan.queue.check_extent(&command, self.bounds()).await;
-        self.heed(checked)?;
+        let bounds = self.bounds();
+        self.loan.redis.call(self.loan.queue.check_extent(&command, bounds)).await?;
         let keys: Vec<_> = command.keys().map(Vec::from).collect();
         self.stage(&Effect::Write(command))?;
         self.loan.written.extend(keys);
@@ -47,8 +46,8 @@ impl redis::Host for Guest {
         let writes: Vec<_> = writes.into_iter().map(write).collect::<Result<_>>()?;
 
         let (queue, ticket) = (&self.loan.queue, self.loan.ticket);
-        let verdict = queue.write_now(ticket, &step, &checks, &writes, self.bounds()).await;
-        Ok(match self.heed(verdict)? {
+        let verdict = queue.write_now(ticket, &step, &checks, &writes, self.bounds());
+        Ok(match self.loan.redis.call(verdict).await? {
             Verdict::Applied(replies) => {
                 redis::Verdict::Applied(replies.into_iter().map(Into::into).collect())
             }

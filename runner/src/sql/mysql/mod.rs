@@ -54,21 +54,23 @@ impl Engine for MySql {
         let mut connection = self.options.connect().await.map_err(classify)?;
         let setup = format!(
             "SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED; SET autocommit = 1; \
-             SELECT CAST(CONNECTION_ID() AS SIGNED), {EPOCH}, VERSION(), @@sql_mode, \
-             CONCAT(@@read_only), CAST(0 AS DECIMAL)"
+             SHOW VARIABLES WHERE value <> 'OFF' \
+               AND variable_name IN ('read_only', 'tx_read_only', 'transaction_read_only'); \
+             SELECT CAST(CONNECTION_ID() AS SIGNED), {EPOCH}, VERSION(), @@sql_mode, CAST(0 AS DECIMAL)"
         );
-        let row = connection.fetch_all(AssertSqlSafe(setup)).await.map_err(classify)?.pop();
+        let mut read_only = connection.fetch_all(AssertSqlSafe(setup)).await.map_err(classify)?;
+        let row = read_only.pop();
         let row = row.ok_or_else(|| SqlError::Lost("the server sent no row".into()))?;
         let number = |index| row.try_get_unchecked::<i64, _>(index).map_err(classify);
         let text = |index| row.try_get_unchecked::<&str, _>(index).map_err(classify);
-        if !matches!(text(4)?, "0" | "OFF") {
+        if !read_only.is_empty() {
             return Err(SqlError::Down("the server is read-only".into()));
         }
         Ok(Box::new(MySqlSession {
             identity: Identity { id: number(0)?, epoch: number(1)? },
             mariadb: text(2)?.contains("MariaDB"),
             backslashes: !text(3)?.contains("NO_BACKSLASH_ESCAPES"),
-            decimal: row.column(5).type_info().clone(),
+            decimal: row.column(4).type_info().clone(),
             connection,
             tables: self.tables.clone(),
             xid: 0,
@@ -161,7 +163,7 @@ impl Session for MySqlSession {
                 }
                 Either::Right(row) => {
                     returned += 1;
-                    answer.push(keep, || values::decode(&row))?;
+                    answer.push(keep, || values::decode(&row, self.mariadb))?;
                     if returned == 1 {
                         answer.columns = row.columns().iter().map(|c| c.name().into()).collect();
                     }

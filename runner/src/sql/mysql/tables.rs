@@ -11,21 +11,30 @@ use sqlx::{MySqlConnection, Row};
 use super::classify;
 use crate::{
     model::ImportError,
-    sql::{error::Result, statement::Statement},
+    sql::{
+        error::Result,
+        lexer::Dialect,
+        statement::{Statement, TableName},
+    },
 };
 
 /// How long a table that was seen to roll back is trusted to stay so.
 const TRUST: Duration = Duration::from_secs(10);
 const MAX_REMEMBERED: usize = 4096;
 
+/// Each takes a schema and a table.
 const ENGINE: &str = "SELECT t.engine, e.transactions FROM information_schema.tables t \
-     JOIN information_schema.engines e ON e.engine = t.engine \
+     LEFT JOIN information_schema.engines e ON e.engine = t.engine \
      WHERE t.table_schema = COALESCE(?, DATABASE()) AND t.table_name = ?";
+const VIEW: &str = "SELECT view_definition, table_schema FROM information_schema.views \
+     WHERE table_schema = COALESCE(?, DATABASE()) AND table_name = ?";
+const TRIGGERS: &str = "SELECT action_statement, trigger_schema FROM information_schema.triggers \
+     WHERE event_object_schema = COALESCE(?, DATABASE()) AND event_object_table = ?";
 
 pub(super) struct Tables {
     /// The operator's `non-transactional-tables`.
     allowed: Vec<String>,
-    safe: Mutex<HashMap<String, Instant>>,
+    safe: Mutex<HashMap<TableName, Instant>>,
 }
 
 impl Tables {
@@ -33,25 +42,25 @@ impl Tables {
         Self { allowed: allowed.to_vec(), safe: Mutex::default() }
     }
 
+    /// Follows views and triggers, as far as the account may read them.
     pub async fn check(
         &self,
         connection: &mut MySqlConnection,
         statement: &Statement<'_>,
     ) -> Result<()> {
-        for (schema, table) in statement.targets() {
-            let name = schema.map_or(table.into(), |schema| format!("{schema}.{table}"));
+        let (mut pending, mut seen) = (statement.targets(), Vec::new());
+        while let Some(table) = pending.pop() {
             let trusted =
-                self.safe.lock().unwrap().get(&name).is_some_and(|at| at.elapsed() < TRUST);
-            if trusted || self.allowed.contains(&name) {
+                self.safe.lock().unwrap().get(&table).is_some_and(|at| at.elapsed() < TRUST);
+            if trusted || seen.contains(&table) || self.allowed.contains(&table.1) {
                 continue;
             }
-            let query = sqlx::query(ENGINE).bind(schema).bind(table);
-            let Some(row) = query.fetch_all(&mut *connection).await.map_err(classify)?.pop() else {
+            let Some([engine, transactions]) = ask(connection, ENGINE, &table).await?.pop() else {
                 continue;
             };
-            let text = |index| row.try_get_unchecked::<Option<&str>, _>(index).map_err(classify);
-            if text(1)? != Some("YES") {
-                let engine = text(0)?.unwrap_or_default();
+            let is_view = engine.is_empty();
+            if !is_view && transactions != "YES" {
+                let name = table.1;
                 return Err(ImportError::denied(format!(
                     "the table {name} uses {engine}, which cannot roll back, so a retry would \
                      repeat this write: run ALTER TABLE {name} ENGINE=InnoDB, or list it in the \
@@ -59,12 +68,38 @@ impl Tables {
                 ))
                 .into());
             }
-            let mut safe = self.safe.lock().unwrap();
-            if safe.len() >= MAX_REMEMBERED {
-                safe.clear();
+            for [body, schema] in
+                ask(connection, if is_view { VIEW } else { TRIGGERS }, &table).await?
+            {
+                let Ok(body) = Statement::trusted(&body, Dialect::MySql { backslashes: true })
+                else {
+                    continue;
+                };
+                let reached = if is_view { body.sources() } else { body.targets_within() };
+                pending.extend(
+                    reached.into_iter().map(|(named, name)| (named.or(Some(schema.clone())), name)),
+                );
             }
-            safe.insert(name, Instant::now());
+            seen.push(table);
         }
+        let mut safe = self.safe.lock().unwrap();
+        if safe.len() >= MAX_REMEMBERED {
+            safe.clear();
+        }
+        safe.extend(seen.into_iter().map(|table| (table, Instant::now())));
         Ok(())
     }
+}
+
+async fn ask(
+    connection: &mut MySqlConnection,
+    sql: &'static str,
+    (schema, table): &TableName,
+) -> Result<Vec<[String; 2]>> {
+    let rows =
+        sqlx::query(sql).bind(schema).bind(table).fetch_all(connection).await.map_err(classify)?;
+    Ok(rows
+        .iter()
+        .map(|row| [0, 1].map(|index| row.try_get_unchecked(index).unwrap_or_default()))
+        .collect())
 }

@@ -51,9 +51,14 @@ impl Encode<'_, MySql> for Decimal<'_> {
     }
 }
 
-pub(super) fn decode(row: &MySqlRow) -> Result<Vec<Value>> {
+pub(super) fn decode(row: &MySqlRow, mariadb: bool) -> Result<Vec<Value>> {
     let decode = |column: &MySqlColumn| {
         let name = column.name();
+        if mariadb && column.type_info().name() == "BIT" && column.origin().table_column().is_none()
+        {
+            let why = "MariaDB sends a computed BIT as digits or as bits, and does not say which";
+            return Err(SqlError::unreadable(name, why, &format!("{name} + 0")));
+        }
         cell(row, column)
             .map_err(|why| SqlError::unreadable(name, why, &format!("CAST({name} AS BINARY)")))
     };

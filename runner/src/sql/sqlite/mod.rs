@@ -57,6 +57,14 @@ struct SqliteSession {
 }
 
 impl SqliteSession {
+    /// SQLite keeps reporting the last one, even for an upsert that inserted nothing.
+    async fn forget_insert_id(&mut self) -> Result<()> {
+        if std::mem::take(&mut self.has_insert_id) {
+            guard::forget_insert_id(&mut self.connection.lock_handle().await.map_err(classify)?);
+        }
+        Ok(())
+    }
+
     async fn send(&mut self, sql: &'static str) -> Result<()> {
         self.connection.execute(sql).await.map(drop).map_err(classify)
     }
@@ -79,14 +87,15 @@ impl Session for SqliteSession {
     }
 
     async fn begin(&mut self, _timeout: Duration) -> Result<()> {
-        if std::mem::take(&mut self.has_insert_id) {
-            guard::forget_insert_id(&mut self.connection.lock_handle().await.map_err(classify)?);
-        }
+        self.forget_insert_id().await?;
         // A deferred transaction that reads first can fail to become a writer, whatever it waits.
         self.send("BEGIN IMMEDIATE").await
     }
 
     async fn run(&mut self, statement: &Statement, params: &[Value], keep: Keep) -> Result<Answer> {
+        if statement.inserts() && !statement.mentions(&["last_insert_rowid"]) {
+            self.forget_insert_id().await?;
+        }
         let sql = AssertSqlSafe(&*statement.text).into_sql_str();
         let mut answer = Answer::default();
         let mut results =
@@ -140,12 +149,23 @@ fn encode(params: &[Value]) -> Result<SqliteArguments> {
             Value::Integer(value) => arguments.add(value),
             Value::Real(value) if value.is_nan() => Err("SQLite would store NaN as NULL".into()),
             Value::Real(value) => arguments.add(value),
+            // SQLite has no decimals, and sorts all text above all numbers. So one goes as a number
+            // if that loses no digit.
+            Value::Decimal(digits) if let Ok(integer) = digits.parse::<i64>() => {
+                arguments.add(integer)
+            }
+            Value::Decimal(digits) if let Some(real) = as_exact_real(digits) => arguments.add(real),
             Value::Decimal(text) | Value::Text(text) => arguments.add(text),
             Value::Bytes(bytes) => arguments.add(bytes),
         };
         added.map_err(|error| ImportError::invalid(error.to_string()))?;
     }
     Ok(arguments)
+}
+
+fn as_exact_real(digits: &str) -> Option<f64> {
+    let significant = digits.replace(['-', '+', '.'], "").trim_matches('0').len();
+    digits.parse().ok().filter(|_| significant <= f64::DIGITS as usize)
 }
 
 fn decode(row: &SqliteRow) -> Result<Vec<Value>> {

@@ -22,7 +22,6 @@ local MAX_SKIPPED = 1000 -- jobs parked or quarantined in one call
 local MAX_BYTES = 4 * 1024 * 1024 -- taken from sources in one call
 local SOURCE_STEP = 32
 local RATE_SLACK_US = 100000
-local NORMAL_RANK = 127
 
 local current, paused, last_fence, rate_clock =
   unpack(call('HMGET', q.meta, 'revision', 'paused', 'fence', 'rate-clock'))

@@ -2,7 +2,7 @@
 -- keys.rs says what each key holds. Numbers stay below 2^53, where Lua's are exact.
 
 local ID, POSITION, HEADER, STAMP = 18, 12, 25, 11 -- lengths in bytes
-local FORMAT = 1
+local FORMAT, NORMAL_RANK = 1, 127
 local SPILLED, AWAITED, DETAILED, IN_DOUBT, CANCELLED, UNFINISHED, HOLDS_QUEUE = 1, 2, 4, 8, 16, 32, 64
 
 local INLINE_BODY = 4096
@@ -167,8 +167,9 @@ local function lane_prefix(lane)
   return string.char(#lane) .. lane
 end
 
+-- A lane is in the order of due time and arrival, whatever its jobs' priorities.
 local function park(q, position, job)
-  put(q, q.parked, lane_prefix(job.lane) .. position, job)
+  put(q, q.parked, lane_prefix(job.lane) .. sub(position, 2) .. position, job)
 end
 
 local function open_lane(q, lane)
@@ -176,9 +177,9 @@ local function open_lane(q, lane)
   local member = first_with(q.parked, prefix)
   if member then
     call('ZREM', q.parked, member)
-    call('ZADD', q.waiting, 0, sub(member, #prefix + 1))
-    local id = sub(member, #prefix + POSITION + 1, #prefix + POSITION + ID)
-    call('HSET', q.details, 'place' .. id, sub(member, #prefix + 1, #prefix + POSITION))
+    member = sub(member, #prefix + POSITION)
+    call('ZADD', q.waiting, 0, member)
+    call('HSET', q.details, 'place' .. sub(member, POSITION + 1, POSITION + ID), sub(member, 1, POSITION))
     call('HSET', q.holders, 'lane' .. lane, OPEN)
   else
     call('HDEL', q.holders, 'lane' .. lane)
@@ -274,11 +275,29 @@ local function host_report(attempt, version, message)
     attempt, version, now, cjson.encode(message))
 end
 
+-- A damaged record cannot say which lane waits for it, so every lane that might is opened again.
+local function reopen_lanes(q, bytes)
+  local scan = '0'
+  for _ = 1, 20 do
+    local found = call('HSCAN', q.holders, scan, 'MATCH', 'lane*', 'COUNT', 500)
+    for i = 1, #found[2], 2 do
+      if string.find(bytes, found[2][i + 1], 1, true) then
+        open_lane(q, sub(found[2][i], #'lane' + 1))
+      end
+    end
+    scan = found[1]
+    if scan == '0' then
+      return
+    end
+  end
+end
+
 -- Makes a dead letter of bytes that are no record. Its body is those bytes, marked as unreadable.
 local function quarantine(q, bytes, id)
-  id = id or new_id(now, sequence(q, 1) + 1, 127, sub(redis.sha1hex(bytes), 1, 6))
+  id = id or new_id(now, sequence(q, 1) + 1, NORMAL_RANK, sub(redis.sha1hex(bytes), 1, 6))
   local message = 'the stored record is damaged, or was written by a newer version of duly'
   bury(q, new_job(q, id, '', '', '\255' .. bytes), host_report(0, 0, message))
+  reopen_lanes(q, bytes .. id)
 end
 
 -- Whether the running job's entry carries this fence. A damaged entry is quarantined.
@@ -321,5 +340,10 @@ local function admit(q, identify, marks, due, key, on_duplicate, lane, body)
   mark(job, marks)
   line_up(q, position, job)
   return rival and 'replaced' or 'queued', id
+end
+
+local function admit_from_source(q, due, nonce, body)
+  local id = new_id(due, sequence(q, 1) + 1, NORMAL_RANK, nonce)
+  put(q, q.waiting, first_position(id), new_job(q, id, '', '', body))
 end
 

@@ -1,0 +1,62 @@
+use std::{collections::BTreeMap, sync::Arc};
+
+use axum::{
+    Json,
+    body::Bytes,
+    extract::{Path, State},
+};
+
+use super::{
+    Api,
+    access::InQueue,
+    error::{ApiError, Result},
+    views,
+};
+use crate::store::{Queue, Setting};
+
+type SettingPath = Path<(String, String, String)>;
+
+pub async fn list(target: InQueue) -> Result<Json<views::Settings>> {
+    of_queue(&target.existing().await?).await
+}
+
+pub async fn set(
+    State(api): State<Arc<Api>>,
+    InQueue(tenant, queue): InQueue,
+    Path((_, _, key)): SettingPath,
+    body: Bytes,
+) -> Result<Json<views::Settings>> {
+    // The parser's own message could quote a secret.
+    let malformed =
+        |_| ApiError::invalid(r#"the body is written like {"value": "...", "secret": true}"#);
+    let setting: Setting = serde_json::from_slice(&body).map_err(malformed)?;
+    api.deployer.configure(&tenant, &queue, &key, Some(setting)).await?;
+    of_queue(&queue).await
+}
+
+pub async fn unset(
+    State(api): State<Arc<Api>>,
+    InQueue(tenant, queue): InQueue,
+    Path((_, _, key)): SettingPath,
+) -> Result<Json<views::Settings>> {
+    api.deployer.configure(&tenant, &queue, &key, None).await?;
+    of_queue(&queue).await
+}
+
+async fn of_queue(queue: &Queue) -> Result<Json<views::Settings>> {
+    let (_, release) = queue.release().await?;
+    let mut settings = BTreeMap::new();
+    for (key, value) in release.active().iter().flat_map(|version| &version.manifest.config) {
+        settings.insert(
+            key.clone(),
+            views::Setting { value: Some(value.clone()), secret: false, overrides: false },
+        );
+    }
+    for (key, Setting { value, secret }) in release.settings {
+        settings.insert(
+            key,
+            views::Setting { value: (!secret).then_some(value), secret, overrides: true },
+        );
+    }
+    Ok(Json(views::Settings { settings }))
+}

@@ -1,0 +1,40 @@
+//! Ticks of a schedule, each taken once by whichever runner offers it first.
+//!
+//! Of the ticks that were missed while no runner was taking them, only the latest runs.
+
+use std::time::Duration;
+
+use anyhow::{Error, Result};
+use tokio::time::sleep;
+
+use crate::{
+    config::{CronSource, Schedule},
+    store::SourceState,
+};
+
+/// A runner that is merely busy takes every tick, up to this late.
+const LATE_MS: u64 = 60_000;
+/// Redis's clock is read again at least this often, since it may be set.
+const LONGEST_SLEEP_MS: u64 = 60_000;
+const WHILE_PAUSED_MS: u64 = 1000;
+
+pub(super) async fn run(source: &CronSource, state: &SourceState<'_>) -> Result<()> {
+    let schedule = Schedule::new(&source.schedule, &source.time_zone).map_err(Error::msg)?;
+    let mut cursor = state.tick(None).await?;
+    let mut was_away = true;
+    while let Some(next) = schedule.after(cursor.last_ms) {
+        let now = cursor.now_ms;
+        if next > now {
+            sleep(Duration::from_millis((next - now).min(LONGEST_SLEEP_MS))).await;
+            (cursor, was_away) = (state.tick(None).await?, false);
+        } else if cursor.taking {
+            let missed = was_away || now - next > LATE_MS;
+            let tick = schedule.latest(now).filter(|_| missed).unwrap_or(next).max(next);
+            cursor = state.tick(Some((cursor, tick, &source.payload))).await?;
+        } else {
+            sleep(Duration::from_millis(WHILE_PAUSED_MS)).await;
+            (cursor, was_away) = (state.tick(None).await?, true);
+        }
+    }
+    Ok(())
+}

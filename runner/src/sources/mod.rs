@@ -1,0 +1,91 @@
+//! The sources that need a task of their own. Lists and sorted sets are drained by the claim script.
+//!
+//! Every runner runs every source. None is a leader: each step is made once by a script or a receipt.
+
+mod cron;
+mod expiry;
+pub mod table;
+
+use std::{collections::HashMap, sync::Arc, time::Duration};
+
+use anyhow::{Result, ensure};
+use redis::RedisResult;
+use tokio::time::sleep;
+use tokio_util::task::AbortOnDropHandle;
+
+use crate::{
+    config::Source,
+    store::{Feed, Queue, SourceStatus},
+    tenant::Tenant,
+};
+
+const AFTER_ERROR: Duration = Duration::from_secs(1);
+
+/// One queue's sources on this runner. They stop when this is dropped.
+#[derive(Default)]
+pub struct Sources(HashMap<Source, AbortOnDropHandle<()>>);
+
+impl Sources {
+    /// A source that stays from one version to the next keeps running, and so misses nothing.
+    pub fn keep_to(&mut self, sources: &[Source], tenant: &Arc<Tenant>, queue: &Arc<Queue>) {
+        self.0.retain(|source, _| sources.contains(source));
+        for source in sources {
+            let start = || tokio::spawn(run(source.clone(), tenant.clone(), queue.clone()));
+            self.0.entry(source.clone()).or_insert_with(|| AbortOnDropHandle::new(start()));
+        }
+    }
+}
+
+async fn run(source: Source, tenant: Arc<Tenant>, queue: Arc<Queue>) {
+    let mut last_error = String::new();
+    loop {
+        let ran = match &source {
+            Source::SortedSet { .. } | Source::List { .. } => return,
+            Source::Cron(cron) => cron::run(cron, &queue.source(&source)).await,
+            Source::Expiry(expiry) => expiry::run(expiry, &queue.source(&source), &tenant).await,
+            Source::Table(table) => table::poll(table, &source, &tenant, &queue).await,
+        };
+        let Err(error) = ran else { return };
+        let error = format!("{error:#}");
+        if error != last_error {
+            let (tenant, queue, source) = (&tenant.name, queue.name(), source.place());
+            tracing::warn!(%tenant, %queue, source, error, "a source is held up");
+            last_error = error;
+        }
+        sleep(AFTER_ERROR).await;
+    }
+}
+
+/// Refuses a source that cannot work for this tenant.
+pub async fn check(source: &Source, tenant: &Tenant) -> Result<()> {
+    match source {
+        Source::SortedSet { .. } | Source::List { .. } => drop(Feed::new(source, &tenant.keys())?),
+        Source::Table(_) => ensure!(tenant.database.is_some(), "the tenant has no `database`"),
+        Source::Expiry(expiry) => expiry::check(expiry, tenant).await?,
+        Source::Cron(cron) => {
+            crate::model::NewJob::new(cron.payload.clone()).check(tenant.config.max_payload)?
+        }
+    }
+    Ok(())
+}
+
+pub async fn status(source: &Source, tenant: &Tenant, queue: &Queue) -> RedisResult<SourceStatus> {
+    let mut status = SourceStatus::empty(source);
+    if let Err(error) = check(source, tenant).await {
+        return Ok(SourceStatus { error: Some(format!("{error:#}")), ..status });
+    }
+    match source {
+        Source::SortedSet { .. } | Source::List { .. } => {
+            if let Ok(Some(feed)) = Feed::new(source, &tenant.keys()) {
+                status = queue.feed_status(&feed).await?;
+            }
+        }
+        Source::Table(table) => {
+            (status.backlog, status.error) = table::status(table, tenant).await;
+            status.error = status.error.or(queue.source(source).error().await?);
+        }
+        Source::Expiry(_) => status.backlog = queue.source(source).timers().await?,
+        Source::Cron(_) => {}
+    }
+    Ok(status)
+}

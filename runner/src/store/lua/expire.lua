@@ -1,0 +1,62 @@
+-- Expiry source -> waiting. Follows what happened to some keys, and then fires the timers that are due.
+--
+-- KEYS   the queue, the source's timers, its fired keys
+-- ARGV   a nonce, the start of its jobs' bodies, the tenant's key prefix, the prefix to strip, then
+--        for each key its name, 'expired' | 'deleted' | 'changed', and a time before that happened
+-- Reply  ms until the next timer is due, or -1
+--
+-- Every runner reports every event, and a timer may get there first. So a key that has fired is
+-- remembered with the time, and an expiry that may be no later than that is a repeat.
+
+local MAX_FIRED = 200
+local MEMORY = 3600 * 1000
+
+local q, timers, fired = queue(1), KEYS[QUEUE_KEYS + 1], KEYS[QUEUE_KEYS + 2]
+local nonce, body, tenant_prefix, strip_prefix = next_arg(), next_arg(), next_arg(), next_arg()
+proceed_when_full(q)
+
+local function fire(key, due)
+  local name = sub(key, #tenant_prefix + 1)
+  if sub(name, 1, #strip_prefix) == strip_prefix then
+    name = sub(name, #strip_prefix + 1)
+  end
+  admit_from_source(q, math.min(due, now), nonce, body .. name)
+  call('ZADD', fired, now, key)
+  call('ZREM', timers, key)
+end
+
+-- Sets the timer by the key's time to live. Gives false if the key is gone.
+local function follow(key)
+  local ttl = call('PTTL', key)
+  if ttl >= 0 then
+    call('ZADD', timers, now + ttl + 1, key)
+  elseif ttl == -1 then
+    call('ZREM', timers, key)
+  end
+  return ttl ~= -2
+end
+
+while more_args() do
+  local key, event, since = next_arg(), next_arg(), tonumber(next_arg())
+  if event == 'expired' and since > now - MEMORY and (tonumber(call('ZSCORE', fired, key)) or 0) < since then
+    fire(key, tonumber(call('ZSCORE', timers, key)) or now)
+  end
+  if not follow(key) and event == 'deleted' then
+    call('ZREM', timers, key)
+  end
+end
+
+local due = call('ZRANGEBYSCORE', timers, '-inf', now, 'WITHSCORES', 'LIMIT', 0, MAX_FIRED)
+for i = 1, #due, 2 do
+  if not follow(due[i]) then
+    fire(due[i], tonumber(due[i + 1]))
+  end
+end
+
+local forgotten = math.min(1000, call('ZCOUNT', fired, '-inf', now - MEMORY))
+if forgotten > 0 then
+  call('ZREMRANGEBYRANK', fired, 0, forgotten - 1)
+end
+
+local next_due = call('ZRANGE', timers, 0, 0, 'WITHSCORES')[2]
+return next_due and math.max(0, next_due - now) or -1

@@ -1,0 +1,21 @@
+-- Cron source -> waiting. Every runner offers each tick, and the first to do so moves the cursor.
+--
+-- KEYS   the queue
+-- ARGV   the cursor's field; then, to offer a tick, the cursor as it was read, the tick's time, a
+--        nonce and the job's body
+-- Reply  {the cursor, now, 1 if ticks are being taken}
+
+local q = queue(1)
+local field, seen, tick, nonce, body = unpack(ARGV)
+local last, paused, deployed = unpack(call('HMGET', q.meta, field, 'paused', 'deployed'))
+local taking = deployed == '1' and not paused
+
+if not last then
+  last = now
+  call('HSET', q.meta, field, last)
+elseif taking and last == seen and tonumber(tick) <= now then
+  last = tick
+  admit_from_source(q, tonumber(tick), nonce, body)
+  call('HSET', q.meta, field, last)
+end
+return { last, now, taking and 1 or 0 }

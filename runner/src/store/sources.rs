@@ -1,0 +1,110 @@
+//! What the cron, expiry and table sources keep in Redis.
+
+use std::time::Duration;
+
+use redis::{Cmd, RedisResult};
+
+use super::{Queue, keys::SourceKeys, scripts};
+use crate::{
+    config::{ExpirySource, Source},
+    model::{Body, Nonce},
+};
+
+/// Where a cron source stands.
+#[derive(Clone, Copy)]
+pub struct Cursor {
+    /// The last tick that was taken, or else when the source was first seen.
+    pub last_ms: u64,
+    pub now_ms: u64,
+    /// Not while the queue is paused or undeployed.
+    pub taking: bool,
+}
+
+/// Something that happened to a key of an expiry source.
+pub struct KeyEvent {
+    pub key: Vec<u8>,
+    /// `expired`, `deleted` or `changed`.
+    pub kind: &'static str,
+    /// By Redis's clock, a time before it happened.
+    pub since_ms: u64,
+}
+
+/// One source's state within its queue.
+pub struct SourceState<'a> {
+    queue: &'a Queue,
+    source: &'a Source,
+    keys: SourceKeys,
+}
+
+impl Queue {
+    pub fn source<'a>(&'a self, source: &'a Source) -> SourceState<'a> {
+        SourceState { queue: self, source, keys: self.keys.source(source) }
+    }
+}
+
+impl SourceState<'_> {
+    /// Offers the tick at a time, on the strength of an earlier cursor, and gives the cursor now.
+    pub async fn tick(&self, offer: Option<(Cursor, u64, &str)>) -> RedisResult<Cursor> {
+        let mut call = scripts::TICK.call(self.queue.keys.all());
+        call.arg(&self.keys.cursor);
+        if let Some((seen, tick_ms, payload)) = offer {
+            call.arg((seen.last_ms, tick_ms, &rand::random::<Nonce>()[..], self.body(payload)));
+        }
+        let (last_ms, now_ms, taking) = call.run(&self.queue.redis().jobs).await?;
+        Ok(Cursor { last_ms, now_ms, taking })
+    }
+
+    /// Reports events and fires due timers. Gives the time until the next is due. Safe to repeat.
+    pub async fn expire(
+        &self,
+        expiry: &ExpirySource,
+        tenant_prefix: &str,
+        events: &[KeyEvent],
+    ) -> RedisResult<Option<Duration>> {
+        let keys = self.queue.keys.all().into_iter().chain([&*self.keys.timers, &self.keys.fired]);
+        let mut call = scripts::EXPIRE.call(keys);
+        call.arg((
+            &rand::random::<Nonce>()[..],
+            self.body(""),
+            tenant_prefix,
+            &expiry.strip_prefix,
+        ));
+        for event in events {
+            call.arg((&event.key, event.kind, event.since_ms));
+        }
+        let wait_ms: i64 = call.run(&self.queue.redis().jobs).await?;
+        Ok(wait_ms.try_into().ok().map(Duration::from_millis))
+    }
+
+    pub async fn timers(&self) -> RedisResult<u64> {
+        self.query(Cmd::zcard(&self.keys.timers)).await
+    }
+
+    /// Why the last import failed, if it did.
+    pub async fn error(&self) -> RedisResult<Option<String>> {
+        self.query(Cmd::hget(&self.queue.keys.meta, &self.keys.error)).await
+    }
+
+    pub async fn set_error(&self, error: Option<&str>) -> RedisResult<()> {
+        let (meta, field) = (&self.queue.keys.meta, &self.keys.error);
+        self.query(
+            error.map_or_else(|| Cmd::hdel(meta, field), |error| Cmd::hset(meta, field, error)),
+        )
+        .await
+    }
+
+    /// For a source that its handler no longer has.
+    pub async fn forget(&self) -> RedisResult<()> {
+        let SourceKeys { cursor, error, timers, fired } = &self.keys;
+        self.query::<()>(Cmd::hdel(&self.queue.keys.meta, &[cursor, error])).await?;
+        self.query(Cmd::unlink(&[timers, fired])).await
+    }
+
+    fn body(&self, payload: &str) -> Vec<u8> {
+        Body { metadata: self.source.metadata(), payload: payload.to_owned().into() }.encode()
+    }
+
+    async fn query<T: redis::FromRedisValue>(&self, command: Cmd) -> RedisResult<T> {
+        self.queue.redis().jobs.query(&command).await
+    }
+}

@@ -1,0 +1,97 @@
+//! A tenant's API tokens. Only their hashes are stored.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use redis::{Cmd, RedisResult};
+use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
+
+use super::Store;
+
+const ID_LEN: usize = 12;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
+#[serde(rename_all = "lowercase")]
+pub enum Scope {
+    /// Add jobs, and wait for their results
+    Enqueue,
+    /// Look at queues, jobs and handlers
+    Read,
+    /// Deploy, roll back and configure handlers
+    Deploy,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Token {
+    /// The start of its hash.
+    pub id: String,
+    pub name: Option<String>,
+    /// Without one, it may do anything within its tenant.
+    pub scope: Option<Scope>,
+    pub created_at: Timestamp,
+    pub expires_at: Option<Timestamp>,
+}
+
+/// A token is 192 random bits, so a fast hash is as good as a slow one.
+fn hash(secret: &str) -> String {
+    hex::encode(Sha256::digest(secret))
+}
+
+impl Store {
+    /// Gives the secret, which is not kept.
+    pub async fn create_token(
+        &self,
+        name: Option<String>,
+        scope: Option<Scope>,
+        expires_at: Option<Timestamp>,
+    ) -> RedisResult<(String, Token)> {
+        let secret = format!("duly_{}", hex::encode(rand::random::<[u8; 24]>()));
+        let hash = hash(&secret);
+        let token = Token {
+            id: hash[..ID_LEN].into(),
+            name,
+            scope,
+            created_at: Timestamp::now(),
+            expires_at,
+        };
+        let json = serde_json::to_string(&token).expect("a token is plain data");
+        self.redis.jobs.query::<()>(&Cmd::hset(&self.keys.tokens, hash, json)).await?;
+        Ok((secret, token))
+    }
+
+    /// The token with this secret, unless it has expired or been revoked.
+    pub async fn token(&self, secret: &str) -> RedisResult<Option<Token>> {
+        let json: Option<String> =
+            self.redis.jobs.query(&Cmd::hget(&self.keys.tokens, hash(secret))).await?;
+        let token = json.and_then(|json| serde_json::from_str::<Token>(&json).ok());
+        Ok(token.filter(|token| token.expires_at.is_none_or(|end| Timestamp::now() < end)))
+    }
+
+    pub async fn tokens(&self) -> RedisResult<Vec<Token>> {
+        let stored = self.stored_tokens().await?;
+        let mut tokens: Vec<Token> =
+            stored.values().filter_map(|json| serde_json::from_str(json).ok()).collect();
+        tokens.sort_by_key(|token| token.created_at);
+        Ok(tokens)
+    }
+
+    /// `false` if no token has this id.
+    pub async fn revoke_token(&self, id: &str) -> RedisResult<bool> {
+        match self.stored_tokens().await?.into_keys().find(|hash| hash.get(..ID_LEN) == Some(id)) {
+            Some(hash) => self.redis.jobs.query(&Cmd::hdel(&self.keys.tokens, hash)).await,
+            None => Ok(false),
+        }
+    }
+
+    async fn stored_tokens(&self) -> RedisResult<BTreeMap<String, String>> {
+        self.redis.jobs.query(&Cmd::hgetall(&self.keys.tokens)).await
+    }
+}
+
+impl Token {
+    /// The id of the token with this secret.
+    pub fn id_of(secret: &str) -> String {
+        hash(secret)[..ID_LEN].into()
+    }
+}

@@ -1,0 +1,64 @@
+//! The attempt of an import: the host's own job that moves a table's rows into a queue.
+
+use std::time::Duration;
+
+use tokio::time::timeout;
+
+use super::attempt::{Attempt, Unfinished};
+use crate::{
+    model::{Body, Effects, Failure, Marks},
+    sources::table::Import,
+    sql::Transaction,
+};
+
+const TIMEOUT: Duration = Duration::from_secs(10);
+
+impl Attempt {
+    /// An import that fails is not retried: it leaves its rows for the next one.
+    pub async fn import(&self) -> Result<Effects, Unfinished> {
+        let outcome = match self.job.record.marks.has(Marks::IN_DOUBT) {
+            true => self.settle(Failure::Lost).await,
+            false => self.move_rows().await,
+        };
+        match outcome {
+            Err(Unfinished::Failed(
+                Failure::Retry { .. } | Failure::Lost | Failure::Setback(_),
+            )) => Ok(Effects::default()),
+            outcome => outcome,
+        }
+    }
+
+    async fn move_rows(&self) -> Result<Effects, Unfinished> {
+        let (tenant, queue) = (&self.context.tenant, &self.context.queue);
+        let body = queue.body(&self.job.record).await.map_err(|_| Failure::HandBack)?;
+        let import = Body::decode(body)
+            .ok()
+            .and_then(|body| serde_json::from_slice::<Import>(&body.payload).ok());
+        let Some(import) = import else { return Ok(Effects::default()) };
+        if !import.is_wanted(tenant).await.map_err(|_| Failure::HandBack)? {
+            return Ok(Effects::default());
+        }
+
+        let mut transaction = Transaction::new(tenant.database.clone(), TIMEOUT);
+        let taken =
+            timeout(TIMEOUT, import.take(tenant, &mut transaction, self.lease.claimed_ms)).await;
+        let outcome = match taken {
+            Ok(Ok(effects)) if effects.count() > 0 => self.commit(transaction, effects).await,
+            unfruitful => {
+                let _ = transaction.rollback().await;
+                match unfruitful {
+                    Ok(taken) => taken.map_err(|error| self.blame(&error).into()),
+                    Err(_) => Err(Failure::HandBack.into()),
+                }
+            }
+        };
+        match &outcome {
+            Err(Unfinished::Failed(Failure::Retry { error, .. })) => {
+                import.report(tenant, Some(error)).await
+            }
+            Ok(_) => import.report(tenant, None).await,
+            Err(_) => {}
+        }
+        outcome
+    }
+}
