@@ -1,0 +1,28 @@
+/** The handler's settings. A missing or malformed one is retried, so mending it loses no job. */
+
+import * as host from "duly:handler/config@0.1.0";
+import { messageOf, retry } from "./errors.ts";
+
+export function get(name: string): string | undefined {
+  return host.get(name);
+}
+
+function demand(name: string): string {
+  const value = get(name);
+  if (value === undefined) throw retry(`the setting "${name}" is missing`);
+  return value;
+}
+
+export { demand as require };
+
+/** `config.parse("limit", Number, 100)` */
+export function parse<T>(name: string, parser: (text: string) => T, fallback: T): T {
+  const text = get(name);
+  try {
+    const value = text === undefined ? fallback : parser(text.trim());
+    if (Number.isNaN(value)) throw new Error("it is not a number");
+    return value;
+  } catch (error) {
+    throw retry(`the setting "${name}" is malformed: ${messageOf(error)}`);
+  }
+}

@@ -1,0 +1,66 @@
+import type * as host from "duly:handler/common@0.1.0";
+import { millis } from "./convert.ts";
+
+export type ErrorKind = host.ErrorKind;
+
+/** The host refused a call. Left uncaught, it is a retry. */
+export class DulyError extends Error {
+  override name = "DulyError";
+  readonly kind: ErrorKind;
+  /** The server's own, such as MySQL's `1062`. */
+  readonly code?: string;
+
+  constructor({ kind, code, message }: host.Error) {
+    super(code === undefined ? message : `${message} [${code}]`);
+    this.kind = kind;
+    this.code = code;
+  }
+}
+
+/** Thrown, it ends the attempt and discards its effects. */
+export class Failure extends Error {
+  readonly failure: host.Failure;
+
+  constructor(failure: host.Failure) {
+    super(failure.tag === "fatal" ? failure.val : failure.val.reason);
+    this.failure = failure;
+  }
+}
+
+/** How long to wait instead of the handler's backoff. */
+export type Wait = { afterMs?: number };
+
+/** `throw retry(...)` runs the job again, until its attempts are used up. */
+export function retry(reason: unknown, wait: Wait = {}): Error {
+  return new Failure({ tag: "retry", val: postponement(reason, wait) });
+}
+
+/** `throw snooze(...)` runs the job again without using up an attempt. */
+export function snooze(reason: unknown, wait: Wait = {}): Error {
+  return new Failure({ tag: "snooze", val: postponement(reason, wait) });
+}
+
+/** `throw fatal(...)` sends the job straight to the dead letters. */
+export function fatal(reason: unknown): Error {
+  return new Failure({ tag: "fatal", val: messageOf(reason) });
+}
+
+export function messageOf(reason: unknown): string {
+  return reason instanceof Error ? reason.message : String(reason);
+}
+
+export function call<Args extends unknown[], T>(run: (...args: Args) => T, ...args: Args): T {
+  try {
+    return run(...args);
+  } catch (error) {
+    const { payload } = error as { payload?: host.Error };
+    throw payload ? new DulyError(payload) : error;
+  }
+}
+
+function postponement(reason: unknown, { afterMs }: Wait): host.Postponement {
+  return {
+    reason: messageOf(reason),
+    afterMs: afterMs === undefined ? undefined : millis(afterMs),
+  };
+}

@@ -1,0 +1,63 @@
+import type * as host from "duly:handler/common@0.1.0";
+import { toText } from "./convert.ts";
+import { fatal, messageOf } from "./errors.ts";
+import { type NumberReader, parse } from "./json.ts";
+
+/** A payload that cannot be read never will be, so `text`, `parse` and `json` fail for good. */
+export class Job {
+  /** The same on every attempt: fit for an idempotency key. */
+  readonly id: string;
+  readonly queue: string;
+  readonly payload: Uint8Array;
+  readonly key?: string;
+  readonly lane?: string;
+  readonly metadata: Record<string, string>;
+  /** 1 on the first run. */
+  readonly attempt: number;
+  readonly maxAttempts: number;
+  /** When the job first fell due, in Unix milliseconds. */
+  readonly dueMs: number;
+  /** When this attempt was claimed, by the queue's clock. */
+  readonly nowMs: number;
+
+  constructor(job: host.Job) {
+    this.id = job.id;
+    this.queue = job.queue;
+    this.payload = job.payload;
+    this.key = job.key;
+    this.lane = job.lane;
+    this.metadata = Object.fromEntries(job.metadata);
+    this.attempt = job.attempt;
+    this.maxAttempts = job.maxAttempts;
+    this.dueMs = Number(job.dueMs);
+    this.nowMs = Number(job.nowMs);
+  }
+
+  /** The payload as text, without white space around it. */
+  text(): string {
+    try {
+      return toText(this.payload).trim();
+    } catch {
+      throw fatal("the payload is not UTF-8");
+    }
+  }
+
+  /** The text as a function reads it: `job.parse(BigInt)`. */
+  parse<T>(parser: (text: string) => T): T {
+    const text = this.text();
+    try {
+      const value = parser(text);
+      // `Number` gives NaN instead of throwing, and it and `BigInt` read nothing as 0.
+      const isNumeric = typeof value === "number" || typeof value === "bigint";
+      if (Number.isNaN(value) || (isNumeric && text === "")) throw new Error("it is not a number");
+      return value;
+    } catch (error) {
+      throw fatal(`cannot read the payload "${text.slice(0, 80)}": ${messageOf(error)}`);
+    }
+  }
+
+  /** Numbers stay exact, as in `json.parse`. Nothing checks that the payload is a `T`. */
+  json<T = unknown>(readNumber?: NumberReader): T {
+    return this.parse((text) => parse<T>(text, readNumber));
+  }
+}

@@ -1,0 +1,52 @@
+import type * as host from "duly:handler/common@0.1.0";
+import { toBytes } from "./convert.ts";
+import { Failure } from "./errors.ts";
+import { Job } from "./job.ts";
+import * as log from "./log.ts";
+
+/** For each of the author's lines in the bundle: from which column on it came from where. */
+type Places = Record<string, [column: number, place: string][] | undefined>;
+
+// The engine's own errors from `fetch` have no stack, and so would have no place.
+const bareFetch = fetch;
+globalThis.fetch = (...request) => {
+  const { stack } = new Error();
+  return bareFetch(...request).catch((error) => {
+    if (error instanceof Error && !error.stack) error.stack = stack;
+    throw error;
+  });
+};
+
+/** The component's export. The bindings trap on anything thrown that is not a `host.Failure`. */
+export function run(handle: (job: Job) => unknown, job: host.Job, places: Places) {
+  const fail = (error: unknown): never => {
+    throw error instanceof Failure ? error.failure : uncaught(error, places);
+  };
+  try {
+    const result = handle(new Job(job));
+    return result instanceof Promise ? result.then(output).catch(fail) : output(result);
+  } catch (error) {
+    return fail(error);
+  }
+}
+
+function output(result: unknown): Uint8Array {
+  // `return retry(...)` must not count as success.
+  if (result instanceof Error) throw result;
+  return toBytes(result ?? "");
+}
+
+function uncaught(error: unknown, places: Places): host.Failure {
+  const message = log.show(error);
+  const stack = String((error as Error | undefined)?.stack);
+  const trace: { name: string; place: string }[] = [];
+  for (const [, name, line, column] of stack.matchAll(/^(.*)@.*bundle\.js:(\d+):(\d+)$/gm)) {
+    const spans = places[line] ?? [];
+    const span = spans.findLast(([start]) => start <= Number(column)) ?? spans[0];
+    if (span) trace.push({ name: name.replace(/\$\d+/g, "") || "<anonymous>", place: span[1] });
+  }
+  const lines = trace.slice(0, 20).map(({ name, place }) => `  at ${name} (${place})`);
+  log.error([message, ...lines].join("\n"));
+  const reason = trace.length > 0 ? `${message} (${trace[0].place})` : message;
+  return { tag: "retry", val: { reason } };
+}

@@ -1,0 +1,78 @@
+"""The component's export. All that it imports is in the snapshot that instances start from."""
+
+# The standard library imports these on first use, when there are no files to read any more.
+import _strptime  # type: ignore[import-not-found,unused-ignore]  # noqa: F401
+import encodings.ascii
+import encodings.cp437
+import encodings.idna
+import encodings.latin_1
+import encodings.unicode_escape
+import encodings.utf_8_sig
+import encodings.utf_16  # noqa: F401
+import os
+import random
+import sys
+import traceback
+from collections.abc import Callable
+
+import handler
+import wit_world
+from componentize_py_types import Err
+from wit_world.imports import common
+
+from . import log
+from ._convert import to_bytes, utf8
+from ._errors import Fatal, Retry, Snooze, to_failure
+from ._job import Job
+
+_SDK = os.path.dirname(__file__) + "/"
+_PROJECT = os.path.dirname(handler.__file__) + "/"
+_HANDLE: Callable[[Job], object] = handler.handle
+
+
+class WitWorld(wit_world.WitWorld):
+    def handle(self, job: common.Job) -> bytes:
+        # Every instance starts with the generator as the build left it.
+        random.seed(int.from_bytes(os.urandom(16)))
+        try:
+            result = _HANDLE(_job(job))
+            return b"" if result is None else to_bytes(result)
+        except (Retry, Snooze, Fatal) as error:
+            failure = to_failure(error)
+        except BaseException as error:
+            failure = _uncaught(error)
+        finally:
+            sys.stdout.flush()
+            sys.stderr.flush()
+        raise Err(failure)
+
+
+def _job(job: common.Job) -> Job:
+    return Job(
+        id=job.id,
+        queue=job.queue,
+        payload=job.payload,
+        key=job.key,
+        lane=job.lane,
+        metadata=dict(job.metadata),
+        attempt=job.attempt,
+        max_attempts=job.max_attempts,
+        due_ms=job.due_ms,
+        now_ms=job.now_ms,
+    )
+
+
+def _uncaught(error: BaseException) -> common.Failure:
+    frames = [
+        (frame.f_code.co_filename, line, frame.f_code.co_name)
+        for frame, line in traceback.walk_tb(error.__traceback__)
+        if not frame.f_code.co_filename.startswith(_SDK)
+    ]
+    message = f"{type(error).__name__}: {error}"
+    trace = [f"  at {name} ({file.removeprefix(_PROJECT)}:{line})" for file, line, name in frames]
+    log.error("\n".join([message, *trace[:-21:-1]]))
+    for file, line, _ in reversed(frames):
+        if file.startswith(_PROJECT):
+            message += f" ({file.removeprefix(_PROJECT)}:{line})"
+            break
+    return common.Failure_Retry(common.Postponement(utf8(message), None))

@@ -1,0 +1,27 @@
+"""The handler's settings. A missing or malformed one is retried, so mending it loses no job."""
+
+from collections.abc import Callable
+
+from wit_world.imports import config as host
+
+from ._errors import Retry
+
+
+def get(name: str) -> str | None:
+    return host.get(name)
+
+
+def require(name: str) -> str:
+    value = get(name)
+    if value is None:
+        raise Retry(f'the setting "{name}" is missing')
+    return value
+
+
+def parse[T](name: str, parser: Callable[[str], T], default: T) -> T:
+    """`config.parse("limit", int, 100)`"""
+    value = get(name)
+    try:
+        return default if value is None else parser(value.strip())
+    except (ValueError, ArithmeticError) as error:
+        raise Retry(f'the setting "{name}" is malformed: {error}') from None

@@ -1,0 +1,54 @@
+"""Follow-up jobs. They are staged, and exist only once this job has completed."""
+
+from collections.abc import Mapping
+from datetime import datetime
+
+from wit_world.imports import jobs as host
+
+from ._convert import Delay, millis, to_bytes
+from ._errors import call
+
+
+def enqueue(
+    queue: str,
+    payload: object = b"",
+    *,
+    after: Delay | None = None,
+    at: datetime | None = None,
+    key: str | None = None,
+    replace: bool = False,
+    lane: str | None = None,
+    priority: int = 0,
+    metadata: Mapping[str, str] | None = None,
+) -> str:
+    """Gives the id that the job will have. A payload that is not text or bytes is sent as JSON.
+
+    If a job with its `key` is waiting, it is dropped, unless it is to `replace` that one. Jobs that
+    share a `lane` run one at a time, in order. Among due jobs, a higher `priority` runs first.
+    """
+    if not -128 <= priority <= 127:
+        raise ValueError("a priority is from -128 to 127")
+    job = host.NewJob(
+        queue=queue,
+        payload=to_bytes(payload),
+        due=_due(after, at),
+        key=None if key is None else str(key),
+        on_duplicate=host.OnDuplicate.REPLACE if replace else host.OnDuplicate.DROP,
+        lane=None if lane is None else str(lane),
+        priority=priority,
+        metadata=[(name, str(value)) for name, value in (metadata or {}).items()],
+    )
+    return call(host.enqueue, job)
+
+
+def cancel(queue: str, key: str) -> None:
+    """Removes the waiting job with this key, if there is one."""
+    call(host.cancel, queue, str(key))
+
+
+def _due(after: Delay | None, at: datetime | None) -> host.Due:
+    if at is None:
+        return host.Due_Now() if after is None else host.Due_AfterMs(millis(after))
+    if after is not None:
+        raise ValueError("give `after` or `at`, not both")
+    return host.Due_AtMs(millis(at.timestamp()))
