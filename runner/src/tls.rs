@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, LazyLock};
 
-use rustls::{ClientConfig, RootCertStore};
+use rustls::{ClientConfig, RootCertStore, crypto::CryptoProvider};
 
 static SYSTEM_ROOTS: LazyLock<Arc<RootCertStore>> = LazyLock::new(|| {
     let mut roots = RootCertStore::empty();
@@ -10,10 +10,16 @@ static SYSTEM_ROOTS: LazyLock<Arc<RootCertStore>> = LazyLock::new(|| {
     Arc::new(roots)
 });
 
-/// Verifies servers against `roots`, or else against the system's.
+/// Chooses the cryptography for every library that makes TLS connections.
 #[expect(deprecated, reason = "sqlx and ureq bring ring, and one provider is enough")]
+pub fn provider() -> Arc<CryptoProvider> {
+    let _ = rustls::crypto::ring::default_provider().install_default();
+    CryptoProvider::get_default().expect("it was just installed").clone()
+}
+
+/// Verifies servers against `roots`, or else against the system's.
 pub fn client(roots: Option<Arc<RootCertStore>>) -> ClientConfig {
-    ClientConfig::builder_with_provider(rustls::crypto::ring::default_provider().into())
+    ClientConfig::builder_with_provider(provider())
         .with_safe_default_protocol_versions()
         .expect("ring supports the default versions")
         .with_root_certificates(roots.unwrap_or_else(|| SYSTEM_ROOTS.clone()))

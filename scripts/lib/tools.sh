@@ -19,6 +19,10 @@ die() {
 is_installed() {
   case $1 in
     php-redis) php -r 'exit(extension_loaded("redis") ? 0 : 1);' ;;
+    python3-venv) python3 -c 'import ensurepip' ;;
+    # The package manager's Python, whatever other one comes first on the PATH.
+    aiosmtpd) /usr/bin/python3 -c 'import aiosmtpd' ;;
+    php-mysql) php -r 'exit(extension_loaded("pdo_mysql") ? 0 : 1);' ;;
     postgres) command -v postgres || compgen -G '/usr/lib/postgresql/*/bin/postgres' ;;
     redis-server) command -v redis-server || command -v valkey-server ;;
     *) command -v "$1" ;;
@@ -38,6 +42,11 @@ package() {
     *:postgres) echo postgresql ;;
     apt-get:php | dnf:php) echo php-cli ;;
     dnf:php-redis) echo php-pecl-redis6 ;;
+    apt-get:ab) echo apache2-utils ;;
+    *:ab) echo httpd-tools ;;
+    *:aiosmtpd) echo python3-aiosmtpd ;;
+    apt-get:node | dnf:node) echo nodejs ;;
+    dnf:php-mysql) echo php-mysqlnd ;;
     dnf:shellcheck) echo ShellCheck ;;
     *) echo "$2" ;;
   esac
@@ -89,8 +98,8 @@ has_wasm_target() {
   [ -d "$(rustc --print target-libdir --target $wasm_target)" ]
 }
 
-# Runs cargo with a compiler that has the wasm target: rustup's, or else conda-forge's.
-wasm_cargo() {
+# Runs a command with a Rust that has the wasm target: rustup's, or else conda-forge's.
+with_wasm_target() {
   local prefix=$cache/rust-wasm
   if ! has_wasm_target && [ ! -e "$prefix/.complete" ] && command -v rustup >/dev/null; then
     say "Installing with rustup: $wasm_target"
@@ -102,9 +111,9 @@ wasm_cargo() {
     fi >&2 || true
   fi
   if has_wasm_target; then
-    cargo "$@"
+    "$@"
   elif conda_prefix "$prefix" rust=1.96.0 "rust-std-$wasm_target=1.96.0"; then
-    PATH=$prefix/bin:$PATH RUSTC=$prefix/bin/rustc "$prefix/bin/cargo" "$@"
+    PATH=$prefix/bin:$PATH RUSTC=$prefix/bin/rustc "$@"
   else
     die "Rust has no $wasm_target target: add it with rustup, or install micromamba"
   fi

@@ -1,17 +1,31 @@
 //! End-to-end tests: the real binary against real servers. `scripts/test` installs what they need.
 
 mod api;
+mod canary;
 mod chaos;
 mod cli;
 mod crashes;
 mod deploys;
 mod embedded;
 mod failures;
+mod hostile;
+mod http;
 mod jobs;
+mod languages;
+mod mail;
 mod outages;
 mod redis_import;
+mod rehearsal;
+mod reuse;
+mod rooms;
+mod scheduling;
+mod settings;
 mod shop;
+mod shop_systems;
 mod sources;
 mod sql_guard;
 mod sql_values;
 mod support;
+mod table_source;
+mod tenants;
+mod timed_sources;

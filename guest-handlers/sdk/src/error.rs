@@ -42,6 +42,14 @@ impl Error {
         Self { after: Some(delay), ..self }
     }
 
+    /// Makes it [`fatal`] if the host refused a call for one of these reasons.
+    pub fn fatal_if(self, kinds: &[ErrorKind]) -> Self {
+        match self.kind() {
+            Some(kind) if kinds.contains(&kind) => Self { then: Then::Bury, ..self },
+            _ => self,
+        }
+    }
+
     /// Why the host refused a call, if that is what this is.
     pub fn kind(&self) -> Option<ErrorKind> {
         self.from_host.as_ref().map(|(kind, _)| *kind)

@@ -14,9 +14,14 @@
 
 pub mod config;
 mod error;
+#[cfg(target_arch = "wasm32")]
+mod heap;
+pub mod http;
 mod job;
 pub mod jobs;
 pub mod log;
+pub mod loose;
+pub mod mail;
 pub mod redis;
 pub mod sql;
 
@@ -26,7 +31,8 @@ pub use job::{Job, Output};
 
 pub mod prelude {
     pub use crate::{
-        Error, ErrorKind, Job, Result, config, fatal, handler, jobs, log, redis, retry, snooze, sql,
+        Error, ErrorKind, Job, Result, config, fatal, handler, http, jobs, log, loose, mail, redis,
+        retry, snooze, sql,
     };
 }
 
@@ -34,7 +40,7 @@ pub mod prelude {
 pub mod wit {
     wit_bindgen::generate!({
         world: "handler",
-        path: "wit",
+        path: "../wit",
         pub_export_macro: true,
     });
 
@@ -55,9 +61,9 @@ macro_rules! export_handler {
                 ) -> ::std::result::Result<Vec<u8>, $crate::wit::Failure> {
                     $crate::run($function, job)
                 }
-    }
+            }
 
-            $crate::wit::export!(Component with_types_in $crate::wit);
+    $crate::wit::export!(Component with_types_in $crate::wit);
         };
     };
 }

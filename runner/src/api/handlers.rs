@@ -2,6 +2,7 @@ use std::sync::Arc;
 
 use axum::{Json, body::Body, extract::State};
 use base64::{Engine, prelude::BASE64_STANDARD};
+use futures_util::future::try_join_all;
 use tokio::task::spawn_blocking;
 
 use super::{
@@ -14,7 +15,7 @@ use crate::{
     config::Manifest,
     deploy::{Switch, Wasm},
     model::ImportError,
-    store::{Release, Version},
+    store::{Queue, Release, Tally, Version},
 };
 
 const MANIFEST_ROOM: u64 = 1 << 20;
@@ -27,19 +28,21 @@ pub async fn deploy(
     let limit = tenant.config.max_component;
     let too_large = || ImportError::limit("the component", "max-component", limit);
     let body = read_body(body, limit.as_u64() / 3 * 4 + MANIFEST_ROOM, too_large).await?;
-    let (mut manifest, wasm) =
-        spawn_blocking(move || unpack(&body)).await.map_err(ApiError::invalid)??;
-    manifest.name = queue.name().clone();
-    manifest.component = None;
-    Ok(Json(api.deployer.deploy(&tenant, manifest, wasm).await?))
+    let unpack = move || {
+        let views::Upload { manifest, component, canary } =
+            serde_json::from_slice(&body).map_err(ApiError::invalid)?;
+        let bytes = BASE64_STANDARD
+            .decode(component)
+            .map_err(|e| ApiError::invalid(e).about("component"))?;
+        Result::Ok((manifest, Wasm::new(bytes), canary))
+    };
+    let (manifest, wasm, canary) = spawn_blocking(unpack).await.map_err(ApiError::invalid)??;
+    let manifest = Manifest { name: queue.name().clone(), component: None, ..manifest };
+    Ok(Json(api.deployer.deploy(&tenant, manifest, wasm, canary).await?))
 }
 
-fn unpack(body: &[u8]) -> Result<(Manifest, Wasm)> {
-    let views::Upload { manifest, component } =
-        serde_json::from_slice(body).map_err(ApiError::invalid)?;
-    let bytes =
-        BASE64_STANDARD.decode(component).map_err(|e| ApiError::invalid(e).about("component"))?;
-    Ok((manifest, Wasm::new(bytes)))
+pub async fn promote(State(api): State<Arc<Api>>, target: InQueue) -> Result<Json<Switch>> {
+    Ok(Json(api.deployer.promote(&target.existing().await?).await?))
 }
 
 pub async fn rollback(State(api): State<Arc<Api>>, target: InQueue) -> Result<Json<Switch>> {
@@ -53,26 +56,37 @@ pub async fn undeploy(State(api): State<Arc<Api>>, target: InQueue) -> Result<Js
 pub async fn list(InTenant(tenant): InTenant) -> Result<Json<views::Handlers>> {
     let mut handlers = Vec::new();
     for name in tenant.store.catalog().await?.keys() {
-        let (_, release) = tenant.store.queue(name).release().await?;
-        handlers.extend(release.active().map(|version| view(&release, version)));
+        let queue = tenant.store.queue(name);
+        let (_, release) = queue.release().await?;
+        if let Some(version) = release.active() {
+            handlers.push(view(&queue, &release, version).await?);
+        }
     }
     Ok(Json(views::Handlers { handlers }))
 }
 
 pub async fn versions(target: InQueue) -> Result<Json<views::Versions>> {
-    let (_, release) = target.existing().await?.release().await?;
-    let versions = release.versions.iter().rev().map(|version| view(&release, version)).collect();
-    Ok(Json(views::Versions { versions }))
+    let queue = target.existing().await?;
+    let (_, release) = queue.release().await?;
+    let versions = release.versions.iter().rev().map(|version| view(&queue, &release, version));
+    Ok(Json(views::Versions { versions: try_join_all(versions).await? }))
 }
 
-fn view(release: &Release, version: &Version) -> views::Version {
-    views::Version {
+async fn view(queue: &Queue, release: &Release, version: &Version) -> Result<views::Version> {
+    let Tally { done, failed, micros } = queue.tally(version.number).await?;
+    let canary = release.canary.as_ref().filter(|canary| canary.version == version.number);
+    Ok(views::Version {
         name: version.manifest.name.clone(),
         version: version.number,
         active: release.active == Some(version.number),
+        canary: canary.map(|canary| canary.percent),
+        withdrawn: version.withdrawn.clone(),
+        done,
+        failed,
+        mean_ms: (done > 0).then(|| micros as f64 / done as f64 / 1000.0),
         digest: version.digest.clone(),
         size: version.size,
         deployed_at: version.deployed_at,
         manifest: version.manifest.clone(),
-    }
+    })
 }

@@ -140,13 +140,7 @@ fn missing(id: JobId) -> ApiError {
 }
 
 async fn locate(tenant: &Tenant, id: JobId) -> Result<(Queue, Found)> {
-    for name in tenant.store.catalog().await?.into_keys().chain([Name::imports()]) {
-        let queue = tenant.store.queue(&name);
-        if let Some(job) = queue.find(id).await? {
-            return Ok((queue, job));
-        }
-    }
-    Err(missing(id))
+    tenant.store.locate(id).await?.ok_or_else(|| missing(id))
 }
 
 fn view(queue: &Name, body: Bytes, job: Found) -> views::Job {

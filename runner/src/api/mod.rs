@@ -68,6 +68,7 @@ pub fn router(api: Api) -> Router {
         .layer(open_to(&[Scope::Read, Scope::Deploy]));
     let deploy = Router::new()
         .route("/handlers/{queue}", put(handlers::deploy).delete(handlers::undeploy))
+        .route("/handlers/{queue}/promote", post(handlers::promote))
         .route("/handlers/{queue}/rollback", post(handlers::rollback))
         .route("/handlers/{queue}/config/{key}", put(settings::set).delete(settings::unset))
         .layer(open_to(&[Scope::Deploy]));

@@ -50,6 +50,8 @@ pub struct Upload {
     pub manifest: Manifest,
     /// In base64.
     pub component: String,
+    /// The percentage of attempts to give it, beside the active version.
+    pub canary: Option<u8>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -67,6 +69,15 @@ pub struct Version {
     pub name: Name,
     pub version: u32,
     pub active: bool,
+    /// Its percentage of the attempts, while it is the canary.
+    pub canary: Option<u8>,
+    /// Why it was withdrawn as a canary, if it was.
+    pub withdrawn: Option<String>,
+    pub done: u64,
+    /// Attempts.
+    pub failed: u64,
+    /// The mean run time of the jobs that are done.
+    pub mean_ms: Option<f64>,
     pub digest: String,
     pub size: usize,
     pub deployed_at: Timestamp,

@@ -7,7 +7,6 @@ use serde_json::json;
 
 use super::{Global, input, output::table};
 use crate::{
-    api::views::Data,
     config::Config,
     sql::{Answer, Database, Value},
 };
@@ -43,7 +42,7 @@ impl Sql {
 }
 
 fn describe(answers: &[Answer]) -> String {
-    let cell = |value: &Value| match cell(value) {
+    let cell = |value: &Value| match value.into() {
         serde_json::Value::Null => "NULL".into(),
         serde_json::Value::String(text) => text,
         other => other.to_string(),
@@ -63,17 +62,7 @@ fn describe(answers: &[Answer]) -> String {
 }
 
 fn as_json(answer: &Answer) -> serde_json::Value {
-    let rows: Vec<Vec<_>> = answer.rows.iter().map(|row| row.iter().map(cell).collect()).collect();
+    let rows: Vec<Vec<serde_json::Value>> =
+        answer.rows.iter().map(|row| row.iter().map(Into::into).collect()).collect();
     json!({ "columns": answer.columns, "rows": rows, "rows_affected": answer.rows_affected })
-}
-
-fn cell(value: &Value) -> serde_json::Value {
-    match value {
-        Value::Null => json!(null),
-        Value::Boolean(value) => json!(value),
-        Value::Integer(value) => json!(value),
-        Value::Real(value) => json!(value),
-        Value::Decimal(text) | Value::Text(text) => json!(text),
-        Value::Bytes(bytes) => json!(Data::new(bytes)),
-    }
 }

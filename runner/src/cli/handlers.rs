@@ -1,4 +1,4 @@
-//! `deploy`, `handlers`, `versions`, `rollback` and `undeploy`.
+//! `deploy`, `handlers`, `versions`, `promote`, `rollback` and `undeploy`.
 
 use std::path::{Path, PathBuf};
 
@@ -21,6 +21,9 @@ pub struct Deploy {
     /// The handler's name [default: the manifest's, or else the file's]
     #[arg(long)]
     name: Option<Name>,
+    /// Give it only this share of the attempts, until `promote` or `rollback`
+    #[arg(long, value_name = "PERCENT", value_parser = |text: &str| text.trim_end_matches('%').parse::<u8>())]
+    canary: Option<u8>,
 }
 
 impl Deploy {
@@ -29,7 +32,11 @@ impl Deploy {
         let client = Client::new(global)?;
         let name = manifest.name.clone();
         let bar = progress(format!("compiling {name} ({})", ByteSize(wasm.len() as u64)), None)?;
-        let upload = views::Upload { manifest, component: BASE64_STANDARD.encode(wasm) };
+        let upload = views::Upload {
+            manifest,
+            component: BASE64_STANDARD.encode(wasm),
+            canary: self.canary,
+        };
         let switch = client.send(Method::PUT, &format!("handlers/{name}"), &upload);
         bar.finish_and_clear();
         global.output().show(&switch.with_context(|| format!("{name} was not deployed"))?, describe)
@@ -68,21 +75,34 @@ fn load(path: &Path) -> Result<(Manifest, PathBuf)> {
     Ok((manifest, file))
 }
 
-fn describe(Switch { name, version, previous }: &Switch) -> String {
-    match (version, previous) {
-        (Some(now), Some(before)) if now == before => {
+fn describe(Switch { name, version, previous, canary, changed }: &Switch) -> String {
+    match (version, previous, canary) {
+        (None, ..) => {
+            format!("{name}: undeployed; its jobs wait for the next deploy or a rollback")
+        }
+        (Some(now), _, None) if !changed => {
             format!("{name}: version {now} is already active; nothing changed")
         }
-        (Some(now), Some(before)) => format!("{name}: version {now} is active (was {before})"),
-        (Some(now), None) => format!("{name}: version {now} is active"),
-        (None, _) => format!("{name}: undeployed; its jobs wait for the next deploy or a rollback"),
+        (Some(now), _, Some((canary, percent))) => {
+            let note = if *changed { "" } else { "; nothing changed" };
+            format!(
+                "{name}: version {canary} is the canary, with {percent}% beside version {now}{note}"
+            )
+        }
+        (Some(now), Some(before), None) if now == before => {
+            format!("{name}: the canary is ended; version {now} stays active")
+        }
+        (Some(now), Some(before), None) => {
+            format!("{name}: version {now} is active (was {before})")
+        }
+        (Some(now), None, None) => format!("{name}: version {now} is active"),
     }
 }
 
-pub fn rollback(global: &Global, name: &Name) -> Result<()> {
+pub fn switch(global: &Global, name: &Name, verb: &str) -> Result<()> {
     global
         .output()
-        .show(&Client::new(global)?.post(&format!("handlers/{name}/rollback"), &[])?, describe)
+        .show(&Client::new(global)?.post(&format!("handlers/{name}/{verb}"), &[])?, describe)
 }
 
 pub fn undeploy(global: &Global, name: &Name) -> Result<()> {
@@ -116,14 +136,31 @@ pub fn versions(global: &Global, name: &Name) -> Result<()> {
     let versions = Client::new(global)?.get(&format!("handlers/{name}/versions"), &[])?;
     global.output().show(&versions, |views::Versions { versions }| {
         let row = |version: &views::Version| {
+            let state = match (version.canary, &version.withdrawn) {
+                _ if version.active => "active".into(),
+                (Some(percent), _) => format!("canary {percent}%"),
+                (None, Some(_)) => "withdrawn".into(),
+                (None, None) => String::new(),
+            };
             vec![
                 version.version.to_string(),
-                if version.active { "active" } else { "" }.into(),
+                state,
+                version.done.to_string(),
+                version.failed.to_string(),
+                or_dash(version.mean_ms.map(|ms| format!("{ms:.2} ms"))),
                 time(version.deployed_at),
-                format!("{:.12}", version.digest),
-                ByteSize(version.size as u64).to_string(),
+                format!("{:.12} ({})", version.digest, ByteSize(version.size as u64)),
             ]
         };
-        table(&["VERSION", "STATE", "DEPLOYED", "COMPONENT", "SIZE"], versions.iter().map(row))
+        let header = ["VERSION", "STATE", "DONE", "FAILED", "RUN TIME", "DEPLOYED", "COMPONENT"];
+        let note = |version: &views::Version| {
+            Some(format!(
+                "\nVersion {} was withdrawn: {}",
+                version.version,
+                version.withdrawn.as_ref()?
+            ))
+        };
+        table(&header, versions.iter().map(row))
+            + &versions.iter().filter_map(note).collect::<String>()
     })
 }

@@ -88,10 +88,7 @@ fn describe(job: &views::Job) -> String {
         fields.iter().filter_map(|(name, value)| Some(field(name, value.as_ref()?))).collect();
     for views::Attempt { attempt, version, at, error, log } in &job.history {
         lines.push(format!("\nattempt {attempt}, version {version}, {}", time(*at)));
-        lines.extend(
-            log.iter()
-                .map(|line| field(&format!("  {:?}", line.level).to_lowercase(), &line.message)),
-        );
+        lines.extend(log.iter().map(|line| field(&format!("  {}", line.level), &line.message)));
         lines.extend(error.iter().map(|error| field("  failed", error)));
     }
     lines.join("\n")

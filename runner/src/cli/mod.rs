@@ -6,8 +6,10 @@ mod enqueue;
 mod handlers;
 mod input;
 mod jobs;
+mod new;
 mod output;
 mod queues;
+mod rehearse;
 mod serve;
 mod settings;
 mod tenants;
@@ -56,13 +58,19 @@ struct Global {
 enum Command {
     /// Claim jobs and run their handlers
     Serve(serve::Serve),
+    /// Make a folder with a working handler
+    New(new::New),
+    /// Run a handler on one payload, show what it would do, and commit nothing
+    Try(rehearse::Try),
     /// Check, compile and activate a handler, with no restart
     Deploy(handlers::Deploy),
     /// List the deployed handlers
     Handlers,
     /// List a handler's versions
     Versions { name: Name },
-    /// Return to the version that was active before
+    /// Make the canary the active version
+    Promote { name: Name },
+    /// End the canary, or else return to the version that was active before
     Rollback { name: Name },
     /// Stop serving a queue; its jobs stay
     Undeploy { name: Name },
@@ -123,6 +131,7 @@ fn environment(name: &str) -> Option<String> {
 
 pub fn main() -> ExitCode {
     let Cli { command, global } = Cli::parse();
+    crate::tls::provider();
     match run(command, &global) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => output::failure(&error),
@@ -135,7 +144,10 @@ fn run(command: Command, global: &Global) -> Result<()> {
         Command::Deploy(deploy) => deploy.run(global),
         Command::Handlers => handlers::list(global),
         Command::Versions { name } => handlers::versions(global, &name),
-        Command::Rollback { name } => handlers::rollback(global, &name),
+        Command::New(new) => new.run(global),
+        Command::Try(trial) => trial.run(global),
+        Command::Promote { name } => handlers::switch(global, &name, "promote"),
+        Command::Rollback { name } => handlers::switch(global, &name, "rollback"),
         Command::Undeploy { name } => handlers::undeploy(global, &name),
         Command::Enqueue(enqueue) => enqueue.run(global),
         Command::Status { all_tenants: false } => queues::status(global),

@@ -34,10 +34,21 @@ pub struct Manifest {
     pub concurrency: Option<NonZeroU32>,
     /// Across all runners.
     pub rate: Option<Rate>,
+    #[serde(default)]
+    pub instance: Instances,
     #[serde(default, deserialize_with = "settings")]
     pub config: BTreeMap<String, String>,
     #[serde(default)]
     pub sources: Vec<Source>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Instances {
+    #[default]
+    Fresh,
+    /// Kept between jobs of this tenant and version.
+    Reuse,
 }
 
 impl Manifest {
@@ -56,6 +67,7 @@ impl Manifest {
             memory: None,
             concurrency: None,
             rate: None,
+            instance: Instances::Fresh,
             config: BTreeMap::new(),
             sources: Vec::new(),
         }

@@ -10,7 +10,7 @@ mod source;
 mod tenant;
 
 pub use http_hosts::{HttpHosts, Origin};
-pub use manifest::Manifest;
+pub use manifest::{Instances, Manifest};
 pub use runner::Config;
 pub use schedule::Schedule;
 pub use secret::Secret;

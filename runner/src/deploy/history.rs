@@ -2,14 +2,18 @@
 
 use anyhow::{Context, Result, ensure};
 
-use crate::store::{Release, Setting, Version};
+use crate::store::{Canary, Release, Setting, Version};
 
 const MAX_SETTINGS: usize = 256 * 1024;
 
 pub(super) trait History {
-    /// Numbers the version and activates it, unless the active one is the same. Gives the versions
-    /// that are no longer needed.
-    fn add(&mut self, version: Version, keep: usize) -> Vec<Version>;
+    /// Numbers the version, and makes it the canary or else the active one. One that is in use
+    /// already keeps its number. Gives the versions that are no longer needed.
+    fn add(&mut self, version: Version, canary: Option<Canary>, keep: usize) -> Vec<Version>;
+    fn promote(&mut self) -> Result<()>;
+    /// `false` if that version is no longer the canary.
+    fn withdraw(&mut self, canary: u32, why: &str) -> bool;
+    /// Ends the canary if there is one, and does no more.
     fn roll_back(&mut self) -> Result<()>;
     /// A rollback undoes this.
     fn deactivate(&mut self) -> Result<()>;
@@ -17,34 +21,69 @@ pub(super) trait History {
 }
 
 impl History for Release {
-    fn add(&mut self, mut version: Version, keep: usize) -> Vec<Version> {
-        let same = |active: &Version| {
-            (&active.digest, &active.manifest) == (&version.digest, &version.manifest)
+    fn add(&mut self, mut version: Version, canary: Option<Canary>, keep: usize) -> Vec<Version> {
+        let same = |other: &&Version| {
+            (&other.digest, &other.manifest) == (&version.digest, &version.manifest)
         };
-        if self.active().is_some_and(same) {
+        if self.active().filter(same).is_some() {
             return vec![version];
         }
-        version.number = self.versions.last().map_or(1, |last| last.number + 1);
-        self.earlier.extend(self.active.replace(version.number));
-        self.versions.push(version);
-
-        // The oldest go first, but never the one that a rollback would return to.
-        let mut dropped = Vec::new();
-        while self.versions.len() > keep {
-            let oldest = usize::from(self.earlier.last() == Some(&self.versions[0].number));
-            let version = self.versions.remove(oldest);
-            self.earlier.retain(|&number| number != version.number);
-            dropped.push(version);
+        let mut unused = Vec::new();
+        let number = match self.canary().filter(same).map(|known| known.number) {
+            Some(known) => {
+                unused.push(version);
+                known
+            }
+            None => {
+                version.number = self.versions.last().map_or(1, |last| last.number + 1);
+                self.canary = None;
+                self.versions.push_mut(version).number
+            }
+        };
+        // A canary whose share changes keeps its baseline.
+        let earlier = self.canary.take();
+        match canary.filter(|_| self.active.is_some()) {
+            Some(canary) => {
+                self.canary = Some(Canary {
+                    version: number,
+                    percent: canary.percent,
+                    ..earlier.unwrap_or(canary)
+                })
+            }
+            None => self.earlier.extend(self.active.replace(number)),
         }
-        dropped
+
+        // The oldest go first, but none that runs, nor the one that a rollback would return to.
+        let needed = [self.active, Some(number), self.earlier.last().copied()];
+        let excess = self.versions.len().saturating_sub(keep);
+        let spare = self.versions.extract_if(.., |version| !needed.contains(&Some(version.number)));
+        unused.extend(spare.take(excess));
+        self.earlier.retain(|number| self.versions.iter().any(|version| version.number == *number));
+        unused
+    }
+
+    fn promote(&mut self) -> Result<()> {
+        let canary = self.canary.take().context("there is no canary to promote")?;
+        self.earlier.extend(self.active.replace(canary.version));
+        Ok(())
+    }
+
+    fn withdraw(&mut self, canary: u32, why: &str) -> bool {
+        let ended = self.canary.take_if(|it| it.version == canary).is_some();
+        let version = self.versions.iter_mut().find(|version| ended && version.number == canary);
+        version.map(|version| version.withdrawn = Some(why.into())).is_some()
     }
 
     fn roll_back(&mut self) -> Result<()> {
-        self.active = Some(self.earlier.pop().context("there is no earlier version to return to")?);
+        if self.canary.take().is_none() {
+            self.active =
+                Some(self.earlier.pop().context("there is no earlier version to return to")?);
+        }
         Ok(())
     }
 
     fn deactivate(&mut self) -> Result<()> {
+        self.canary = None;
         self.earlier.push(self.active.take().context("it is not deployed")?);
         Ok(())
     }
@@ -76,6 +115,7 @@ mod tests {
             number: 0,
             digest: digest.into(),
             size: 0,
+            withdrawn: None,
             usage: String::new(),
             deployed_at: Default::default(),
             manifest: Manifest::named("a".parse().unwrap()),
@@ -85,9 +125,9 @@ mod tests {
     #[test]
     fn a_rollback_skips_versions_that_were_rolled_back() {
         let mut release = Release::default();
-        release.add(version("good"), 2);
+        release.add(version("good"), None, 2);
         for bad in ["bad", "worse", "worst"] {
-            release.add(version(bad), 2);
+            release.add(version(bad), None, 2);
             release.roll_back().unwrap();
             assert_eq!(release.active().unwrap().digest, "good");
         }
@@ -98,9 +138,9 @@ mod tests {
     #[test]
     fn deploying_what_is_active_changes_nothing() {
         let mut release = Release::default();
-        release.add(version("a"), 2);
+        release.add(version("a"), None, 2);
         let before = release.clone();
-        assert_eq!(release.add(version("a"), 2).len(), 1);
+        assert_eq!(release.add(version("a"), None, 2).len(), 1);
         assert_eq!(release, before);
     }
 }

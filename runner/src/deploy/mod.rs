@@ -1,6 +1,7 @@
 //! Checks, stores and activates handlers' versions.
 
 mod cache;
+mod canary;
 mod compiler;
 mod history;
 
@@ -10,6 +11,7 @@ use anyhow::{Context, anyhow};
 use redis::RedisError;
 
 pub use cache::Cache;
+pub use canary::judge_canary;
 pub use compiler::{Compile, Wasm};
 use history::History;
 
@@ -17,7 +19,7 @@ use crate::{
     config::Manifest,
     model::{ImportError, Name},
     sources,
-    store::{Components, Queue, Release, Setting, Version},
+    store::{Canary, Components, Queue, Release, Setting, Version},
     tenant::Tenant,
 };
 
@@ -40,6 +42,9 @@ pub struct Switch {
     pub version: Option<u32>,
     /// The one that was active before.
     pub previous: Option<u32>,
+    /// The canary's version and percentage, if there is one now.
+    pub canary: Option<(u32, u8)>,
+    pub changed: bool,
 }
 
 pub struct Deployer {
@@ -54,11 +59,25 @@ impl Deployer {
 
     /// The component is compiled and stored before the pointer moves, so a failure at any step
     /// leaves the active version as it was.
-    pub async fn deploy(&self, tenant: &Tenant, manifest: Manifest, wasm: Wasm) -> Result<Switch> {
+    pub async fn deploy(
+        &self,
+        tenant: &Tenant,
+        manifest: Manifest,
+        wasm: Wasm,
+        canary: Option<u8>,
+    ) -> Result<Switch> {
         check(tenant, &manifest, &wasm).await?;
+        let queue = tenant.store.queue(&manifest.name);
+        let active = queue.release().await?.1.active;
+        match canary {
+            Some(0 | 101..) => return Err(anyhow!("a canary's share is 1 to 100 percent").into()),
+            Some(_) if active.is_none() => {
+                return Err(anyhow!("a canary needs an active version beside it").into());
+            }
+            _ => {}
+        }
         let _loaded = self.cache.compile(tenant, &wasm).await?;
 
-        let queue = tenant.store.queue(&manifest.name);
         let usage = format!("{}/{}/{:016x}", tenant.name, manifest.name, rand::random::<u64>());
         self.components.retain(&wasm.digest, &usage, &wasm.bytes).await?;
         let version = Version {
@@ -68,14 +87,26 @@ impl Deployer {
             usage,
             deployed_at: jiff::Timestamp::now(),
             manifest,
+            withdrawn: None,
+        };
+        let canary = match (canary, active) {
+            (Some(percent), Some(active)) => {
+                Some(Canary { version: 0, percent, baseline: queue.tally(active).await? })
+            }
+            _ => None,
         };
         let keep = tenant.config.max_versions;
-        let (switch, unused) =
-            change(&queue, |release| Ok(release.add(version.clone(), keep))).await?;
+        let add = |release: &mut Release| Ok(release.add(version.clone(), canary.clone(), keep));
+        let (switch, unused) = change(&queue, add).await?;
         for version in unused {
             self.components.release(&version.digest, &version.usage).await?;
+            queue.forget_tally(version.number).await?;
         }
         Ok(switch)
+    }
+
+    pub async fn promote(&self, queue: &Queue) -> Result<Switch> {
+        Ok(change(queue, Release::promote).await?.0)
     }
 
     pub async fn rollback(&self, queue: &Queue) -> Result<Switch> {
@@ -141,7 +172,12 @@ async fn change<T>(
                 queue.source(source).forget().await?;
             }
             let name = queue.name().clone();
-            return Ok((Switch { name, version: after.active, previous: before.active }, output));
+            let canary = after.canary.as_ref().map(|canary| (canary.version, canary.percent));
+            let changed = after != before;
+            return Ok((
+                Switch { name, version: after.active, previous: before.active, canary, changed },
+                output,
+            ));
         }
     }
 }

@@ -85,7 +85,9 @@ impl TryFrom<String> for JobId {
 
 impl From<JobId> for String {
     fn from(id: JobId) -> Self {
-        hex::encode(id.0)
+        let mut digits = vec![0; 2 * JobId::LEN];
+        hex::encode_to_slice(id.0, &mut digits).expect("it is twice as long");
+        Self::from_utf8(digits).expect("digits are ASCII")
     }
 }
 

@@ -191,6 +191,18 @@ pub struct Record {
 impl Record {
     const FORMAT: u8 = 1;
 
+    pub fn new(id: JobId) -> Self {
+        Self {
+            id,
+            marks: Marks::default(),
+            attempts: 0,
+            setbacks: 0,
+            key: None,
+            lane: None,
+            body: Bytes::new(),
+        }
+    }
+
     pub fn decode(mut bytes: Bytes) -> Result<Self, Damaged> {
         let id = JobId::from_bytes(&take(&mut bytes, JobId::LEN)?).ok_or(Damaged::Malformed)?;
         Damaged::check_format(bytes.try_get_u8()?, Self::FORMAT)?;

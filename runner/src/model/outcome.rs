@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{Due, Record};
+use super::{Due, Record, time::Span};
 
 /// An attempt that did not commit. The variants are sorted by what happens next.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -25,6 +25,10 @@ pub enum Failure {
 impl Failure {
     pub fn retry(error: impl Into<String>) -> Self {
         Self::Retry { error: error.into(), after: None }
+    }
+
+    pub fn timed_out(timeout: Span) -> Self {
+        Self::retry(format!("the handler ran past its `timeout` of {timeout}"))
     }
 
     /// The text that came from the handler, if any did.
@@ -60,11 +64,25 @@ pub enum Next {
     Bury,
 }
 
+impl Next {
+    /// What follows instead if the attempt ran on a canary: a failure costs the job nothing.
+    pub fn on_canary(self) -> Self {
+        match self {
+            Self::Bury | Self::Requeue { charge: Charge::Attempt, .. } => {
+                Self::Requeue { delay: Duration::ZERO, charge: Charge::Canary }
+            }
+            free => free,
+        }
+    }
+}
+
 /// Which of a job's counters a failure is added to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Charge {
     Attempt,
     Setback,
+    /// The canary's own count. The job goes to the active version next.
+    Canary,
     Nothing,
 }
 
@@ -119,13 +137,12 @@ impl RetryPolicy {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::{JobId, Marks};
+    use crate::model::JobId;
 
     const POLICY: RetryPolicy = RetryPolicy { attempts: 20, backoff: Duration::from_secs(1) };
 
     fn next(attempts: u16, setbacks: u8, failure: Failure) -> Next {
-        let (id, marks, body) = (JobId::random(0, 0), Marks::default(), Default::default());
-        let job = Record { id, marks, attempts, setbacks, key: None, lane: None, body };
+        let job = Record { attempts, setbacks, ..Record::new(JobId::random(0, 0)) };
         POLICY.next(&job, &failure, 0.0)
     }
 

@@ -49,6 +49,12 @@ pub enum Level {
     Error,
 }
 
+impl std::fmt::Display for Level {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.serialize(f)
+    }
+}
+
 /// An attempt's log lines, within a budget. When it is spent the oldest lines go, because the
 /// last ones say why the attempt failed.
 #[derive(Debug)]

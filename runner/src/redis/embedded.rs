@@ -26,35 +26,52 @@ const LOG: &str = "redis.log";
 const MAX_SOCKET_PATH: usize = 103;
 const POLL: Duration = Duration::from_millis(10);
 
-pub struct Embedded {
-    folder: PathBuf,
+/// The way to the private server of a data folder.
+pub struct Socket {
     address: ConnectionInfo,
-    child: Child,
     /// Holds a short path to the folder, where its own is too long for a socket.
     _shortcut: Option<TempDir>,
 }
 
-impl Embedded {
-    /// Returns once the server has loaded its data.
-    pub async fn start(folder: &Path) -> Result<Self> {
+impl Socket {
+    pub fn in_folder(folder: &Path) -> Result<Self> {
         let folder = folder.canonicalize()?;
-        let mut socket = folder.join(SOCKET);
-        let mut shortcut = None;
+        let (mut socket, mut shortcut) = (folder.join(SOCKET), None);
         if socket.as_os_str().len() > MAX_SOCKET_PATH {
             let link =
                 shortcut.insert(TempDir::with_prefix_in("duly-", "/tmp")?).path().join("data");
             std::os::unix::fs::symlink(&folder, &link)?;
             socket = link.join(SOCKET);
         }
-        let address = ConnectionAddr::Unix(socket).into_connection_info()?;
-        let settings = address.redis_settings().clone().set_protocol(redis::ProtocolVersion::RESP3);
-        let address = address.set_redis_settings(settings);
-        let child = launch(&folder, &address).await?;
-        Ok(Self { folder, address, child, _shortcut: shortcut })
+        Ok(Self {
+            address: ConnectionAddr::Unix(socket).into_connection_info()?,
+            _shortcut: shortcut,
+        })
     }
 
     pub fn address(&self) -> ConnectionInfo {
-        self.address.clone()
+        let settings = self.address.redis_settings().clone();
+        self.address
+            .clone()
+            .set_redis_settings(settings.set_protocol(redis::ProtocolVersion::RESP3))
+    }
+}
+
+pub struct Embedded {
+    folder: PathBuf,
+    socket: Socket,
+    child: Child,
+}
+
+impl Embedded {
+    /// Returns once the server has loaded its data.
+    pub async fn start(folder: &Path) -> Result<Self> {
+        let socket = Socket::in_folder(folder)?;
+        Ok(Self { child: launch(folder, &socket.address()).await?, folder: folder.into(), socket })
+    }
+
+    pub fn address(&self) -> ConnectionInfo {
+        self.socket.address()
     }
 
     /// Starts the server again whenever it exits. Returns only if that fails.
@@ -62,7 +79,7 @@ impl Embedded {
         loop {
             let status = self.child.wait().await?;
             tracing::warn!(%status, "the private Redis stopped; starting it again");
-            self.child = launch(&self.folder, &self.address).await?;
+            self.child = launch(&self.folder, &self.address()).await?;
         }
     }
 

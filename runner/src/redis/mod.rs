@@ -12,7 +12,7 @@ use std::{sync::Arc, time::Duration};
 use anyhow::{Context, Result};
 use redis::{ConnectionInfo, IntoConnectionInfo, ProtocolVersion, io::tcp::TcpSettings};
 
-pub use embedded::Embedded;
+pub use embedded::{Embedded, Socket};
 pub use inspect::Profile;
 pub use link::{Link, Listener, is_outage};
 pub use scan::glob_escape;

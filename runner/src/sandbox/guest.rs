@@ -5,9 +5,10 @@ use wasmtime_wasi_http::{WasiHttpCtx, WasiHttpCtxView, WasiHttpView};
 use super::{Loan, console::Console, imports::Outgoing, limiter::Limiter};
 
 /// WASI resources, such as streams, timers and header sets, that a guest may hold at once.
-pub(super) const MAX_HANDLES: usize = 1024;
+pub(super) const MAX_HANDLES: usize = 4096;
+const MANY_REQUESTS: usize = 32;
 const MAX_RANDOM_BYTES: u64 = 1 << 20;
-const MAX_HEADER_BYTES: usize = 32 << 10;
+const MAX_HEADER_BYTES: usize = 16 << 10;
 
 /// The host's side of one instance.
 pub(super) struct Guest {
@@ -31,6 +32,11 @@ impl Guest {
         Self { loan, console, limiter, wasi: None }
     }
 
+    /// The JavaScript engine never releases the handles of a request, so they run out in the end.
+    pub fn has_sent_many_requests(&self) -> bool {
+        self.wasi.as_ref().is_some_and(|wasi| wasi.outgoing.sent >= MANY_REQUESTS)
+    }
+
     fn wasi(&mut self) -> &mut Wasi {
         self.wasi.get_or_insert_with(|| {
             let [stdout, stderr] = self.console.streams();
@@ -40,7 +46,7 @@ impl Guest {
             let (mut http, mut table) = (WasiHttpCtx::new(), ResourceTable::new());
             http.set_field_size_limit(MAX_HEADER_BYTES);
             table.set_max_capacity(MAX_HANDLES);
-            let outgoing = Outgoing::new(self.loan.tenant.clone(), self.console.clone());
+            let outgoing = Outgoing::new(&self.loan, self.console.clone());
             Box::new(Wasi { ctx: builder.build(), http, outgoing, table })
         })
     }

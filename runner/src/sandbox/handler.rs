@@ -1,4 +1,4 @@
-//! One run of a handler in a fresh instance.
+//! One run of a handler.
 
 use std::{sync::Arc, time::Duration};
 
@@ -7,14 +7,17 @@ use wasmtime::{Store, Trap, WasmBacktrace};
 
 pub use super::wit::common::Job;
 use super::{
-    Loan,
+    Contact, Loan,
     console::Console,
     epoch::Ticker,
     guest::{Guest, MAX_HANDLES},
     limiter::Limiter,
     wit::{self, common},
 };
-use crate::model::{Failure, Level, Log, LogLine};
+use crate::{
+    model::{Body, Effects, Failure, Level, Log, LogLine, Name, Record, RetryPolicy},
+    sql::Transaction,
+};
 
 /// What one call may copy out of a guest, beyond what the tenant may stage.
 const CALL_HEADROOM: ByteSize = ByteSize::mib(16);
@@ -26,10 +29,30 @@ pub struct Handler {
     ticker: Arc<Ticker>,
 }
 
+/// An instance whose last job succeeded.
+pub struct Instance {
+    store: Store<Guest>,
+    exports: wit::Handler,
+    pub jobs: u32,
+}
+
+/// Where a job runs.
+pub enum Venue {
+    /// In a new instance with this much memory, which is kept afterwards or not.
+    Fresh {
+        memory: ByteSize,
+        keep: bool,
+    },
+    Reused(Instance),
+}
+
 pub struct Ran {
     pub outcome: Result<Vec<u8>, Failure>,
-    pub loan: Loan,
     pub log: Vec<LogLine>,
+    pub transaction: Transaction,
+    pub effects: Effects,
+    pub redis: Contact,
+    pub instance: Option<Instance>,
 }
 
 impl Handler {
@@ -42,24 +65,40 @@ impl Handler {
         &self,
         job: Job,
         loan: Loan,
-        memory: ByteSize,
+        venue: Venue,
         stop: impl Future<Output = Failure>,
     ) -> Ran {
         let _ticking = self.ticker.enter();
-        let mut store = self.store(loan, memory);
+        let (mut store, mut exports, jobs, keep) = match venue {
+            Venue::Fresh { memory, keep } => (self.store(loan, memory), None, 1, keep),
+            Venue::Reused(Instance { mut store, exports, jobs }) => {
+                store.data_mut().loan = loan;
+                (store, Some(exports), jobs + 1, true)
+            }
+        };
+        // A whole tick at least, so that a short job is never preempted.
+        store.set_epoch_deadline(2);
         let call = async {
-            let instance = self.linked.instantiate_async(&mut store).await?;
-            instance.call_handle(&mut store, &job).await
+            let exports = match &mut exports {
+                Some(exports) => exports,
+                fresh => fresh.insert(self.linked.instantiate_async(&mut store).await?),
+            };
+            exports.call_handle(&mut store, &job).await
         };
         let returned = tokio::select! {
             biased;
             returned = call => returned.map(|returned| returned.map_err(Failure::from)),
             failure = stop => Ok(Err(failure)),
         };
-        let Guest { loan, console, .. } = store.into_data();
+
+        let Guest { loan, console, .. } = store.data_mut();
         let log = console.drain();
         let outcome = returned.unwrap_or_else(|trap| Err(Failure::retry(explain(&trap, &log))));
-        Ran { outcome, loan, log }
+        let (transaction, effects, redis) =
+            (loan.transaction.take(), std::mem::take(&mut loan.effects), loan.redis);
+        let keep = keep && outcome.is_ok() && !store.data().has_sent_many_requests();
+        let instance = exports.filter(|_| keep).map(|exports| Instance { store, exports, jobs });
+        Ran { outcome, log, transaction, effects, redis, instance }
     }
 
     fn store(&self, loan: Loan, memory: ByteSize) -> Store<Guest> {
@@ -71,9 +110,31 @@ impl Handler {
         store.limiter(|guest| &mut guest.limiter);
         store.set_hostcall_fuel(per_call.as_u64() as usize);
         store.set_max_component_handles(MAX_HANDLES);
-        store.set_epoch_deadline(1);
         store.epoch_deadline_async_yield_and_update(1);
         store
+    }
+}
+
+impl Job {
+    pub fn new(
+        record: &Record,
+        queue: &Name,
+        body: Body,
+        policy: RetryPolicy,
+        now_ms: u64,
+    ) -> Self {
+        Self {
+            id: record.id.into(),
+            queue: queue.to_string(),
+            payload: body.payload.into(),
+            key: record.key.clone(),
+            lane: record.lane.clone(),
+            metadata: body.metadata,
+            attempt: u32::from(record.attempts) + 1,
+            max_attempts: policy.attempts.into(),
+            due_ms: record.id.due_ms(),
+            now_ms,
+        }
     }
 }
 

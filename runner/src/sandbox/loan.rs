@@ -1,9 +1,10 @@
 use std::{
     collections::{BTreeMap, HashSet},
     sync::Arc,
-    time::Instant,
+    time::{Duration, Instant},
 };
 
+use super::Trace;
 use crate::{
     model::Effects,
     sql::Transaction,
@@ -25,6 +26,32 @@ pub struct Loan {
     pub written: HashSet<Vec<u8>>,
     pub mails: usize,
     pub redis: Contact,
+    pub trace: Option<Trace>,
+}
+
+impl Loan {
+    pub fn new(
+        tenant: Arc<Tenant>,
+        queue: Arc<Queue>,
+        ticket: Ticket,
+        settings: Arc<BTreeMap<String, String>>,
+        claimed: (u64, Instant),
+        timeout: Duration,
+    ) -> Self {
+        Self {
+            transaction: Transaction::new(tenant.database.clone(), timeout),
+            effects: Effects::default(),
+            written: HashSet::new(),
+            mails: 0,
+            redis: Contact::Fine,
+            trace: None,
+            tenant,
+            queue,
+            ticket,
+            settings,
+            claimed,
+        }
+    }
 }
 
 /// How a handler's calls to Redis have gone.

@@ -8,10 +8,12 @@ mod handler;
 mod imports;
 mod limiter;
 mod loan;
+mod trace;
 
 pub use engine::{Layout, Sandbox, precompile};
-pub use handler::{Handler, Job, Ran};
+pub use handler::{Handler, Instance, Job, Ran, Venue};
 pub use loan::{Contact, Loan};
+pub use trace::{Events, Trace};
 
 mod wit {
     wasmtime::component::bindgen!({

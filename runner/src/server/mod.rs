@@ -2,6 +2,7 @@
 
 mod data_dir;
 mod roster;
+mod stage;
 
 use std::{
     path::PathBuf,
@@ -20,8 +21,11 @@ use tokio::{
 };
 use tokio_util::sync::CancellationToken;
 
-pub use self::data_dir::DataDir;
 use self::roster::Roster;
+pub use self::{
+    data_dir::DataDir,
+    stage::{Input, Trial, try_handler},
+};
 use crate::{
     api::{self, Api},
     config::{Config, Secret},
@@ -30,7 +34,7 @@ use crate::{
     sandbox::Sandbox,
     store::{Components, Registry},
     tenant::Tenants,
-    worker::Worker,
+    worker::{SPARE_INSTANCES, Worker},
 };
 
 /// How long a runner waits at its start for a Redis that may be starting too.
@@ -97,10 +101,10 @@ async fn serve(
     mut signals: Signals,
     guests: &Handle,
 ) -> Result<()> {
-    vet(&redis).await?;
+    vet(&redis).await?.forgets().inspect(|warning| tracing::warn!("{warning}"));
     let registry = Arc::new(Registry::open(redis.clone()).await?);
     let components = Arc::new(Components::new(redis.clone()));
-    let sandbox = Sandbox::new(config.concurrency, config.max_stack)?;
+    let sandbox = Sandbox::new(config.concurrency + SPARE_INSTANCES, config.max_stack)?;
     let cache = Arc::new(Cache::new(sandbox, components.clone(), options.data_dir.compiled())?);
     let worker = Worker::new(cache.clone(), guests, config.concurrency, config.lease.0);
     let tenants = Arc::new(Tenants::default());
@@ -147,8 +151,8 @@ async fn serve(
     Ok(())
 }
 
-/// Refuses a Redis that cannot keep jobs, and says what a crash of it would lose.
-async fn vet(redis: &Redis) -> Result<()> {
+/// Refuses a Redis that cannot keep jobs.
+async fn vet(redis: &Redis) -> Result<Profile> {
     let start = Instant::now();
     let profile = loop {
         match redis.jobs.ping().await {
@@ -160,8 +164,7 @@ async fn vet(redis: &Redis) -> Result<()> {
         sleep(Duration::from_millis(50)).await;
     };
     profile.check()?;
-    profile.forgets().inspect(|warning| tracing::warn!("{warning}"));
-    Ok(())
+    Ok(profile)
 }
 
 async fn reload(options: &Options, running: &Config, roster: &mut Roster) -> Result<()> {

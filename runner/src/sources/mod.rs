@@ -82,7 +82,7 @@ pub async fn status(source: &Source, tenant: &Tenant, queue: &Queue) -> RedisRes
         }
         Source::Table(table) => {
             (status.backlog, status.error) = table::status(table, tenant).await;
-            status.error = status.error.or(queue.source(source).error().await?);
+            status.error = queue.source(source).error().await?.or(status.error);
         }
         Source::Expiry(_) => status.backlog = queue.source(source).timers().await?,
         Source::Cron(_) => {}

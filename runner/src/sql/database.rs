@@ -1,7 +1,10 @@
 //! A tenant's pool of connections, and whether its database is up.
 
 use std::{
-    sync::{Arc, Mutex, Weak},
+    sync::{
+        Arc, Mutex, Weak,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
     time::Duration,
 };
 
@@ -34,6 +37,7 @@ pub struct Database {
     engine: Box<dyn Engine>,
     idle: Mutex<Vec<Box<dyn Session>>>,
     permits: Arc<Semaphore>,
+    needs_receipts: AtomicBool,
     /// Why the database is down, while it is.
     outage: watch::Sender<Option<String>>,
 }
@@ -63,9 +67,20 @@ impl Database {
             tenant,
             engine,
             idle: Mutex::default(),
+            needs_receipts: AtomicBool::new(true),
             permits: Arc::new(Semaphore::new(size)),
             outage: watch::Sender::new(None),
         }))
+    }
+
+    /// For a process that commits nothing, and so must not make the receipts table either.
+    pub fn do_without_receipts(&self) {
+        self.needs_receipts.store(false, Relaxed);
+    }
+
+    /// Whether every connection is taken.
+    pub fn is_busy(&self) -> bool {
+        self.permits.available_permits() == 0
     }
 
     pub fn outage(&self) -> Option<String> {
@@ -115,10 +130,14 @@ impl Database {
             SqlError::Refused(error) | SqlError::Conflict(error) => SqlError::Down(error.message),
         };
         let mut session = patiently(self.engine.connect()).await.map_err(down)?;
-        patiently(receipts::ensure_table(&mut *session)).await.map_err(|error| match error {
-            SqlError::Refused(_) => error,
-            other => down(other),
-        })?;
+        if self.needs_receipts.load(Relaxed) {
+            patiently(receipts::ensure_table(&mut *session)).await.map_err(
+                |error| match error {
+                    SqlError::Refused(_) => error,
+                    other => down(other),
+                },
+            )?;
+        }
         patiently(session.begin(limit)).await.map_err(down)?;
         Ok(session)
     }

@@ -54,6 +54,16 @@ impl Transaction {
         self.queueing.clone()
     }
 
+    /// Moves it out, and leaves one that can run nothing.
+    pub fn take(&mut self) -> Self {
+        std::mem::replace(self, Self::new(None, Duration::ZERO))
+    }
+
+    /// What keeps it from committing.
+    pub fn failure(&self) -> Option<&SqlError> {
+        self.failure.as_ref()
+    }
+
     /// Whether there is nothing to commit, and no failure that forbids success.
     pub fn is_unused(&self) -> bool {
         self.connection.is_none() && self.failure.is_none()

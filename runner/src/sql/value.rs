@@ -79,3 +79,17 @@ impl Answer {
         Ok(())
     }
 }
+
+/// For people and their scripts. Bytes are shown as hex, as SQL writes them.
+impl From<&Value> for serde_json::Value {
+    fn from(value: &Value) -> Self {
+        match value {
+            Value::Null => Self::Null,
+            Value::Boolean(value) => (*value).into(),
+            Value::Integer(value) => (*value).into(),
+            Value::Real(value) => (*value).into(),
+            Value::Decimal(text) | Value::Text(text) => text.as_str().into(),
+            Value::Bytes(bytes) => format!("x'{}'", hex::encode(bytes)).into(),
+        }
+    }
+}

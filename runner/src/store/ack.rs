@@ -1,5 +1,7 @@
 //! Ending attempts. Both calls are safe to repeat.
 
+use std::{collections::BTreeMap, time::Duration};
+
 use redis::RedisResult;
 
 use super::{Queue, Ticket, scripts};
@@ -7,6 +9,8 @@ use crate::model::{Charge, Effects, JobId, Name, Next, Nonce, time::millis};
 
 pub struct Completed {
     pub ticket: Ticket,
+    pub version: u32,
+    pub took: Duration,
     pub effects: Effects,
     /// An encoded report, or nothing.
     pub report: Vec<u8>,
@@ -34,9 +38,20 @@ impl Queue {
         for name in std::iter::once(&self.name).chain(others) {
             call.arg(&**name);
         }
-        call.arg(leases.as_flattened());
+        let mut tallies: BTreeMap<u32, (u64, u64)> = BTreeMap::new();
         for job in jobs {
-            call.arg((job.ticket, job.effects.encode(), &job.report));
+            let (done, micros) = tallies.entry(job.version).or_default();
+            (*done, *micros) = (*done + 1, *micros + job.took.as_micros() as u64);
+        }
+        call.arg((leases.as_flattened(), tallies.len(), Vec::from_iter(tallies)));
+        call.arg(jobs.iter().flat_map(|job| job.ticket.fence_bytes()).collect::<Vec<_>>());
+        for job in jobs {
+            call.arg(job.ticket.id.as_bytes());
+        }
+        for (job, place) in
+            jobs.iter().zip(1..).filter(|(job, _)| job.effects.size() + job.report.len() > 0)
+        {
+            call.arg((place, job.effects.encode(), &job.report));
         }
         let dead: Vec<Vec<u8>> = call.run(&self.redis().jobs).await?;
         Ok(dead.iter().filter_map(|id| JobId::from_bytes(id)).collect())
@@ -49,6 +64,7 @@ impl Queue {
                 Next::Bury => ("bury", 0),
                 Next::Requeue { delay, charge: Charge::Attempt } => ("attempt", millis(delay)),
                 Next::Requeue { delay, charge: Charge::Setback } => ("setback", millis(delay)),
+                Next::Requeue { delay, charge: Charge::Canary } => ("canary", millis(delay)),
                 Next::Requeue { delay, charge: Charge::Nothing } => ("nothing", millis(delay)),
             };
             call.arg((job.ticket, follows, delay, &job.report));

@@ -54,6 +54,8 @@ pub struct Claim<'a> {
     pub lease: Duration,
     /// Without one, only jobs in doubt are claimed.
     pub version: Option<u32>,
+    /// A version, and the percentage of attempts that it gets.
+    pub canary: Option<(u32, u8)>,
     pub concurrency: Option<u32>,
     pub interval: Option<Duration>,
     pub feeds: &'a [Feed],
@@ -88,10 +90,17 @@ pub struct Ticket {
     pub fence: Fence,
 }
 
+impl Ticket {
+    pub(super) fn fence_bytes(self) -> [u8; FENCE_LEN] {
+        let [_, bytes @ ..] = self.fence.0.to_be_bytes();
+        bytes
+    }
+}
+
 impl redis::ToRedisArgs for Ticket {
     fn write_redis_args<W: ?Sized + redis::RedisWrite>(&self, out: &mut W) {
         out.write_arg(self.id.as_bytes());
-        out.write_arg(&self.fence.0.to_be_bytes()[8 - FENCE_LEN..]);
+        out.write_arg(&self.fence_bytes());
     }
 }
 
@@ -102,8 +111,12 @@ impl Queue {
         let mut call =
             scripts::CLAIM.call(keys.chain(claim.feeds.iter().map(|feed| &feed.key[..])));
         call.arg((&claim.revision.0, &claim.token[..], claim.room, half(claim.lease)))
-            .arg((claim.version.unwrap_or(0), claim.concurrency.unwrap_or(0)))
-            .arg((claim.interval.unwrap_or_default().as_secs_f64() * 1e6, claim.token[0]));
+            .arg((
+                claim.version.unwrap_or(0),
+                claim.canary.unwrap_or_default(),
+                claim.concurrency.unwrap_or(0),
+            ))
+            .arg(claim.interval.unwrap_or_default().as_secs_f64() * 1e6);
         for feed in claim.feeds {
             call.arg((feed.kind, &feed.body));
         }

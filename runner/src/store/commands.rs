@@ -91,16 +91,17 @@ impl Queue {
         Ok(bounds.check(elements)?)
     }
 
+    /// Without a ticket, only the checks are made, and each write's reply is nil.
     pub async fn write_now(
         &self,
-        ticket: Ticket,
+        ticket: Option<Ticket>,
         step: &str,
         checks: &[Check],
         writes: &[Command],
         bounds: Bounds,
     ) -> Result<Verdict, CommandError> {
         let mut call = self.bounded(&scripts::WRITE_NOW, bounds);
-        call.arg((ticket, step, checks.len()));
+        call.arg((step, checks.len()));
         for check in checks {
             bounds.add(&mut call, &check.read)?;
             match &check.operand {
@@ -115,6 +116,7 @@ impl Queue {
         for write in writes {
             bounds.add(&mut call, write)?;
         }
+        call.arg(ticket);
         Ok(match self.run_bounded(&call, bounds).await? {
             Value::Array(replies) => {
                 Verdict::Applied(replies.into_iter().map(Reply::from).collect())

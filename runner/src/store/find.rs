@@ -1,10 +1,12 @@
 //! Looking at jobs.
 
+use std::sync::Arc;
+
 use bytes::{Buf, Bytes};
 use redis::{Cmd, RedisResult};
 
-use super::{Claimed, Queue, scripts, word};
-use crate::model::{Damaged, JobId, Record, Report, State, take};
+use super::{Claimed, Queue, Store, scripts, word};
+use crate::model::{Damaged, JobId, Name, Record, Report, State, take};
 
 const POSITION_LEN: usize = 12;
 const FINISHED_FORMAT: u8 = 1;
@@ -29,6 +31,19 @@ pub(super) struct Cursor {
     last_member: Option<Vec<u8>>,
     in_parked: bool,
     offset: usize,
+}
+
+impl Store {
+    /// Finds a job in whichever queue has it.
+    pub async fn locate(self: &Arc<Self>, id: JobId) -> RedisResult<Option<(Queue, Found)>> {
+        for name in self.catalog().await?.into_keys().chain([Name::imports()]) {
+            let queue = self.queue(&name);
+            if let Some(job) = queue.find(id).await? {
+                return Ok(Some((queue, job)));
+            }
+        }
+        Ok(None)
+    }
 }
 
 impl Queue {
@@ -154,18 +169,19 @@ type Located = (String, Vec<u8>, u64, u32, Vec<u8>);
 fn decode_finished(mut bytes: Bytes) -> Result<Found, Damaged> {
     Damaged::check_format(bytes.try_get_u8()?, FINISHED_FORMAT)?;
     let (done, time_ms) = (bytes.try_get_u8()? == b'd', bytes.try_get_uint(6)?);
-    let mut field = || {
+    let field = |bytes: &mut Bytes| {
         let len = bytes.try_get_u32()?;
-        take(&mut bytes, len as usize)
+        take(bytes, len as usize)
     };
-    let (Claimed { version, record }, history) = (Claimed::decode(field()?)?, field()?);
-    let size = bytes.try_get_u32()? as usize;
+    let (history, size, result) =
+        (field(&mut bytes)?, bytes.try_get_u32()? as usize, field(&mut bytes)?);
+    let Claimed { version, record } = Claimed::decode(bytes)?;
     Ok(Found {
         state: if done { State::Done } else { State::Cancelled },
         record,
         time_ms,
         version: done.then_some(version),
         history: Report::decode_all(&history),
-        result: done.then_some((bytes, size)),
+        result: done.then_some((result, size)),
     })
 }

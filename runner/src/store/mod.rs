@@ -9,12 +9,15 @@ mod endings;
 mod enqueue;
 mod find;
 mod keys;
+#[cfg(test)]
+mod model_test;
 mod operate;
 mod registry;
 mod release;
 mod scripts;
 mod sources;
 mod status;
+mod tally;
 mod tokens;
 
 use std::{
@@ -33,9 +36,10 @@ pub use enqueue::{Admission, EnqueueError, Enqueued, too_many_waiting};
 pub use find::Found;
 pub use operate::{Action, Response};
 pub use registry::{Prefixes, Registry};
-pub use release::{Release, Revision, Setting, Version};
+pub use release::{Canary, Release, Revision, Setting, Version};
 pub use sources::{KeyEvent, SourceState};
 pub use status::{QueueStatus, SourceStatus};
+pub use tally::Tally;
 pub use tokens::{Scope, Token};
 
 use self::{

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use redis::{Cmd, RedisResult};
 use serde::{Deserialize, Serialize};
 
-use super::{Queue, scripts};
+use super::{Queue, Tally, scripts};
 use crate::{
     config::{Manifest, Source},
     model::Damaged,
@@ -21,8 +21,18 @@ pub struct Release {
     /// The versions that a rollback returns to, the next one last.
     pub earlier: Vec<u32>,
     pub active: Option<u32>,
+    pub canary: Option<Canary>,
     /// Those of `duly config set`. They are beside the versions, so a rollback leaves them alone.
     pub settings: BTreeMap<String, Setting>,
+}
+
+/// A version that gets a share of the attempts beside the active one.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Canary {
+    pub version: u32,
+    pub percent: u8,
+    /// The active version's figures when it began.
+    pub baseline: Tally,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -43,6 +53,8 @@ pub struct Version {
     pub usage: String,
     pub deployed_at: jiff::Timestamp,
     pub manifest: Manifest,
+    /// Why it was withdrawn as a canary, if it was.
+    pub withdrawn: Option<String>,
 }
 
 impl Release {
@@ -52,6 +64,10 @@ impl Release {
 
     pub fn active(&self) -> Option<&Version> {
         self.version(self.active?)
+    }
+
+    pub fn canary(&self) -> Option<&Version> {
+        self.version(self.canary.as_ref()?.version)
     }
 
     /// The active version's.

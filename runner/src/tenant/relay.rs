@@ -37,8 +37,13 @@ impl Relay {
 
     pub async fn send(&self, message: Message) -> Result<(), ImportError> {
         self.transport.send(message).await.map(drop).map_err(|error| {
-            let kind = if error.is_permanent() { ErrorKind::Other } else { ErrorKind::Transient };
             let code = error.status().map(|code| code.to_string());
+            let kind = match code.as_deref() {
+                // The login is at fault, and not this message.
+                Some("530" | "534" | "535" | "538") => ErrorKind::Denied,
+                _ if error.is_permanent() => ErrorKind::Other,
+                _ => ErrorKind::Transient,
+            };
             ImportError { kind, code, message: format!("the mail was not sent: {error}") }
         })
     }

@@ -1,18 +1,24 @@
-//! Records how attempts ended. What has gathered while one call was under way goes in the next, so
-//! batches form under load and nothing ever waits for one to fill.
+//! Records how attempts ended, in batches. A batch waits only for attempts that are ready to run, so
+//! an ack on a quiet runner goes at once, and on a busy one its wait leaves no thread idle.
 
 use std::{sync::Arc, time::Duration};
 
 use redis::RedisResult;
-use tokio::{sync::mpsc::UnboundedReceiver, time::sleep};
+use tokio::{
+    sync::mpsc::UnboundedReceiver,
+    time::{sleep, timeout},
+};
 use tokio_util::sync::CancellationToken;
 
-use super::{Backoff, lease::Lease, slots::Room};
+use super::{Backoff, cpu::Account, lease::Lease, slots::Room};
 use crate::{
     model::Nonce,
     store::{Completed, Failed, Queue},
     tenant::Tenant,
 };
+
+const WORTH_WAITING_FOR: usize = 64;
+const LONGEST_WAIT: Duration = Duration::from_millis(2);
 
 // A batch stops growing at any of these, so that no script holds Redis for long.
 const MAX_JOBS: usize = 256;
@@ -32,7 +38,7 @@ struct Batch {
     ended_leases: Vec<Nonce>,
     effects: usize,
     bytes: usize,
-    /// Kept renewed, and kept taken, until Redis has answered.
+    /// Kept renewed until Redis has answered.
     leases: Vec<Arc<Lease>>,
     room: Option<Room>,
 }
@@ -40,6 +46,7 @@ struct Batch {
 pub(super) async fn run(
     tenant: &Tenant,
     queue: &Queue,
+    account: &Account,
     mut acks: UnboundedReceiver<Ack>,
     stop: &CancellationToken,
     lease: Duration,
@@ -47,11 +54,18 @@ pub(super) async fn run(
     while let Some(first) = acks.recv().await {
         let mut batch = Batch::default();
         batch.add(first);
+        let _ = timeout(
+            LONGEST_WAIT,
+            account.after_turns(WORTH_WAITING_FOR.saturating_sub(acks.len())),
+        )
+        .await;
         while !batch.is_full()
             && let Ok(next) = acks.try_recv()
         {
             batch.add(next);
         }
+        // The attempts are over, so the next claim need not wait for Redis to answer this.
+        batch.room = None;
         let deliver = async {
             let mut backoff = Backoff::default();
             while let Err(error) = batch.send(tenant, queue).await {

@@ -8,12 +8,7 @@ use std::{
 use tokio::time::{sleep, sleep_until, timeout};
 
 use super::{
-    Context,
-    acks::Ack,
-    cpu::Stalls,
-    lease::Lease,
-    plan::{Loaded, Plan},
-    slots::Room,
+    Context, acks::Ack, cpu::Stalls, lease::Lease, loaded::Loaded, plan::Plan, slots::Room,
 };
 use crate::{
     model::{
@@ -50,20 +45,22 @@ impl From<Failure> for Unfinished {
 
 impl Attempt {
     pub async fn run(self, slot: Room) {
-        let marks = self.job.record.marks;
+        let (marks, start) = (self.job.record.marks, Instant::now());
         let mut log = Vec::new();
         // The rare paths are boxed, to keep the common attempt's future small.
-        let outcome = match &self.plan.active {
+        let outcome = match self.plan.version(self.job.version) {
             _ if marks.has(Marks::UNFINISHED) => Box::pin(self.resume()).await,
             _ if self.plan.is_imports => Box::pin(self.import()).await,
             _ if marks.has(Marks::IN_DOUBT) => Box::pin(self.settle(Failure::Lost)).await,
-            Some(active) => self.execute(active, &mut log).await,
+            Some(version) => self.execute(version, start, &mut log).await,
             None => Err(Failure::HandBack.into()),
         };
         self.relay(&log);
         let ending = match outcome {
             Ok(effects) => {
-                Ok(Completed { ticket: self.ticket(), effects, report: self.report(None, log) })
+                let (ticket, version, report) =
+                    (self.ticket(), self.job.version, self.report(None, log));
+                Ok(Completed { ticket, version, took: start.elapsed(), effects, report })
             }
             Err(Unfinished::Failed(failure)) => Err(self.failed(&failure, log)),
             Err(Unfinished::InDoubt) => return,
@@ -71,70 +68,70 @@ impl Attempt {
         let _ = self.context.acks.send(Ack { ending, lease: self.lease, slot });
     }
 
-    /// Runs the handler in a fresh instance, and commits if it succeeds.
+    /// Runs the handler, and commits if it succeeds.
     async fn execute(
         &self,
-        active: &Loaded,
+        version: &Loaded,
+        start: Instant,
         log: &mut Vec<LogLine>,
     ) -> Result<Effects, Unfinished> {
-        let Context { tenant, queue, .. } = &*self.context;
-        let manifest = &active.version.manifest;
-        let timeout = manifest.timeout(&tenant.config);
+        let Context { worker, tenant, queue, .. } = &*self.context;
+        let (timeout, stalled) = (version.manifest.timeout(&tenant.config), self.stalls.total());
 
         let job = self.open().await?;
-        let loan = Loan {
-            tenant: tenant.clone(),
-            queue: queue.clone(),
-            ticket: self.ticket(),
-            settings: active.settings.values.clone(),
-            claimed: (self.lease.claimed_ms, self.lease.claimed),
-            transaction: Transaction::new(tenant.database.clone(), timeout.0),
-            effects: Effects::default(),
-            written: Default::default(),
-            mails: 0,
-            redis: Contact::Fine,
-        };
-        let stop = self.stopped(
-            (Instant::now(), self.stalls.total()),
-            timeout,
-            loan.transaction.queueing(),
+        let claimed = (self.lease.claimed_ms, self.lease.claimed);
+        let loan = Loan::new(
+            tenant.clone(),
+            queue.clone(),
+            self.ticket(),
+            version.settings.clone(),
+            claimed,
+            timeout.0,
         );
-        let Ran { mut outcome, loan, log: lines } =
-            active.handler.run(job, loan, manifest.memory(&tenant.config), stop).await;
-        let Loan { mut transaction, mut effects, redis, .. } = loan;
-        *log = lines;
-        let texts = log.iter_mut().map(|line| &mut line.message);
-        texts
-            .chain(outcome.as_mut().err().and_then(Failure::text_mut))
-            .for_each(|text| active.settings.redact(text));
+        let stop = self.stopped((start, stalled), timeout, loan.transaction.queueing());
+        let mut ran = version.handler.run(job, loan, version.venue(&tenant.config), stop).await;
+        version.redact(&mut ran);
+        *log = std::mem::take(&mut ran.log);
 
-        let outcome = match outcome {
-            _ if redis == Contact::Awaited && self.redis_is_silent().await => {
+        if let Err(failure) = self.classify(&mut ran).await {
+            return Err(match Box::pin(ran.transaction.rollback()).await {
+                // The statement that ran out of time was waiting for a server that is gone.
+                Err(error @ (SqlError::Lost(_) | SqlError::Down(_))) => self.blame(&error).into(),
+                _ => failure.into(),
+            });
+        }
+        let Ran { transaction, mut effects, instance, .. } = ran;
+        if !transaction.is_unused() {
+            effects = Box::pin(self.commit(transaction, effects)).await?;
+        }
+        instance.into_iter().for_each(|instance| version.keep(instance, &worker.spares));
+        Ok(effects)
+    }
+
+    /// Whether the run counts as a success. If a server failed the handler, what the handler made
+    /// of that is not held against the job.
+    async fn classify(&self, ran: &mut Ran) -> Result<(), Failure> {
+        match &mut ran.outcome {
+            _ if ran.redis == Contact::Awaited && self.redis_is_silent().await => {
                 Err(Failure::HandBack)
             }
-            _ if redis == Contact::Failed => {
+            _ if ran.redis == Contact::Failed => {
                 // Redis may be full rather than away, and then the next claim would come at once.
-                sleep(INTERRUPTED_PAUSE).await;
+                Box::pin(sleep(INTERRUPTED_PAUSE)).await;
                 Err(Failure::HandBack)
             }
             Ok(result) if result.is_empty() => Ok(()),
-            Ok(result) => (effects
-                .stage(&Effect::Result(result.into()), &tenant.config.staging_limits()))
-            .map_err(|error| Failure::retry(error.message)),
-            Err(failure) => Err(transaction.mishap().map_or(failure, |mishap| self.blame(mishap))),
-        };
-        if let Err(failure) = outcome {
-            return Err(match Box::pin(transaction.rollback()).await {
-                // The statement that ran out of time was waiting for a server that is gone.
-                Err(error @ (SqlError::Lost(_) | SqlError::Down(_))) => self.blame(&error),
-                _ => failure,
+            Ok(result) => {
+                let (result, limits) = (
+                    Effect::Result(std::mem::take(result).into()),
+                    self.context.tenant.config.staging_limits(),
+                );
+                ran.effects.stage(&result, &limits).map_err(|error| Failure::retry(error.message))
             }
-            .into());
+            Err(failure) => {
+                Err(ran.transaction.mishap().map_or(failure.clone(), |mishap| self.blame(mishap)))
+            }
         }
-        if transaction.is_unused() {
-            return Ok(effects);
-        }
-        Box::pin(self.commit(transaction, effects)).await
     }
 
     pub async fn commit(
@@ -156,26 +153,15 @@ impl Attempt {
     async fn open(&self) -> Result<Job, Failure> {
         let (record, queue) = (&self.job.record, &self.context.queue);
         let body = queue.body(record).await.map_err(|_| Failure::HandBack)?;
-        let Body { metadata, payload } = Body::decode(body)
+        let body = Body::decode(body)
             .map_err(|why| Failure::Fatal(format!("the stored job cannot be read: {why}")))?;
         // Only a source can bring one this large.
         let limit = self.context.tenant.config.max_payload;
-        if payload.len() as u64 > limit.as_u64() {
+        if body.payload.len() as u64 > limit.as_u64() {
             let error = crate::model::ImportError::limit("the payload", "max-payload", limit);
             return Err(Failure::Fatal(error.message));
         }
-        Ok(Job {
-            id: record.id.to_string(),
-            queue: queue.name().to_string(),
-            payload: payload.into(),
-            key: record.key.clone(),
-            lane: record.lane.clone(),
-            metadata,
-            attempt: self.number(),
-            max_attempts: self.plan.retry_policy().attempts.into(),
-            due_ms: record.id.due_ms(),
-            now_ms: self.lease.claimed_ms,
-        })
+        Ok(Job::new(record, queue.name(), body, self.plan.retry_policy(), self.lease.claimed_ms))
     }
 
     /// Returns when the guest must stop. Its wait for a connection or a thread does not count, or a
@@ -193,7 +179,7 @@ impl Attempt {
             }
         };
         tokio::select! {
-            () = timed_out => Failure::retry(format!("the handler ran past its `timeout` of {timeout}")),
+            () = timed_out => Failure::timed_out(timeout),
             () = self.lease.revoked(self.job.record.id) => Failure::HandBack,
         }
     }
@@ -219,13 +205,14 @@ impl Attempt {
 
     fn failed(&self, failure: &Failure, log: Vec<LogLine>) -> Failed {
         let next = self.plan.retry_policy().next(&self.job.record, failure, rand::random());
+        let next = if self.plan.is_canary(self.job.version) { next.on_canary() } else { next };
         let error = failure.describe();
         let (tenant, queue) = (&self.context.tenant.name, self.context.queue.name());
         let (job, attempt) = (self.job.record.id, self.number());
         let cause = error.as_deref().map(|error| &error[..error.floor_char_boundary(500)]);
         match next {
             Next::Bury => tracing::error!(%tenant, %queue, %job, attempt, cause, "the job is dead"),
-            Next::Requeue { charge: Charge::Attempt, .. } => {
+            Next::Requeue { charge: Charge::Attempt | Charge::Canary, .. } => {
                 tracing::warn!(%tenant, %queue, %job, attempt, cause, "an attempt failed");
             }
             Next::Requeue { .. } => tracing::debug!(%tenant, %queue, %job, cause, "put back"),

@@ -127,6 +127,20 @@ impl Account {
         runnable.schedule();
     }
 
+    /// Returns when this many of the attempts that are ready now have had their turn, or all of
+    /// them have. With none ready, it returns at once.
+    pub async fn after_turns(&self, count: usize) {
+        let marker = {
+            let mut state = self.cpu.state.lock().unwrap();
+            let Some((_, attempts)) = state.ready.get_mut(&self.id) else { return };
+            let builder = async_task::Builder::new().metadata(Arc::default());
+            let (runnable, marker) = builder.spawn(|_| async {}, drop);
+            attempts.insert(count.min(attempts.len()), (runnable, Instant::now()));
+            marker
+        };
+        marker.fallible().await;
+    }
+
     fn schedule(self: &Arc<Self>, attempt: Runnable<Arc<Stalls>>) {
         let mut state = self.cpu.state.lock().unwrap();
         self.used.fetch_max(state.floor, Relaxed);

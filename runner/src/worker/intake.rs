@@ -5,17 +5,25 @@ use std::{
     time::Duration,
 };
 
+use tokio::time::sleep;
+
 use super::{Backoff, Context, attempt::Attempt, lease::Leases, plan::Plan, slots::Room};
 use crate::{model::Nonce, sources::Sources, store::Batch};
 
 /// Slots asked for: few while the queue is quiet, since they are held until the claim answers.
 const BATCH: std::ops::RangeInclusive<usize> = 16..=256;
 
+const GATHER: Duration = Duration::from_millis(10);
+
 pub(super) async fn run(context: Arc<Context>, leases: &Leases) {
     let mut sources = Sources::default();
     while let Some(plan) = context.stop.run_until_cancelled(load(&context)).await {
         sources.keep_to(plan.release.sources(), &context.tenant, &context.queue);
-        follow(&context, Arc::new(plan), leases).await;
+        let plan = Arc::new(plan);
+        tokio::select! {
+            _ = follow(&context, &plan, leases) => {}
+            () = plan.upkeep(&context) => {}
+        }
     }
 }
 
@@ -32,13 +40,13 @@ async fn load(context: &Context) -> Plan {
 }
 
 /// Claims under one plan, until it is out of date or the runner stops.
-async fn follow(context: &Arc<Context>, plan: Arc<Plan>, leases: &Leases) -> Option<()> {
+async fn follow(context: &Arc<Context>, plan: &Arc<Plan>, leases: &Leases) -> Option<()> {
     let watch = context.queue.watch(&plan.feeds);
     let mut most = *BATCH.start();
     while plan.time_left(context) != Some(Duration::ZERO) {
         let mut room = context.stop.run_until_cancelled(make_room(context, most)).await?;
         let (token, asked) = (rand::random(), room.size());
-        let batch = claim(context, &plan, token, asked).await?;
+        let batch = claim(context, plan, token, asked).await?;
         let (claimed, wait) = (batch.jobs.len(), batch.wait);
 
         if claimed > 0 {
@@ -70,11 +78,17 @@ async fn follow(context: &Arc<Context>, plan: Arc<Plan>, leases: &Leases) -> Opt
 }
 
 async fn make_room(context: &Context, most: usize) -> Room {
-    if context.awaits_database.swap(false, Relaxed)
-        && let Some(database) = &context.tenant.database
-    {
+    let Some(database) = &context.tenant.database else { return context.share.take(most).await };
+    if context.awaits_database.swap(false, Relaxed) {
         database.up().await;
     }
+    let room = context.share.take(most).await;
+    if room.size() >= *BATCH.start() || !database.is_busy() {
+        return room;
+    }
+    // The runner is full of jobs that wait for a connection, so more would gain nothing yet.
+    drop(room);
+    sleep(GATHER).await;
     context.share.take(most).await
 }
 

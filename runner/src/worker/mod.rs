@@ -10,8 +10,9 @@ mod import;
 mod intake;
 mod janitor;
 mod lease;
+mod loaded;
 mod plan;
-mod settings;
+mod rehearsal;
 mod settle;
 mod slots;
 
@@ -35,6 +36,10 @@ use self::{
     lease::Leases,
     slots::{Share, Slots},
 };
+pub use self::{
+    loaded::SPARE_INSTANCES,
+    rehearsal::{Rehearsal, rehearse},
+};
 use crate::{deploy::Cache, model::Name, store::Queue, tenant::Tenant};
 
 pub struct Worker {
@@ -43,6 +48,8 @@ pub struct Worker {
     cpu: Arc<Cpu>,
     /// Turns for the janitors, so that a thousand do not connect to their databases at once.
     sweeps: Semaphore,
+    /// Room for idle instances.
+    spares: Arc<Semaphore>,
     lease: Duration,
 }
 
@@ -72,6 +79,7 @@ impl Worker {
             slots: Slots::new(concurrency),
             cpu: Cpu::start(guests),
             sweeps: Semaphore::new(2),
+            spares: Arc::new(Semaphore::new(SPARE_INSTANCES)),
             lease,
         })
     }
@@ -129,7 +137,7 @@ impl Worker {
             tenant: tenant.clone(),
             queue: queue.clone(),
             share,
-            account,
+            account: account.clone(),
             acks,
             awaits_database: AtomicBool::new(false),
             stop: stop.clone(),
@@ -137,7 +145,7 @@ impl Worker {
         let work = async {
             tokio::join!(
                 intake::run(Arc::new(context), &leases),
-                acks::run(&tenant, &queue, ended, &stop, lease),
+                acks::run(&tenant, &queue, &account, ended, &stop, lease),
             )
         };
         tokio::select! {

@@ -6,17 +6,20 @@ use std::{
 };
 
 use redis::{RedisError, RedisResult};
+use tokio::time::sleep;
 
-use super::{Context, settings::Settings};
+use super::{Context, loaded::Loaded};
 use crate::{
     config::Manifest,
+    deploy,
     model::{KeySpace, Nonce, RetryPolicy},
-    sandbox::Handler,
     store::{Claim, Feed, Release, Revision, Version},
 };
 
 /// How long until a version that did not load is tried again.
 const RETRY_LOAD: Duration = Duration::from_secs(15);
+const JUDGE_CANARY_EVERY: Duration = Duration::from_millis(250);
+const DROP_SPARES_EVERY: Duration = Duration::from_secs(300);
 
 /// An attempt keeps the plan that it was claimed under, so it finishes on the version it began with.
 pub(super) struct Plan {
@@ -24,49 +27,45 @@ pub(super) struct Plan {
     pub release: Release,
     /// The queue holds the host's own jobs, and has no release.
     pub is_imports: bool,
-    /// Missing if the handler is undeployed, or does not load on this runner.
-    pub active: Option<Loaded>,
+    /// Each is missing if the release has none, or if it does not load on this runner.
+    active: Option<Loaded>,
+    canary: Option<Loaded>,
     pub feeds: Vec<Feed>,
     keys: Arc<KeySpace>,
     made: Instant,
 }
 
-pub(super) struct Loaded {
-    pub version: Version,
-    pub handler: Arc<Handler>,
-    pub settings: Settings,
-}
-
 impl Plan {
-    /// Compiles the active version if need be. That is done before claiming, never under a lease.
+    /// Compiles the versions if need be. That is done before claiming, never under a lease.
     pub async fn load(context: &Context) -> RedisResult<Self> {
         let (revision, release) = context.queue.release().await?;
-        let (keys, made) = (context.tenant.keys(), Instant::now());
-        let is_imports = context.queue.name().is_imports();
-        let mut plan =
-            Self { revision, release, is_imports, active: None, feeds: Vec::new(), keys, made };
-        let Some(version) = plan.release.active().cloned() else { return Ok(plan) };
+        let (tenant, queue, keys) =
+            (&context.tenant.name, context.queue.name(), context.tenant.keys());
+        let feed = |source| {
+            let feed = Feed::new(source, &keys);
+            feed.inspect_err(
+                |error| tracing::error!(%tenant, %queue, %error, "a source is left out"),
+            )
+            .ok()?
+        };
+        Ok(Self {
+            active: load(context, &release, release.active()).await?,
+            canary: load(context, &release, release.canary()).await?,
+            feeds: release.sources().iter().filter_map(feed).collect(),
+            is_imports: queue.is_imports(),
+            made: Instant::now(),
+            revision,
+            release,
+            keys,
+        })
+    }
 
-        let (tenant, queue) = (&context.tenant.name, context.queue.name());
-        for source in &version.manifest.sources {
-            match Feed::new(source, &plan.keys) {
-                Ok(feed) => plan.feeds.extend(feed),
-                Err(error) => tracing::error!(%tenant, %queue, %error, "a source is left out"),
-            }
-        }
-        let number = version.number;
-        match context.worker.cache.load(&context.tenant, &version.digest).await {
-            Ok(handler) => {
-                tracing::info!(%tenant, %queue, version = number, "serving");
-                let settings = Settings::new(&plan.release, &version);
-                plan.active = Some(Loaded { version, handler, settings });
-            }
-            Err(error) => {
-                let error = format!("{:#}", error.downcast::<RedisError>().map_or_else(Ok, Err)?);
-                tracing::error!(%tenant, %queue, version = number, error, "cannot load the handler");
-            }
-        }
-        Ok(plan)
+    pub fn version(&self, number: u32) -> Option<&Loaded> {
+        self.active.iter().chain(&self.canary).find(|loaded| loaded.number == number)
+    }
+
+    pub fn is_canary(&self, number: u32) -> bool {
+        self.release.canary.as_ref().is_some_and(|canary| canary.version == number)
     }
 
     /// How long it may be used even if the release stays the same.
@@ -74,19 +73,26 @@ impl Plan {
         if !Arc::ptr_eq(&self.keys, &context.tenant.keys()) {
             return Some(Duration::ZERO);
         }
-        let failed = self.active.is_none() && self.release.active.is_some();
+        let failed = (self.active.is_some(), self.canary.is_some())
+            != (self.release.active.is_some(), self.release.canary.is_some());
         failed.then(|| RETRY_LOAD.saturating_sub(self.made.elapsed()))
     }
 
+    /// What concerns the whole queue comes from the active version, never from a canary.
     pub fn claim(&self, token: Nonce, room: usize, lease: Duration) -> Claim<'_> {
-        let version = self.active.as_ref().map(|active| &active.version);
-        let manifest = version.map(|version| &version.manifest);
+        let manifest = self.active.as_ref().map(|active| &active.manifest);
+        let canary = self.release.canary.as_ref().filter(|_| self.canary.is_some());
         Claim {
             revision: &self.revision,
             token,
             room,
             lease,
-            version: version.map(|version| version.number).or(self.is_imports.then_some(1)),
+            version: self
+                .active
+                .as_ref()
+                .map(|active| active.number)
+                .or(self.is_imports.then_some(1)),
+            canary: canary.map(|canary| (canary.version, canary.percent)),
             concurrency: manifest.and_then(|manifest| manifest.concurrency).map(Into::into),
             interval: manifest.and_then(|manifest| manifest.rate).map(|rate| rate.interval()),
             feeds: &self.feeds,
@@ -97,6 +103,47 @@ impl Plan {
         match self.release.active().or(self.release.versions.last()) {
             Some(version) => version.manifest.retry_policy(),
             None => Manifest::DEFAULT_RETRIES,
+        }
+    }
+
+    /// The chores that last as long as the plan is followed.
+    pub async fn upkeep(&self, context: &Context) {
+        let loaded = || self.active.iter().chain(&self.canary);
+        let judge = async {
+            while self.canary.is_some() {
+                sleep(JUDGE_CANARY_EVERY).await;
+                if let Ok(Some(why)) = deploy::judge_canary(&context.queue, &self.release).await {
+                    let (tenant, queue) = (&context.tenant.name, context.queue.name());
+                    tracing::warn!(%tenant, %queue, why, "the canary is withdrawn");
+                }
+            }
+        };
+        let tidy = async {
+            while loaded().any(Loaded::reuses) {
+                sleep(DROP_SPARES_EVERY).await;
+                loaded().for_each(Loaded::drop_spares);
+            }
+        };
+        tokio::join!(judge, tidy, std::future::pending::<()>());
+    }
+}
+
+async fn load(
+    context: &Context,
+    release: &Release,
+    version: Option<&Version>,
+) -> RedisResult<Option<Loaded>> {
+    let Some(Version { number, digest, manifest, .. }) = version else { return Ok(None) };
+    let (tenant, queue) = (&context.tenant.name, context.queue.name());
+    match context.worker.cache.load(&context.tenant, digest).await {
+        Ok(handler) => {
+            tracing::info!(%tenant, %queue, version = number, "serving");
+            Ok(Some(Loaded::new(*number, manifest.clone(), handler, &release.settings)))
+        }
+        Err(error) => {
+            let error = format!("{:#}", error.downcast::<RedisError>().map_or_else(Ok, Err)?);
+            tracing::error!(%tenant, %queue, version = number, error, "cannot load the handler");
+            Ok(None)
         }
     }
 }

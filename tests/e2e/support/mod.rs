@@ -1,6 +1,8 @@
 //! Real servers and real runners. Each test starts its own, on loopback, and ends them with itself.
 
 mod database;
+mod guests;
+mod peers;
 mod process;
 mod proxy;
 mod redis_server;
@@ -15,6 +17,8 @@ use std::{
 };
 
 pub use database::{Database, Engine};
+pub use guests::handler_module;
+pub use peers::{Certificate, SmtpServer, WebServer};
 pub use process::{Process, free_port, output};
 pub use proxy::{At, Proxy, Then};
 pub use redis_server::RedisServer;
@@ -28,12 +32,12 @@ pub fn repository() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR"))
 }
 
-/// A component that `scripts/build-handlers --tests` has built.
+/// A component that `scripts/build-handlers --all` has built.
 pub fn component(name: &str) -> PathBuf {
     let folders = ["guest-handlers", "tests/guests"];
     let built = folders.map(|folder| repository().join(format!("{folder}/{name}/{name}.wasm")));
     let found = built.into_iter().find(|path| path.exists());
-    found.unwrap_or_else(|| panic!("{name} is not built: run scripts/build-handlers --tests"))
+    found.unwrap_or_else(|| panic!("{name} is not built: run scripts/build-handlers --all"))
 }
 
 /// Waits for an event.

@@ -29,6 +29,18 @@ impl Process {
         Self { child, log: log.into(), last_signal: Signal::KILL }
     }
 
+    /// A file of the process in `/proc`.
+    pub fn proc(&self, file: &str) -> String {
+        fs::read_to_string(format!("/proc/{}/{file}", self.child.id())).unwrap()
+    }
+
+    /// A memory figure such as `VmRSS`, in MiB.
+    pub fn memory(&self, figure: &str) -> u64 {
+        let status = self.proc("status");
+        let kib = status.split_once(figure).unwrap().1.split_whitespace().nth(1).unwrap();
+        kib.parse::<u64>().unwrap() / 1024
+    }
+
     pub fn signal(&self, signal: Signal) {
         kill_process(Pid::from_child(&self.child), signal).unwrap();
     }

@@ -3,10 +3,13 @@
 use std::{
     fs,
     io::Write,
+    os::unix::process::CommandExt,
     path::{Path, PathBuf},
     process::{Command, Output, Stdio},
+    sync::Mutex,
 };
 
+use rustix::process::{Resource, Rlimit, Signal, setrlimit};
 use serde_json::Value;
 use tempfile::TempDir;
 use ureq::{Agent, http::Request};
@@ -17,13 +20,19 @@ use super::{Process, component, eventually, process::program, until};
 pub struct Setup {
     pub folder: PathBuf,
     pub environment: Vec<(String, String)>,
+    pub limit: Option<(Resource, u64)>,
     _temporary: TempDir,
 }
 
 impl Setup {
     pub fn new() -> Self {
         let temporary = TempDir::new().unwrap();
-        Self { folder: temporary.path().into(), environment: Vec::new(), _temporary: temporary }
+        Self {
+            folder: temporary.path().into(),
+            environment: Vec::new(),
+            limit: None,
+            _temporary: temporary,
+        }
     }
 
     pub fn with_config(config: &str) -> Self {
@@ -45,6 +54,11 @@ impl Setup {
             command.env_remove(variable);
         }
         command.args(args).current_dir(&self.folder).envs(self.environment.clone());
+        if let Some((resource, limit)) = self.limit {
+            let limit = Rlimit { current: Some(limit), maximum: Some(limit) };
+            // SAFETY: the closure makes one system call.
+            unsafe { command.pre_exec(move || Ok(setrlimit(resource, limit)?)) };
+        }
         command
     }
 
@@ -88,7 +102,7 @@ impl Setup {
     pub fn serve(self) -> Runner {
         let (process, url, token) = self.launch();
         let agent = Agent::config_builder().http_status_as_error(false).proxy(None).build().into();
-        Runner { process, url, token, tenant: "default".into(), agent, setup: self }
+        Runner { process, url, token, tenant: Mutex::new("default".into()), agent, setup: self }
     }
 
     fn launch(&self) -> (Process, String, String) {
@@ -108,7 +122,7 @@ pub struct Runner {
     pub url: String,
     pub token: String,
     /// Whom the methods below act for.
-    pub tenant: String,
+    tenant: Mutex<String>,
     agent: Agent,
     pub setup: Setup,
 }
@@ -128,12 +142,39 @@ impl Runner {
         (self.process, self.url, self.token) = self.setup.launch();
     }
 
+    /// Acts for this tenant from now on.
+    pub fn of(&self, tenant: &str) -> &Self {
+        *self.tenant.lock().unwrap() = tenant.into();
+        self
+    }
+
+    fn tenant(&self) -> String {
+        self.tenant.lock().unwrap().clone()
+    }
+
+    /// Rewrites `duly.toml` and sends SIGHUP. Gives the line that the runner logs about it.
+    pub fn reload(&self, config: &str) -> String {
+        let lines = || {
+            Vec::from_iter(
+                self.process
+                    .log()
+                    .lines()
+                    .filter(|line| line.contains("configuration"))
+                    .map(String::from),
+            )
+        };
+        let before = lines().len();
+        self.write("duly.toml", config);
+        self.process.signal(Signal::HUP);
+        until("the reload", || lines().get(before).cloned())
+    }
+
     /// Gives the status and the body. A path without a leading slash is within the tenant.
     pub fn http_as(&self, token: &str, method: &str, path: &str, body: &[u8]) -> (u16, String) {
         let within = if path.starts_with('/') {
             String::new()
         } else {
-            format!("/v1/tenants/{}/", self.tenant)
+            format!("/v1/tenants/{}/", self.tenant())
         };
         let mut request =
             Request::builder().method(method).uri(format!("{}{within}{path}", self.url));
@@ -165,7 +206,7 @@ impl Runner {
             "deploy",
             component(name).parent().unwrap().to_str().unwrap(),
             "--tenant",
-            &self.tenant,
+            &self.tenant(),
         ]);
     }
 
@@ -176,7 +217,7 @@ impl Runner {
             &format!("{name}/handler.toml"),
             format!("name = {name:?}\ncomponent = {file:?}\n{manifest}"),
         );
-        self.duly(&["deploy", name, "--tenant", &self.tenant])
+        self.duly(&["deploy", name, "--tenant", &self.tenant()])
     }
 
     /// Deploys the probe, which does what its payload says.

@@ -28,9 +28,33 @@ impl FromStr for Decimal {
     }
 }
 
+impl<'de> serde::Deserialize<'de> for Decimal {
+    fn deserialize<D: serde::Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
+        crate::loose::deserialize(input)
+    }
+}
+
+impl Decimal {
+    /// In hundredths, or `None` if it has a smaller part or is too large.
+    pub fn cents(&self) -> Option<i64> {
+        let (whole, fraction) = self.0.split_once('.').unwrap_or((&self.0, ""));
+        format!("{whole}{fraction:0<2}").parse().ok().filter(|_| fraction.len() <= 2)
+    }
+
+    pub fn from_cents(cents: i64) -> Self {
+        let (sign, size) = (if cents < 0 { "-" } else { "" }, cents.unsigned_abs());
+        format!("{sign}{}.{:02}", size / 100, size % 100).parse().expect("these are digits")
+    }
+}
+
+/// A precision, as in `{:.2}`, adds zeros and never rounds.
 impl fmt::Display for Decimal {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0)
+        let (whole, fraction) = self.0.split_once('.').unwrap_or((&self.0, ""));
+        match f.precision() {
+            Some(places @ 1..) => write!(f, "{whole}.{fraction:0<places$}"),
+            _ => f.write_str(&self.0),
+        }
     }
 }
 

@@ -18,10 +18,15 @@ use tokio::{
 use tokio_rustls::TlsConnector;
 use wasmtime_wasi_http::{Error, RequestOptions, WasiBody, WasiHttpHooks, io::TokioIo};
 
-use crate::{config::Origin, model::Level, sandbox::console::Console, tenant::Tenant};
+use crate::{
+    config::Origin,
+    model::Level,
+    sandbox::{Loan, Trace, console::Console},
+    tenant::Tenant,
+};
 
 /// Requests that one instance may have open.
-const MAX_OPEN: usize = 16;
+const MAX_OPEN: usize = 64;
 
 static TLS: LazyLock<TlsConnector> = LazyLock::new(|| Arc::new(crate::tls::client(None)).into());
 
@@ -33,7 +38,9 @@ type Rest = Box<dyn Future<Output = Result<()>> + Send>;
 pub struct Outgoing {
     tenant: Arc<Tenant>,
     console: Console,
+    trace: Option<Trace>,
     open: Arc<Semaphore>,
+    pub sent: usize,
 }
 
 impl WasiHttpHooks for Outgoing {
@@ -43,6 +50,7 @@ impl WasiHttpHooks for Outgoing {
         options: Option<RequestOptions>,
         _: Rest,
     ) -> Box<dyn Future<Output = Result<(Response<WasiBody>, Rest)>> + Send> {
+        self.sent += 1;
         Box::new(self.clone().send(request, options.unwrap_or_default()))
     }
 
@@ -52,8 +60,14 @@ impl WasiHttpHooks for Outgoing {
 }
 
 impl Outgoing {
-    pub(in crate::sandbox) fn new(tenant: Arc<Tenant>, console: Console) -> Self {
-        Self { tenant, console, open: Arc::new(Semaphore::new(MAX_OPEN)) }
+    pub(in crate::sandbox) fn new(loan: &Loan, console: Console) -> Self {
+        Self {
+            tenant: loan.tenant.clone(),
+            trace: loan.trace.clone(),
+            console,
+            open: Arc::new(Semaphore::new(MAX_OPEN)),
+            sent: 0,
+        }
     }
 
     /// The attempt's own timeout bounds every step for which the guest has set none.
@@ -62,6 +76,14 @@ impl Outgoing {
         mut request: Request<WasiBody>,
         options: RequestOptions,
     ) -> Result<(Response<WasiBody>, Rest)> {
+        if let Some(trace) = &self.trace {
+            // Its refusal is only logged, so that a handler can be tried with no configuration.
+            let _ = self.origin(request.uri());
+            trace
+                .note(|events| events.http.push(format!("{} {}", request.method(), request.uri())));
+            while let Some(Ok(_)) = request.body_mut().frame().await {}
+            return Ok((Response::default(), Box::new(async { Ok(()) })));
+        }
         let permit =
             self.open.clone().acquire_owned().await.map_err(|_| Error::ConnectionLimitReached)?;
         let origin = self.origin(request.uri())?;

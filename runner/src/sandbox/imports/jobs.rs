@@ -8,9 +8,12 @@ use crate::{
 impl jobs::Host for Guest {
     async fn enqueue(&mut self, job: jobs::NewJob) -> Result<String> {
         let queue = name(&job.queue)?;
-        let Loan { tenant, redis, effects, .. } = &mut self.loan;
+        let Loan { tenant, redis, effects, trace, .. } = &mut self.loan;
         let deployed = redis.call(tenant.store.check_deployed(&queue)).await?;
-        deployed.map_err(|missing| ImportError::invalid(missing.to_string()))?;
+        // A handler is often tried before those that it enqueues to are deployed.
+        if let (Err(missing), None) = (deployed, trace) {
+            return Err(ImportError::invalid(missing.to_string()).into());
+        }
         let limit = tenant.config.max_waiting;
         if redis.call(tenant.store.backlog(limit)).await?.total() + effects.follow_ups() as u64
             >= limit

@@ -9,7 +9,7 @@ use lettre::{
 use super::Result;
 use crate::{
     model::ImportError,
-    sandbox::{guest::Guest, wit::mail},
+    sandbox::{guest::Guest, trace, wit::mail},
 };
 
 const MAX_RECIPIENTS: usize = 100;
@@ -31,6 +31,16 @@ const OWN_HEADERS: [&str; 11] = [
 impl mail::Host for Guest {
     async fn send(&mut self, message: mail::Message) -> Result<()> {
         let tenant = self.loan.tenant.clone();
+        if let Some(trace) = &self.loan.trace {
+            let noted = trace::Mail {
+                to: message.to.clone(),
+                subject: message.subject.clone(),
+                text: message.text.clone(),
+            };
+            compose(message, String::new(), &mailbox("try@localhost")?)?;
+            trace.note(|events| events.mail.push(noted));
+            return Ok(());
+        }
         let relay = (tenant.relay.as_ref()).ok_or_else(|| {
             ImportError::denied("this tenant has no mail relay: set `smtp` in duly.toml")
         })?;

@@ -21,7 +21,9 @@ impl common::Host for Guest {}
 
 impl Guest {
     fn stage(&mut self, effect: &Effect) -> Result<()> {
-        Ok(self.loan.effects.stage(effect, &self.loan.tenant.config.staging_limits())?)
+        self.loan.effects.stage(effect, &self.loan.tenant.config.staging_limits())?;
+        self.loan.trace.iter().for_each(|trace| trace.staged(effect));
+        Ok(())
     }
 }
 

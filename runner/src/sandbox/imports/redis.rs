@@ -1,7 +1,7 @@
 use super::Result;
 use crate::{
     model::{Effect, ImportError, NewJob, command::Command},
-    sandbox::{guest::Guest, wit::redis},
+    sandbox::{guest::Guest, trace, wit::redis},
     store::{Bounds, Check, Reply, Scalar, Verdict},
 };
 
@@ -45,9 +45,16 @@ impl redis::Host for Guest {
             |write: redis::Command| self.unstaged(Command::write(&write.name, write.args, &keys)?);
         let writes: Vec<_> = writes.into_iter().map(write).collect::<Result<_>>()?;
 
-        let (queue, ticket) = (&self.loan.queue, self.loan.ticket);
-        let verdict = queue.write_now(ticket, &step, &checks, &writes, self.bounds());
-        Ok(match self.loan.redis.call(verdict).await? {
+        let (ticket, bounds) =
+            (self.loan.trace.is_none().then_some(self.loan.ticket), self.bounds());
+        let verdict = self.loan.queue.write_now(ticket, &step, &checks, &writes, bounds);
+        let verdict = self.loan.redis.call(verdict).await?;
+        if let Some(trace) = &self.loan.trace {
+            let refused = if let Verdict::Refused(check) = verdict { Some(check) } else { None };
+            let writes = writes.iter().map(trace::words).collect();
+            trace.note(|events| events.steps.push(trace::Step { name: step, writes, refused }));
+        }
+        Ok(match verdict {
             Verdict::Applied(replies) => {
                 redis::Verdict::Applied(replies.into_iter().map(Into::into).collect())
             }

@@ -1,9 +1,14 @@
+use std::time::Instant;
+
 use super::Result;
 use crate::{
     model::ImportError,
-    sandbox::{guest::Guest, wit::sql},
+    sandbox::{guest::Guest, trace, wit::sql},
     sql::{Answer, Keep, Value},
 };
+
+/// Rows of each query that `duly try` shows.
+const SAMPLE_ROWS: usize = 10;
 
 impl sql::Host for Guest {
     async fn query(&mut self, statement: String, params: Vec<sql::Value>) -> Result<sql::Rows> {
@@ -39,7 +44,25 @@ impl Guest {
         keep: Keep,
     ) -> Result<Answer> {
         let params: Vec<Value> = params.into_iter().map(Into::into).collect();
-        Ok(self.loan.transaction.run(statement, &params, keep).await.map_err(ImportError::from)?)
+        let start = Instant::now();
+        let answer = self.loan.transaction.run(statement, &params, keep).await;
+        if let Some(trace) = &self.loan.trace {
+            let json = |values: &Vec<Value>| values.iter().map(Into::into).collect();
+            let rows = answer.as_ref().map_or(&[][..], |answer| &answer.rows);
+            let noted = trace::Statement {
+                statement: statement.into(),
+                params: json(&params),
+                rows: answer
+                    .as_ref()
+                    .map_or(0, |answer| answer.rows_affected)
+                    .max(rows.len() as u64),
+                sample: rows.iter().take(SAMPLE_ROWS).map(json).collect(),
+                ms: start.elapsed().as_secs_f64() * 1000.0,
+                error: answer.as_ref().err().map(ToString::to_string),
+            };
+            trace.note(|events| events.sql.push(noted));
+        }
+        Ok(answer.map_err(ImportError::from)?)
     }
 }
 

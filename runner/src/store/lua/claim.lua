@@ -14,9 +14,10 @@ local token = next_arg() -- names the lease, and is the nonce of new ids
 local room = tonumber(next_arg())
 local half_lease = tonumber(next_arg())
 local version = tonumber(next_arg()) -- 0 if this runner cannot run the handler
+local canary, canary_percent = tonumber(next_arg()), tonumber(next_arg())
 local concurrency = tonumber(next_arg()) -- 0 for no limit
 local interval_us = tonumber(next_arg()) -- between starts; 0 for no limit
-local turn = tonumber(next_arg()) -- rotates which of the line and the sources goes first
+local token_number = struct.unpack('>I4', token)
 
 local MAX_SKIPPED = 1000 -- jobs parked or quarantined in one call
 local MAX_BYTES = 4 * 1024 * 1024 -- taken from sources in one call
@@ -30,10 +31,10 @@ local current, paused, last_fence, rate_clock =
 local function batch_of(lease)
   local batch = call('HGET', q.holders, 'batch' .. lease)
   local entries = {}
-  for at = 8, #(batch or ''), ID do
+  for at = FENCE + 1, #(batch or ''), ID do
     local id = sub(batch, at, at + ID - 1)
     local entry = call('HGET', q.running, id)
-    if is_owned(q, id, entry, sub(batch, 1, 7)) then
+    if is_owned(q, id, entry, sub(batch, 1, FENCE)) then
       entries[#entries + 1] = entry
     end
   end
@@ -72,7 +73,13 @@ local function take_job(job)
     mark(job, HOLDS_QUEUE)
     call('HSET', q.holders, 'queue', job.id)
   end
-  take(job.id, stamp .. encode(job))
+  -- Steps of 37 visit all of 0 to 99, from a start that is as good as random.
+  local drawn = (token_number + count * 37) % 100 < canary_percent
+  if drawn and not has(job, FAILED_ON_CANARY + UNFINISHED) then
+    take(job.id, pack('>I7I4', fence, canary) .. encode(job))
+  else
+    take(job.id, stamp .. encode(job))
+  end
 end
 
 -- A lease runs out in two halves. The second starts only when a claim sees that the first has
@@ -92,7 +99,7 @@ local function take_over_expired()
         end
         local job = decode(entry, STAMP)
         mark(job, IN_DOUBT)
-        take(job.id, sub(stamp, 1, 7) .. sub(entry, 8, STAMP) .. encode(job))
+        take(job.id, sub(stamp, 1, FENCE) .. sub(entry, FENCE + 1, STAMP) .. encode(job))
       end
       call('ZREM', q.leases, lease)
       call('HDEL', q.holders, 'batch' .. lease)
@@ -136,13 +143,12 @@ end
 
 -- Returns whether the member became a running job.
 local function take_member(member)
-  if not is_record(member, POSITION) then
-    quarantine(q, member)
-    return false
-  end
-  if concurrency ~= 1 and byte(member, POSITION + HEADER) == 0 then
+  if concurrency ~= 1 and canary_percent == 0 and find(member, PLAIN_HEADER, POSITION + ID + 1) then
     take(sub(member, POSITION + 1, POSITION + ID), stamp .. sub(member, POSITION + 1))
     return true
+  elseif not is_record(member, POSITION) then
+    quarantine(q, member)
+    return false
   end
   local job = decode(member, POSITION)
   local holder = job.lane ~= '' and call('HGET', q.holders, 'lane' .. job.lane)
@@ -243,9 +249,10 @@ take_over_expired()
 apply_limits()
 local settling = count
 take_queue_holder()
+-- The line and the sources take turns at going first.
 local sources = #KEYS - QUEUE_KEYS
 for i = 0, sources do
-  local n = (turn + i) % (sources + 1)
+  local n = (token_number + i) % (sources + 1)
   if room > 0 and n == 0 then
     take_waiting()
   elseif room > 0 then
@@ -254,8 +261,10 @@ for i = 0, sources do
 end
 
 if count > 0 then
-  call('HSET', q.running, unpack(fields))
-  call('HSET', q.holders, 'batch' .. token, sub(stamp, 1, 7) .. table.concat(ids))
+  -- A small hash is a flat list, searched from its start. One long value makes it a real table.
+  call('HSET', q.running, '', string.rep(' ', 100), unpack(fields))
+  call('HDEL', q.running, '')
+  call('HSET', q.holders, 'batch' .. token, sub(stamp, 1, FENCE) .. table.concat(ids))
   call('ZADD', q.leases, now + half_lease, token)
   call('HSET', q.meta, 'fence', fence)
   if interval_us > 0 and count > settling then

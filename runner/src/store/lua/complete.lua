@@ -1,8 +1,9 @@
 -- Running -> done, applying each job's effects; or running -> dead, if Redis refuses one.
 --
 -- KEYS   the queue, then the other queues that effects name
--- ARGV   the name of each queue in KEYS, the tokens (joined) of leases that end with this call,
---        then for each job its id, fence, effects and report
+-- ARGV   the name of each queue in KEYS; the tokens (joined) of leases that end with this call; a
+--        number of versions, with each one's jobs and their microseconds; the jobs' fences (joined);
+--        their ids; then for each job that has effects or a report, its place in that list and both
 -- Reply  the ids of jobs that became dead letters
 --
 -- A job without the current fence is passed over, so repeating the call does nothing.
@@ -13,6 +14,10 @@ for n = 1, #KEYS / QUEUE_KEYS do
 end
 local q = queues[ARGV[1]]
 local ended_leases = next_arg()
+local tallies = {}
+for i = 1, tonumber(next_arg()) do
+  tallies[i] = { version = next_arg(), done = next_arg(), micros = next_arg() }
+end
 proceed_when_full(q)
 
 local function apply(verb, fields)
@@ -59,37 +64,44 @@ end
 local function bury_unfinished(job, entry, rest, why)
   mark(job, UNFINISHED)
   call('HSET', q.details, 'rest' .. job.id, rest)
-  bury(q, job, host_report(job.attempts + 1, (struct.unpack('>I4', entry, 8)),
+  bury(q, job, host_report(job.attempts + 1, (struct.unpack('>I4', entry, FENCE + 1)),
     'the job committed, but Redis refused ' .. why .. '. Mend the key, then retry the job: '
     .. 'it resumes at this write and does not run the handler again'))
 end
 
-local ids = {}
-for i = 1, (#ARGV - cursor) / 4 do
-  ids[i] = ARGV[cursor + 4 * i - 3]
-end
-local entries = #ids > 0 and call('HMGET', q.running, unpack(ids))
-local ended, epitaphs, dead = {}, {}, {}
+local fences = next_arg()
+local first_id, count = cursor + 1, #fences / FENCE
+local entries = count > 0 and call('HMGET', q.running, unpack(ARGV, first_id, cursor + count))
+cursor = cursor + count
 
-for i = 1, #ids do
-  local id, entry = ids[i], entries[i]
-  local fence, effects, report = unpack(ARGV, cursor + 4 * i - 2, cursor + 4 * i)
-  if is_owned(q, id, entry, fence) then
+local details = {}
+while more_args() do
+  local place = tonumber(next_arg())
+  details[place] = { effects = next_arg(), report = next_arg() }
+end
+
+local ended, epitaphs, dead = {}, {}, {}
+local plain_epitaph, no_details = epitaph('d', '', ''), { effects = '', report = '' }
+
+local function complete(id, entry, is_plain, detail)
+  local result, rest, why = apply_all(detail.effects)
+  if not result then
+    bury_unfinished(decode(entry, STAMP), entry, rest, why)
+    dead[#dead + 1] = id
+    return
+  end
+  local reports = is_plain and detail.report or discard(q, decode(entry, STAMP), 'done', result) .. detail.report
+  local head = #reports + #result == 0 and plain_epitaph or epitaph('d', reports, result)
+  epitaphs[#epitaphs + 1] = head .. entry
+end
+
+for i = 1, count do
+  local id, entry, fence = ARGV[first_id + i - 1], entries[i], sub(fences, (i - 1) * FENCE + 1, i * FENCE)
+  -- Most jobs have no mark, key or lane, and so nothing to release or forget.
+  local is_plain = entry and find(entry, PLAIN_HEADER, STAMP + ID + 1) and sub(entry, 1, FENCE) == fence
+  if is_plain or is_owned(q, id, entry, fence) then
     ended[#ended + 1] = id
-    local result, rest, why = '', nil, nil
-    if #effects > 1 then
-      result, rest, why = apply_all(effects)
-    end
-    local marks, _, _, _, key_len, lane_len = byte(entry, STAMP + ID + 2, STAMP + HEADER)
-    if not result then
-      bury_unfinished(decode(entry, STAMP), entry, rest, why)
-      dead[#dead + 1] = id
-    else
-      if marks + key_len + lane_len > 0 then
-        report = discard(q, decode(entry, STAMP), 'done', result) .. report
-      end
-      epitaphs[#epitaphs + 1] = epitaph('d', entry, report, result)
-    end
+    complete(id, entry, is_plain, details[i] or no_details)
   end
 end
 
@@ -99,6 +111,10 @@ end
 if #epitaphs > 0 then
   remember(q, epitaphs)
   call('HINCRBY', q.meta, 'done', #epitaphs)
+  for _, tally in ipairs(tallies) do
+    call('HINCRBY', q.meta, 'done:' .. tally.version, tally.done)
+    call('HINCRBY', q.meta, 'micros:' .. tally.version, tally.micros)
+  end
 end
 for token in string.gmatch(ended_leases, '......') do
   call('ZREM', q.leases, token)

@@ -2,7 +2,8 @@
 --
 -- KEYS   the queue
 -- ARGV   for each job its id, fence, what follows, the delay in ms, and its report or ''.
---        What follows is 'bury', or the counter to charge: 'attempt', 'setback' or 'nothing'.
+--        What follows is 'bury', or the counter to charge: 'attempt', 'setback', 'canary' or
+--        'nothing'.
 -- Reply  nothing
 --
 -- A job without the current fence is passed over, so repeating the call does nothing.
@@ -12,7 +13,7 @@ proceed_when_full(q)
 
 -- It keeps its lane. A report that used no attempt only replaces the last such one.
 local function requeue(job, charge, delay, report)
-  if charge == 'attempt' then
+  if charge == 'attempt' or charge == 'canary' then
     add_to_history(q, job, report)
   elseif report ~= '' then
     call('HSET', q.details, 'note' .. job.id, report)
@@ -36,6 +37,11 @@ while more_args() do
       call('HINCRBY', q.meta, 'failed', 1)
     elseif follows == 'setback' then
       job.setbacks = job.setbacks + 1
+    elseif follows == 'canary' then
+      mark(job, FAILED_ON_CANARY)
+    end
+    if follows ~= 'setback' and follows ~= 'nothing' then
+      call('HINCRBY', q.meta, 'failed:' .. struct.unpack('>I4', entry, FENCE + 1), 1)
     end
     if has(job, CANCELLED) and not has(job, UNFINISHED) then
       withdraw(q, job)

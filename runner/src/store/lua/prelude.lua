@@ -1,15 +1,16 @@
 -- Comes before every script: the clock, the record, and the moves that transitions share.
 -- keys.rs says what each key holds. Numbers stay below 2^53, where Lua's are exact.
 
-local ID, POSITION, HEADER, STAMP = 18, 12, 25, 11 -- lengths in bytes
+local ID, POSITION, HEADER, FENCE, STAMP = 18, 12, 25, 7, 11 -- lengths in bytes
 local FORMAT, NORMAL_RANK = 1, 127
-local SPILLED, AWAITED, DETAILED, IN_DOUBT, CANCELLED, UNFINISHED, HOLDS_QUEUE = 1, 2, 4, 8, 16, 32, 64
+local SPILLED, AWAITED, DETAILED, IN_DOUBT, CANCELLED, UNFINISHED = 1, 2, 4, 8, 16, 32
+local HOLDS_QUEUE, FAILED_ON_CANARY = 64, 128
 
 local INLINE_BODY = 4096
 local KEPT_DEAD, KEPT_FINISHED = 100000, 1000
 local KEPT_HISTORY, KEPT_FINISHED_HISTORY, KEPT_RESULT = 512 * 1024, 16 * 1024, 4096
 
-local call, sub, byte, pack = redis.call, string.sub, string.byte, struct.pack
+local call, sub, byte, find, pack = redis.call, string.sub, string.byte, string.find, struct.pack
 
 local time = call('TIME')
 local now_us = time[1] * 1000000 + time[2]
@@ -60,6 +61,9 @@ end
 local function unmark(job, marks)
   job.marks = bit.band(job.marks, bit.bnot(marks))
 end
+
+-- What follows the id in a record with no mark, key or lane.
+local PLAIN_HEADER = '^\1%z...%z%z'
 
 -- Whether a record starts `skip` bytes into `bytes`.
 local function is_record(bytes, skip)
@@ -208,7 +212,8 @@ local function release(q, job)
   end
   if job.lane ~= '' and job.set ~= q.parked then
     local holder = call('HGET', q.holders, 'lane' .. job.lane)
-    if holder == job.id or holder == OPEN or not holder then
+    local was_next = holder == OPEN and job.position and due_of(job.position) <= now
+    if holder == job.id or was_next then
       open_lane(q, job.lane)
     end
   end
@@ -221,10 +226,10 @@ local function announce(q, job, state, result)
   end
 end
 
--- An entry of `finished`. `entry` is as in `running`.
-local function epitaph(state, entry, reports, result)
-  return pack('>Bc1I6I4c0I4c0I4c0', FORMAT, state, now, #entry, entry, #reports, reports,
-    #result, #result > KEPT_RESULT and sub(result, 1, KEPT_RESULT) or result)
+-- An entry of `finished` is this, and then the job's entry as in `running`.
+local function epitaph(state, reports, result)
+  return pack('>Bc1I6I4c0I4I4c0', FORMAT, state, now, #reports, reports, #result,
+    math.min(#result, KEPT_RESULT), sub(result, 1, KEPT_RESULT))
 end
 
 local function remember(q, epitaphs)
@@ -250,7 +255,7 @@ local function withdraw(q, job)
     call('ZREM', job.set, job.member)
   end
   local reports = discard(q, job, 'cancelled', '')
-  remember(q, { epitaph('c', string.rep('\0', STAMP) .. encode(job), reports, '') })
+  remember(q, { epitaph('c', reports, '') .. string.rep('\0', STAMP) .. encode(job) })
 end
 
 local function forget_dead(q, id)

@@ -13,10 +13,10 @@ while more_args() do
   local token = next_arg()
   local batch = call('HGET', q.holders, 'batch' .. token) or ''
   local live = {}
-  for at = 8, #batch, ID do
+  for at = FENCE + 1, #batch, ID do
     local id = sub(batch, at, at + ID - 1)
     local entry = call('HGET', q.running, id)
-    if is_owned(q, id, entry, sub(batch, 1, 7)) and not has(decode(entry, STAMP), CANCELLED) then
+    if is_owned(q, id, entry, sub(batch, 1, FENCE)) and not has(decode(entry, STAMP), CANCELLED) then
       live[#live + 1] = id
     end
   end

@@ -1,9 +1,10 @@
 -- Tests a running job's checks and applies its writes: all or none, and once for each step.
 --
 -- KEYS   the queue
--- ARGV   id, fence, step; then four lists, each after its length:
+-- ARGV   the step; four lists, each after its length:
 --        checks (a command, a comparison, the operand's type, the operand); keys, each with the type
---        that it must have; keys to restore if a write fails; writes
+--        that it must have; keys to restore if a write fails; writes; then the job's id and fence,
+--        without which nothing is written
 -- Reply  {'applied', replies}, {'refused', the check's index from 0}, or {'stale'} without the fence
 
 local MAX_STEPS = 64
@@ -18,7 +19,7 @@ local function next_list(next_item)
 end
 
 local q = queue(1)
-local id, fence, step = next_arg(), next_arg(), next_arg()
+local step = next_arg()
 local checks = next_list(function()
   return { read = next_command(), comparison = next_arg(), type = next_arg(), operand = next_arg() }
 end)
@@ -27,6 +28,7 @@ local typed_keys = next_list(function()
 end)
 local keys_to_restore = next_list(next_arg)
 local writes = next_list(next_command)
+local id, fence = next_arg(), next_arg()
 
 -- Below, equal to or above zero. Lua's own < on strings depends on the locale.
 local function compare_bytes(a, b)
@@ -107,7 +109,7 @@ local function decide()
     check_extent(write)
   end
   for i, write in ipairs(writes) do
-    local reply = redis.pcall(unpack(write.words))
+    local reply = id ~= nil and redis.pcall(unpack(write.words))
     if type(reply) == 'table' and reply.err then
       for n = 1, i > 1 and #backups or 0 do
         restore(backups[n])
@@ -117,6 +119,10 @@ local function decide()
     replies[i] = exact(reply, write.words)
   end
   return { 'applied', replies }
+end
+
+if not id then
+  return guarded(decide)
 end
 
 local entry = call('HGET', q.running, id)

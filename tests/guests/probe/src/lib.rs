@@ -5,7 +5,11 @@
 mod json;
 mod wasi;
 
-use std::{hint::black_box, time::Duration};
+use std::{
+    hint::black_box,
+    sync::atomic::{AtomicU32, Ordering},
+    time::Duration,
+};
 
 use duly::{prelude::*, wit};
 use serde::Deserialize;
@@ -41,6 +45,14 @@ enum Step {
     Allocate,
     /// A result of this many bytes.
     Fill(usize),
+    /// Stages a write of this many bytes.
+    WriteFill(usize),
+    /// A POST to a URL.
+    Http(String, String),
+    /// A mail to an address, with a subject and headers.
+    Mail(String, String, Vec<(String, String)>),
+    /// Counts the jobs that this instance has run.
+    Count,
     Wasi(wasi::Step),
 }
 
@@ -112,6 +124,32 @@ fn run(step: &Step, job: &Job) -> Result<Value> {
             black_box(vec![1u8; 1 << 20].leak());
         },
         Step::Fill(bytes) => json!("x".repeat(*bytes)),
+        Step::WriteFill(bytes) => json!(redis::set("fill", vec![0; *bytes])?),
+        Step::Http(url, body) => {
+            let response = http::post(url, body).header("x-job", &job.id).send()?;
+            json!([response.status, String::from_utf8_lossy(&response.body)])
+        }
+        Step::Mail(to, subject, headers) => {
+            let file = mail::Attachment {
+                name: "a.csv".into(),
+                content_type: "text/csv".into(),
+                body: b"1,2".into(),
+            };
+            let plain = mail::new(to, subject, ".\r\nText");
+            json!(
+                mail::Message {
+                    headers: headers.clone(),
+                    html: Some("<p>".into()),
+                    attachments: vec![file],
+                    ..plain
+                }
+                .send()?
+            )
+        }
+        Step::Count => {
+            static JOBS: AtomicU32 = AtomicU32::new(1);
+            json!(JOBS.fetch_add(1, Ordering::Relaxed))
+        }
         Step::Wasi(step) => step.run()?,
     })
 }

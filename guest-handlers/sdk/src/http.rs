@@ -1,0 +1,96 @@
+//! HTTP, to the tenant's `http-hosts`. A request is sent at once and is not undone: give the job's
+//! id as an idempotency key where the server takes one.
+
+use std::io::{Read, Write};
+
+use wasip2::http::{
+    outgoing_handler,
+    types::{Fields, IncomingResponse, Method, OutgoingBody, OutgoingRequest, Scheme},
+};
+
+use crate::{Result, fatal, redis::Arg, retry};
+
+#[must_use = "nothing happens until `send`"]
+pub struct Request {
+    method: String,
+    url: String,
+    headers: Vec<(String, Vec<u8>)>,
+    body: Vec<u8>,
+}
+
+pub struct Response {
+    pub status: u16,
+    /// With names in lower case.
+    pub headers: Vec<(String, String)>,
+    pub body: Vec<u8>,
+}
+
+pub fn request(method: &str, url: &str) -> Request {
+    Request { method: method.into(), url: url.into(), headers: Vec::new(), body: Vec::new() }
+}
+
+pub fn get(url: &str) -> Request {
+    request("GET", url)
+}
+
+pub fn post(url: &str, body: impl Arg) -> Request {
+    request("POST", url).body(body)
+}
+
+impl Request {
+    pub fn header(mut self, name: &str, value: impl Arg) -> Self {
+        self.headers.push((name.into(), value.to_bytes()));
+        self
+    }
+
+    pub fn body(self, body: impl Arg) -> Self {
+        let body = body.to_bytes();
+        Self { body: body.clone(), ..self }.header("content-length", body.len())
+    }
+
+    /// Any status is a response. Redirects are not followed.
+    pub fn send(self) -> Result<Response> {
+        let request = self
+            .head()
+            .ok_or_else(|| fatal("the request's URL, method or a header is malformed"))?;
+        let body = request.body().expect("it is taken once");
+        let answer = outgoing_handler::handle(request, None)?;
+        // If the connection fails meanwhile, the answer says why.
+        let _ = Write::write_all(&mut body.write().expect("it is taken once"), &self.body);
+        let _ = OutgoingBody::finish(body, None);
+        answer.subscribe().block();
+        let answer = answer.get().expect("it is ready").expect("it is taken once");
+        Response::read(&answer.map_err(|code| retry(format!("the HTTP request failed: {code:?}")))?)
+    }
+
+    fn head(&self) -> Option<OutgoingRequest> {
+        let (scheme, rest) = self.url.split_once("://")?;
+        let (authority, path) = rest.split_at(rest.find(['/', '?']).unwrap_or(rest.len()));
+        let request = OutgoingRequest::new(Fields::from_list(&self.headers).ok()?);
+        request.set_method(&Method::Other(self.method.clone())).ok()?;
+        request.set_scheme(Some(&Scheme::Other(scheme.into()))).ok()?;
+        request.set_authority(Some(authority)).ok()?;
+        request
+            .set_path_with_query(Some(&format!("/{}", path.strip_prefix('/').unwrap_or(path))))
+            .ok()?;
+        Some(request)
+    }
+}
+
+impl Response {
+    fn read(response: &IncomingResponse) -> Result<Self> {
+        let text =
+            |(name, value): (String, Vec<u8>)| (name, String::from_utf8_lossy(&value).into_owned());
+        let headers = response.headers().entries().into_iter().map(text).collect();
+        let (incoming, mut body) = (response.consume().expect("it is taken once"), Vec::new());
+        incoming.stream().expect("it is taken once").read_to_end(&mut body)?;
+        Ok(Self { status: response.status(), headers, body })
+    }
+
+    pub fn header(&self, name: &str) -> Option<&str> {
+        self.headers
+            .iter()
+            .find(|(found, _)| found.eq_ignore_ascii_case(name))
+            .map(|(_, value)| &**value)
+    }
+}

@@ -1,0 +1,4 @@
+fn main() {
+    // `include_dir!` cannot tell cargo what it has read.
+    println!("cargo::rerun-if-changed=runner/scaffold");
+}

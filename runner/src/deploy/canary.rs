@@ -1,0 +1,54 @@
+//! Withdraws a canary that fails clearly more than the active version.
+
+use super::{History, Result, change};
+use crate::store::{Queue, Release, Tally};
+
+/// Fewer failures than this, or fewer attempts of the active version, prove nothing.
+const FEWEST: u64 = 5;
+/// Standard errors between the two failure rates.
+const CLEARLY: f64 = 3.0;
+
+/// Gives the reason, if this call withdrew it. Any runner may ask at any time.
+pub async fn judge_canary(queue: &Queue, release: &Release) -> Result<Option<String>> {
+    let (Some(canary), Some(active)) = (&release.canary, release.active) else { return Ok(None) };
+    let (new, old) = tokio::try_join!(queue.tally(canary.version), queue.tally(active))?;
+    let Some(why) = verdict(new, old.since(canary.baseline)) else { return Ok(None) };
+    let (_, withdrawn) =
+        change(queue, |release| Ok(release.withdraw(canary.version, &why))).await?;
+    Ok(withdrawn.then_some(why))
+}
+
+/// A two-proportion z-test, over the time since the canary began.
+fn verdict(canary: Tally, active: Tally) -> Option<String> {
+    let [(failed, tried), (active_failed, active_tried)] =
+        [canary, active].map(|it| (it.failed, it.failed + it.done));
+    if failed < FEWEST || active_tried < FEWEST {
+        return None;
+    }
+    let rate = |failed: u64, tried: u64| failed as f64 / tried as f64;
+    let pooled = rate(failed + active_failed, tried + active_tried);
+    let error = (pooled * (1.0 - pooled) * (rate(1, tried) + rate(1, active_tried))).sqrt();
+    (rate(failed, tried) - rate(active_failed, active_tried) > CLEARLY * error).then(|| {
+        format!("it failed {failed} of {tried} attempts, and the active version {active_failed} of {active_tried}")
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn withdrawn(canary: (u64, u64), active: (u64, u64)) -> bool {
+        let tally = |(failed, done)| Tally { failed, done, ..Tally::default() };
+        verdict(tally(canary), tally(active)).is_some()
+    }
+
+    #[test]
+    fn only_a_clear_difference_counts() {
+        assert!(withdrawn((5, 0), (0, 5)));
+        assert!(withdrawn((10, 90), (5, 900)));
+        assert!(!withdrawn((4, 0), (0, 900)), "too few failures");
+        assert!(!withdrawn((50, 0), (0, 0)), "nothing to compare with");
+        assert!(!withdrawn((12, 88), (90, 810)), "within chance");
+        assert!(!withdrawn((50, 0), (450, 0)), "everything is failing");
+    }
+}

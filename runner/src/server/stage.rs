@@ -1,0 +1,79 @@
+//! Sets up as much of a runner as `duly try` needs.
+
+use std::{fs::File, sync::Arc};
+
+use anyhow::{Context, Result};
+
+use super::{Options, vet};
+use crate::{
+    config::Manifest,
+    deploy::{Cache, Wasm},
+    model::{Body, JobId, Name},
+    redis::{Embedded, Redis, Socket},
+    sandbox::Sandbox,
+    store::{Components, Registry},
+    tenant::Tenant,
+    worker::{Rehearsal, rehearse},
+};
+
+pub struct Trial {
+    pub tenant: Name,
+    pub manifest: Manifest,
+    pub wasm: Wasm,
+    pub input: Input,
+}
+
+pub enum Input {
+    Payload(Vec<u8>),
+    /// The payload and metadata of a stored job.
+    Job(JobId),
+}
+
+pub async fn try_handler(options: &Options, trial: Trial) -> Result<Rehearsal> {
+    let config = options.load()?;
+    let folder = &options.data_dir;
+    folder.create()?;
+    if let Some(url) = &config.redis {
+        return on(Redis::new(url.expose())?, options, trial).await;
+    }
+    // Tries take turns, so that none finds the private Redis of another that is about to stop.
+    let turn = File::create(folder.path().join("try.lock"))?;
+    turn.lock()?;
+    let Ok(_lock) = folder.lock() else {
+        let of_the_runner = Socket::in_folder(folder.path())?;
+        return on(Redis::new(of_the_runner.address())?, options, trial).await;
+    };
+    let embedded = Embedded::start(folder.path()).await?;
+    let rehearsal = on(Redis::new(embedded.address())?, options, trial).await;
+    embedded.stop().await.and(rehearsal)
+}
+
+async fn on(redis: Arc<Redis>, options: &Options, trial: Trial) -> Result<Rehearsal> {
+    let Trial { tenant: name, manifest, wasm, input } = trial;
+    let mut config = options.load()?;
+    let mut grants =
+        config.tenants.remove(&name).with_context(|| format!("there is no tenant {name}"))?;
+    manifest.check(&grants)?;
+    // A write to one of these could not be undone.
+    grants.non_transactional_tables.clear();
+
+    vet(&redis).await?;
+    let registry = Registry::open(redis.clone()).await?;
+    let store = registry.enrol(&name, &grants.key_prefix(&name)).await?;
+    let tenant = Arc::new(Tenant::new(name, grants, store, &registry.prefixes().await?)?);
+    tenant.database.iter().for_each(|database| database.do_without_receipts());
+    let (body, stored) = match input {
+        Input::Payload(payload) => (Body { metadata: Vec::new(), payload: payload.into() }, None),
+        Input::Job(id) => {
+            let (queue, job) =
+                tenant.store.locate(id).await?.with_context(|| format!("there is no job {id}"))?;
+            let body = Body::decode(queue.body(&job.record).await?)
+                .context("the job's payload is not kept")?;
+            (body, Some(job.record))
+        }
+    };
+    let sandbox = Sandbox::new(1, config.max_stack)?;
+    let cache = Cache::new(sandbox, Arc::new(Components::new(redis)), options.data_dir.compiled())?;
+    let handler = cache.compile(&tenant, &wasm).await?;
+    rehearse(tenant, manifest, handler, body, stored).await
+}

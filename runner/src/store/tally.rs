@@ -1,0 +1,47 @@
+//! Each version's figures.
+
+use redis::{Cmd, RedisResult};
+use serde::{Deserialize, Serialize};
+
+use super::Queue;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Tally {
+    pub done: u64,
+    /// Attempts.
+    pub failed: u64,
+    /// The run time of the jobs that are done, in all.
+    pub micros: u64,
+}
+
+impl Tally {
+    pub fn since(self, earlier: Self) -> Self {
+        Self {
+            done: self.done.saturating_sub(earlier.done),
+            failed: self.failed.saturating_sub(earlier.failed),
+            micros: self.micros.saturating_sub(earlier.micros),
+        }
+    }
+}
+
+/// Fields of `meta`, which `complete.lua` and `fail.lua` add to.
+fn fields(version: u32) -> [String; 3] {
+    ["done", "failed", "micros"].map(|figure| format!("{figure}:{version}"))
+}
+
+impl Queue {
+    pub async fn tally(&self, version: u32) -> RedisResult<Tally> {
+        let read = Cmd::hmget(&self.keys.meta, &fields(version));
+        let [done, failed, micros] = self
+            .redis()
+            .jobs
+            .query::<[Option<u64>; 3]>(&read)
+            .await?
+            .map(Option::unwrap_or_default);
+        Ok(Tally { done, failed, micros })
+    }
+
+    pub async fn forget_tally(&self, version: u32) -> RedisResult<()> {
+        self.redis().jobs.query(&Cmd::hdel(&self.keys.meta, &fields(version))).await
+    }
+}

@@ -1,0 +1,96 @@
+//! Runs a handler as an attempt would, and commits nothing.
+
+use std::{sync::Arc, time::Instant};
+
+use anyhow::Result;
+use serde::{Deserialize, Serialize};
+use tokio::time::sleep;
+
+use super::loaded::Loaded;
+use crate::{
+    config::Manifest,
+    model::{Body, Failure, Fence, JobId, LogLine, Record},
+    sandbox::{Events, Handler, Job, Loan, Trace},
+    store::Ticket,
+    tenant::Tenant,
+};
+
+#[derive(Serialize, Deserialize)]
+pub struct Rehearsal {
+    /// `done`, `retry`, `snooze` or `fatal`.
+    pub outcome: String,
+    pub result: Option<String>,
+    pub error: Option<String>,
+    pub ms: f64,
+    #[serde(flatten)]
+    pub events: Events,
+    pub log: Vec<LogLine>,
+}
+
+/// With a `stored` job, the handler sees its id, key and lane.
+pub async fn rehearse(
+    tenant: Arc<Tenant>,
+    manifest: Manifest,
+    handler: Arc<Handler>,
+    body: Body,
+    stored: Option<Record>,
+) -> Result<Rehearsal> {
+    let queue = Arc::new(tenant.store.queue(&manifest.name));
+    let loaded = Loaded::new(0, manifest, handler, &queue.release().await?.1.settings);
+    let (now_ms, start) = (tenant.store.redis().jobs.now_ms().await?, Instant::now());
+    let record = stored.unwrap_or_else(|| Record::new(JobId::random(now_ms, 0)));
+    let job = Job::new(&record, queue.name(), body, loaded.manifest.retry_policy(), now_ms);
+    let (ticket, timeout) =
+        (Ticket { id: record.id, fence: Fence(0) }, loaded.manifest.timeout(&tenant.config));
+    let trace = Trace::default();
+    let loan = Loan::new(
+        tenant.clone(),
+        queue,
+        ticket,
+        loaded.settings.clone(),
+        (now_ms, start),
+        timeout.0,
+    );
+    let stop = async {
+        sleep(timeout.0).await;
+        Failure::timed_out(timeout)
+    };
+
+    let loan = Loan { trace: Some(trace.clone()), ..loan };
+    let mut ran = loaded.handler.run(job, loan, loaded.venue(&tenant.config), stop).await;
+    let ms = start.elapsed().as_secs_f64() * 1000.0;
+    if let (Ok(_), Some(error)) = (&ran.outcome, ran.transaction.failure()) {
+        ran.outcome = Err(Failure::retry(format!("the job's SQL would not commit: {error}")));
+    }
+    let _ = ran.transaction.rollback().await;
+
+    let outcome = match &ran.outcome {
+        Ok(_) => "done",
+        Err(Failure::Snooze { .. }) => "snooze",
+        Err(Failure::Fatal(_)) => "fatal",
+        Err(_) => "retry",
+    };
+    let result = ran.outcome.as_ref().ok().map(|result| String::from_utf8_lossy(result).into());
+    let error = ran.outcome.err().and_then(|failure| failure.describe());
+    let mut json = serde_json::to_value(Rehearsal {
+        outcome: outcome.into(),
+        result,
+        error,
+        ms,
+        events: trace.take(),
+        log: ran.log,
+    })?;
+    redact(&mut json, &loaded);
+    Ok(serde_json::from_value(json)?)
+}
+
+fn redact(json: &mut serde_json::Value, loaded: &Loaded) {
+    match json {
+        serde_json::Value::String(text) => loaded.redact_text(text),
+        serde_json::Value::Array(items) => items.iter_mut().for_each(|item| redact(item, loaded)),
+        serde_json::Value::Object(fields) => {
+            fields.values_mut().for_each(|field| redact(field, loaded))
+        }
+        _ => {}
+    }
+}

@@ -1,0 +1,67 @@
+// Waiting, timing and printing.
+
+import { readFileSync } from "node:fs";
+import { setTimeout as sleep } from "node:timers/promises";
+
+export { sleep };
+
+/** Polls until `check` gives something truthy. An error counts as not yet. */
+export async function until(what, check, everyMs = 5) {
+  const deadline = Date.now() + 180_000;
+  let lastError;
+  while (Date.now() < deadline) {
+    try {
+      const outcome = await check();
+      if (outcome) return outcome;
+    } catch (error) {
+      lastError = error;
+    }
+    await sleep(everyMs);
+  }
+  throw new Error(`timed out waiting for ${what}`, { cause: lastError });
+}
+
+export const range = (count, from = 0) => Array.from({ length: count }, (_, n) => from + n);
+
+export function chunks(items, size) {
+  return range(Math.ceil(items.length / size)).map((n) => items.slice(n * size, (n + 1) * size));
+}
+
+export function percentile(values, share) {
+  const sorted = values.toSorted((a, b) => a - b);
+  return sorted[Math.min(sorted.length - 1, Math.floor(share * sorted.length))];
+}
+
+/** Of three runs, the one whose `figure` is in the middle. */
+export async function medianRun(run, figure = "rate") {
+  const runs = [await run(), await run(), await run()];
+  return runs.toSorted((a, b) => a[figure] - b[figure])[1];
+}
+
+export async function seconds(action) {
+  const start = performance.now();
+  await action();
+  return (performance.now() - start) / 1000;
+}
+
+/** A figure of a process in MB: `VmRSS` now, or `VmHWM` at its peak. */
+export function megabytes(pid, figure) {
+  const status = readFileSync(`/proc/${pid}/status`, "utf8");
+  return (Number(status.match(new RegExp(`${figure}:\\s+(\\d+)`))[1]) * 1024) / 1e6;
+}
+
+export function cpuSeconds(pid) {
+  const fields = readFileSync(`/proc/${pid}/stat`, "utf8").split(") ")[1].split(" ");
+  return (Number(fields[11]) + Number(fields[12])) / 100;
+}
+
+export const show = (value) => value.toLocaleString("en", { maximumSignificantDigits: 3 });
+
+/** Prints a row of a Markdown table. */
+export const row = (...cells) => console.log(`| ${cells.join(" | ")} |`);
+
+export function header(...cells) {
+  console.log();
+  row(...cells);
+  row(...cells.map(() => "---"));
+}

@@ -1,0 +1,87 @@
+// Private servers on loopback, which end with the benchmark.
+
+import { execFileSync, spawn } from "node:child_process";
+import { once } from "node:events";
+import { chmodSync, existsSync, mkdtempSync, openSync, readdirSync, rmSync } from "node:fs";
+import { createServer } from "node:net";
+import { tmpdir } from "node:os";
+import Redis from "ioredis";
+import mysql from "mysql2/promise";
+import { until } from "./measure.mjs";
+
+const scratch = mkdtempSync(`${tmpdir()}/duly-bench-`);
+chmodSync(scratch, 0o755);
+const children = new Set();
+const clients = [];
+const isRoot = process.getuid() === 0;
+
+export const folder = () => mkdtempSync(`${scratch}/`);
+
+export function start(program, args, options = {}) {
+  const log = openSync(`${scratch}/log`, "a");
+  const child = spawn(program, args, { stdio: ["ignore", log, log], ...options });
+  children.add(child);
+  child.on("exit", () => children.delete(child));
+  return child;
+}
+
+export async function stop(child, signal = "SIGKILL") {
+  if (children.has(child)) {
+    child.kill(child.spawnfile.endsWith("postgres") ? "SIGQUIT" : signal);
+    await once(child, "exit");
+  }
+}
+
+export async function stopAll() {
+  for (const client of clients) client();
+  await Promise.all([...children].map((child) => stop(child)));
+  rmSync(scratch, { recursive: true, force: true, maxRetries: 5 });
+}
+
+async function freePort() {
+  const server = createServer().listen(0, "127.0.0.1");
+  await once(server, "listening");
+  const { port } = server.address();
+  await once(server.close(), "close");
+  return port;
+}
+
+export async function connectRedis(address) {
+  const redis = new Redis(address).on("error", () => {});
+  clients.push(() => redis.disconnect());
+  await until("Redis", () => redis.ping());
+  redis.figure = async (name) => Number((await redis.info()).match(new RegExp(`${name}:(.*)`))[1]);
+  redis.cpu = async () => (await redis.figure("used_cpu_sys")) + (await redis.figure("used_cpu_user"));
+  return redis;
+}
+
+/** With persistence off. */
+export async function startRedis() {
+  const port = await freePort();
+  start("redis-server", ["--bind", "127.0.0.1", "--port", port, "--save", ""], { cwd: folder() });
+  return Object.assign(await connectRedis({ host: "127.0.0.1", port }), { port });
+}
+
+/** With its defaults, so every commit is flushed. */
+export async function startMariaDb() {
+  const port = await freePort();
+  const options = ["--no-defaults", `--datadir=${folder()}`, ...(isRoot ? ["--user=root"] : [])];
+  execFileSync("mariadb-install-db", [...options, "--auth-root-authentication-method=normal"], { stdio: "ignore" });
+  start("mariadbd", [...options, "--bind-address=127.0.0.1", `--port=${port}`, "--socket=mysql.sock"]);
+  const login = { host: "127.0.0.1", port, user: "root" };
+  const connection = await until("MariaDB", () => mysql.createConnection(login), 100);
+  await connection.query("CREATE DATABASE shop");
+  await connection.end();
+  return { port, url: `mysql://root@127.0.0.1:${port}/shop` };
+}
+
+export async function startPostgres() {
+  const [port, data, debian] = [await freePort(), folder(), "/usr/lib/postgresql"];
+  const bin = existsSync(debian) ? `${debian}/${readdirSync(debian).sort().at(-1)}/bin/` : "";
+  const as = { cwd: "/", ...(isRoot ? { uid: 65534, gid: 65534 } : {}) };
+  chmodSync(data, 0o777);
+  execFileSync(`${bin}initdb`, ["-U", "shop", "-A", "trust", "--no-locale", `${data}/data`], { ...as, stdio: "ignore" });
+  start(`${bin}postgres`, ["-D", `${data}/data`, "-h", "127.0.0.1", "-k", "", "-p", port], as);
+  await until("PostgreSQL", () => execFileSync(`${bin}pg_isready`, ["-h", "127.0.0.1", "-p", port]), 100);
+  return { url: `postgres://shop@127.0.0.1:${port}/postgres` };
+}

@@ -1,0 +1,149 @@
+//! The servers that handlers send mail and requests to.
+
+use std::{
+    fs,
+    io::{BufRead, BufReader, Read, Write},
+    net::{TcpListener, TcpStream},
+    path::PathBuf,
+    process::Command,
+    sync::{Arc, Mutex},
+    thread,
+};
+
+use rustls::pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject};
+use serde_json::Value;
+use tempfile::TempDir;
+
+use super::{Process, free_port, output, repository};
+
+/// A self-signed certificate for `localhost`.
+pub struct Certificate {
+    pub file: PathBuf,
+    pub key: PathBuf,
+    _folder: TempDir,
+}
+
+impl Certificate {
+    pub fn new() -> Self {
+        let folder = TempDir::new().unwrap();
+        let request = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes -subj /CN=localhost \
+             -addext subjectAltName=DNS:localhost -addext basicConstraints=CA:FALSE -keyout key -out file";
+        output(Command::new("openssl").args(request.split_whitespace()).current_dir(&folder));
+        Self { file: folder.path().join("file"), key: folder.path().join("key"), _folder: folder }
+    }
+
+    /// The environment variable that makes a runner trust it.
+    pub fn trust(&self) -> (String, String) {
+        ("SSL_CERT_FILE".into(), self.file.display().to_string())
+    }
+}
+
+/// aiosmtpd. It answers `busy@` with 451 and `nobody@` with 550.
+pub struct SmtpServer {
+    pub port: u16,
+    _process: Process,
+    folder: TempDir,
+}
+
+impl SmtpServer {
+    pub fn start(tls: Option<&Certificate>) -> Self {
+        let (folder, port) = (TempDir::new().unwrap(), free_port());
+        // The package manager's Python, whatever other one comes first on the PATH.
+        let mut command = Command::new("/usr/bin/python3");
+        command
+            .arg(repository().join("tests/e2e/support/smtp_server.py"))
+            .arg(port.to_string())
+            .arg(folder.path());
+        command.args(tls.iter().flat_map(|certificate| [&certificate.file, &certificate.key]));
+        let mut process = Process::start(&mut command, &folder.path().join("smtp.log"));
+        process.until_ready(|| TcpStream::connect(("127.0.0.1", port)).ok());
+        Self { port, _process: process, folder }
+    }
+
+    /// The tenant's line in `duly.toml`.
+    pub fn setting(&self) -> String {
+        format!(
+            "smtp = {{ url = 'smtp://127.0.0.1:{}', sender = 'Shop <shop@example.com>' }}",
+            self.port
+        )
+    }
+
+    /// Each mail's recipients, `to`, and its whole `text`.
+    pub fn inbox(&self) -> Vec<Value> {
+        let inbox = fs::read_to_string(self.folder.path().join("inbox")).unwrap_or_default();
+        inbox.lines().filter_map(|line| serde_json::from_str(line).ok()).collect()
+    }
+}
+
+/// Keeps each request, and gives the answers in turn: a status line's end and any headers. The last
+/// answer repeats.
+pub struct WebServer {
+    pub port: u16,
+    requests: Arc<Mutex<Vec<String>>>,
+}
+
+impl WebServer {
+    pub fn start(answers: &[&str], tls: Option<&Certificate>) -> Self {
+        let (port, requests) = (free_port(), Arc::<Mutex<Vec<String>>>::default());
+        let (listener, seen) = (TcpListener::bind(("127.0.0.1", port)).unwrap(), requests.clone());
+        let answers: Vec<_> = answers.iter().map(|answer| answer.to_string()).collect();
+        let tls = tls.map(|certificate| {
+            let chain = vec![CertificateDer::from_pem_file(&certificate.file).unwrap()];
+            let key = PrivateKeyDer::from_pem_file(&certificate.key).unwrap();
+            #[expect(deprecated, reason = "ring is the one provider that is built")]
+            let config = rustls::ServerConfig::builder_with_provider(
+                rustls::crypto::ring::default_provider().into(),
+            );
+            Arc::new(
+                config
+                    .with_safe_default_protocol_versions()
+                    .unwrap()
+                    .with_no_client_auth()
+                    .with_single_cert(chain, key)
+                    .unwrap(),
+            )
+        });
+        thread::spawn(move || {
+            for stream in listener.incoming().flatten() {
+                match &tls {
+                    Some(tls) => {
+                        let server = rustls::ServerConnection::new(tls.clone()).unwrap();
+                        answer(rustls::StreamOwned::new(server, stream), &answers, &seen)
+                    }
+                    None => answer(stream, &answers, &seen),
+                };
+            }
+        });
+        Self { port, requests }
+    }
+
+    pub fn requests(&self) -> Vec<String> {
+        self.requests.lock().unwrap().clone()
+    }
+}
+
+fn answer(stream: impl Read + Write, answers: &[String], seen: &Mutex<Vec<String>>) -> Option<()> {
+    let (mut stream, mut request) = (BufReader::new(stream), String::new());
+    let mut read_until = |request: &mut String, end: &str| {
+        while !request.ends_with(end) {
+            stream.read_line(request).ok().filter(|&len| len > 0)?;
+        }
+        Some(())
+    };
+    read_until(&mut request, "\r\n\r\n")?;
+    if request.contains("transfer-encoding: chunked") {
+        read_until(&mut request, "\r\n0\r\n\r\n")?;
+    } else if let Some((_, rest)) = request.split_once("content-length: ") {
+        let length = rest.lines().next()?.parse().ok()?;
+        stream.by_ref().take(length).read_to_string(&mut request).ok()?;
+    }
+    let mut seen = seen.lock().unwrap();
+    let answer = &answers[seen.len().min(answers.len() - 1)];
+    seen.push(request);
+    write!(
+        stream.get_mut(),
+        "HTTP/1.1 {answer}\r\ncontent-length: 6\r\nconnection: close\r\n\r\nthanks"
+    )
+    .ok()?;
+    stream.get_mut().flush().ok()
+}

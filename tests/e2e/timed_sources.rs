@@ -1,0 +1,146 @@
+//! The `cron` and `expiry` sources.
+
+use std::{thread::sleep, time::Duration};
+
+use serde_json::{Value, json};
+
+use crate::support::*;
+
+const EVERY_SECOND: &str =
+    "[[sources]]\nkind = 'cron'\nschedule = '* * * * * *'\ntime-zone = 'Asia/Shanghai'";
+
+/// The due second of each of the queue's jobs, oldest first.
+fn ticks(runner: &Runner) -> Vec<i64> {
+    let jobs = runner.json(&["jobs", "tick"])["jobs"].clone();
+    let second =
+        |job: &Value| job["due"].as_str().unwrap().parse::<jiff::Timestamp>().unwrap().as_second();
+    let mut ticks: Vec<_> = jobs.as_array().unwrap().iter().map(second).collect();
+    ticks.sort_unstable();
+    ticks
+}
+
+#[test]
+fn a_tick_fires_once_for_the_fleet_and_of_missed_ones_only_the_latest() {
+    let world = World::without_database();
+    let mut runners = [(); 3].map(|()| world.runner());
+    // A tick whose job fails for good must not stop the next.
+    runners[0].deploy("tick", &format!("{EVERY_SECOND}\npayload = '[{{\"fatal\": \"no\"}}]'"));
+
+    eventually(|| runners[0].counts("tick")[2] >= 10, true);
+    runners.iter_mut().for_each(|runner| runner.process.kill());
+    let stopped = (world.redis.now_ms() / 1000) as i64;
+    sleep(Duration::from_secs(5));
+    runners[0].restart();
+    until("ticks after the restart", || {
+        (ticks(&runners[0]).last()? > &(stopped + 6)).then_some(())
+    });
+
+    let (before, after): (Vec<_>, Vec<_>) =
+        ticks(&runners[0]).into_iter().partition(|&tick| tick <= stopped);
+    for run in [&before, &after] {
+        assert!(run.windows(2).all(|pair| pair[1] == pair[0] + 1), "{before:?} {after:?}");
+    }
+    assert!(before.len() >= 10 && after[0] >= stopped + 5, "{before:?} {after:?}");
+}
+
+#[test]
+fn a_yearly_tick_that_was_missed_is_made_up_once_and_a_removed_source_is_forgotten() {
+    let world = World::without_database();
+    let mut runner = world.runner();
+    let meta = "duly:{default}:default:tick:meta";
+    let cursors = || {
+        Vec::from_iter(
+            world
+                .redis
+                .ask::<Vec<String>>(&format!("HKEYS {meta}"))
+                .into_iter()
+                .filter(|field| field.starts_with("cursor")),
+        )
+    };
+    runner.deploy("tick", "[[sources]]\nkind = 'cron'\nschedule = '@yearly'\npayload = '[]'");
+    let cursor = until("the cursor", || cursors().pop());
+    runner.process.kill();
+
+    world
+        .redis
+        .run(&format!("HSET {meta} {cursor} {}", world.redis.now_ms() - 3 * 366 * 86_400_000));
+    runner.restart();
+
+    runner.until_done("tick", 1);
+    runner.deploy("tick", "");
+    assert_eq!((cursors().len(), runner.counts("tick")), (0, [0, 0, 0, 1]));
+}
+
+fn listener(kind: &str) -> String {
+    let steps = json!([{ "write": ["RPUSH", kind, "$payload"] }]);
+    format!(
+        "[config]\nsteps = '{steps}'\n[[sources]]\nkind = 'expiry'\npattern = 'order:{kind}*'\nstrip-prefix = 'order:'"
+    )
+}
+
+fn listening(world: &World, subscriptions: usize) {
+    let clients = || world.redis.ask::<String>("CLIENT LIST").matches("psub=1").count();
+    eventually(clients, subscriptions);
+}
+
+#[test]
+fn without_notifications_deploy_names_the_setting() {
+    let world = World::without_database();
+    world.redis.run("CONFIG SET notify-keyspace-events Ex");
+    let runner = world.runner();
+    runner.write(
+        "a/handler.toml",
+        format!("name = 'a'\ncomponent = {:?}\n{}", component("probe"), listener("HD")),
+    );
+    assert_says(runner.refused(&["deploy", "a"]), &["notify-keyspace-events xEKg"]);
+}
+
+#[test]
+fn each_expiry_fires_once_and_an_extended_or_deleted_key_does_not() {
+    let world = World::without_database().with_tenant("key-prefix = 's[1]:'");
+    world.redis.run("CONFIG SET notify-keyspace-events Kgx");
+    let (runner, _other) = (world.runner(), world.runner());
+    ["HD", "DD"].iter().for_each(|kind| drop(runner.deploy(kind, &listener(kind))));
+    listening(&world, 4);
+
+    for key in ["HD-extended", "HD-deleted", "HD-kept", "HD-overwritten", "DD-plain", "XX-other"] {
+        world.redis.run(&format!("SET s[1]:order:{key} 1 PX 2000"));
+    }
+    eventually(|| runner.queue("HD")["sources"][0]["backlog"].clone(), 4);
+    for command in [
+        "PEXPIRE s[1]:order:HD-extended 4000",
+        "DEL s[1]:order:HD-deleted",
+        "PERSIST s[1]:order:HD-kept",
+        "SET s[1]:order:HD-overwritten 1",
+    ] {
+        world.redis.run(command);
+    }
+    (0..50).for_each(|n| world.redis.run(&format!("SET s[1]:order:DD-{n} 1 PX {}", n + 1)));
+
+    runner.until_done("HD", 1);
+    assert!(!world.redis.ask::<bool>("EXISTS s[1]:order:HD-extended"));
+    assert_eq!(world.redis.list("s[1]:HD"), ["HD-extended"]);
+    runner.until_done("DD", 51);
+    world.redis.run("SET s[1]:order:DD-plain 1 PX 100");
+    runner.until_done("DD", 52);
+}
+
+#[test]
+fn a_key_that_was_seen_or_is_found_fires_even_if_no_runner_hears_it_expire() {
+    let world = World::without_database();
+    world.redis.run("CONFIG SET notify-keyspace-events KA");
+    world.redis.run("SET order:HD-scanned 1 PX 600000");
+    let mut runner = world.runner();
+    runner.deploy("HD", &listener("HD"));
+    listening(&world, 1);
+    world.redis.run("SET order:HD-heard 1 PX 2000");
+    eventually(|| runner.queue("HD")["sources"][0]["backlog"].clone(), 2);
+
+    runner.process.kill();
+    eventually(|| world.redis.ask::<bool>("EXISTS order:HD-heard"), false);
+    world.redis.run("SET order:HD-found 1 PX 3000");
+    runner.restart();
+
+    runner.until_done("HD", 2);
+    assert_eq!(world.redis.list("HD"), ["HD-heard", "HD-found"]);
+}
