@@ -17,7 +17,7 @@ fn beside_a_neighbour(mut world: World, evil: &str, attack: impl FnOnce(&World, 
     world.tenant = format!("[tenants.evil]\n{evil}");
     world.lease = "2s";
     let mut setup = Setup::with_config(&format!("concurrency = 32\n{}", world.config(None, None)));
-    setup.limit = Some((Resource::Data, 2 << 30));
+    setup.limit = Some((Resource::Data, 4 << 30));
     let runner = setup.serve();
     runner.deploy("neighbour", "attempts = 1");
     runner.of("evil").deploy("probe", "attempts = 1");
@@ -42,7 +42,7 @@ fn beside_a_neighbour(mut world: World, evil: &str, attack: impl FnOnce(&World, 
     });
 
     assert_eq!(runner.of("default").queue("neighbour")["failed"], 0);
-    assert!(world.redis.ask::<u32>("GET n") > 0);
+    assert!(world.redis.ask::<u32>("GET n") > 0 && !runner.process.log().contains("no address space"));
     assert!(runner.process.memory("VmHWM") < 600, "{} MiB", runner.process.memory("VmHWM"));
 }
 
@@ -57,6 +57,7 @@ fn every_limit_on_a_job_holds_at_its_default_and_names_its_setting() {
     beside_a_neighbour(world, &database, |world, runner| {
         world.redis.call::<()>(("RPUSH", "{evil}:long", Vec::from_iter(0..60_000)));
         world.redis.call::<()>(("SET", "{evil}:fill", vec![b'x'; 4 << 20]));
+        world.redis.call::<()>(("RPUSH", "{evil}:short", Vec::from_iter(0..20_000)));
         let rows = "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n)";
         let mget = Value::from_iter(["MGET"].into_iter().chain(["fill"; 4000]));
 
@@ -74,6 +75,7 @@ fn every_limit_on_a_job_holds_at_its_default_and_names_its_setting() {
             (json!({ "read": ["LRANGE", "long", "0", "-1"] }), "`max-elements`"),
             (json!({ "read": ["SRANDMEMBER", "set", "1000000000"] }), "`max-elements`"),
             (json!({ "write": ["LREM", "long", "0", "x"] }), "`max-elements`"),
+            (times(300, json!({ "write": ["LREM", "short", "0", "x"] })), "`max-elements`"),
             (json!({ "write": ["SETRANGE", "s", "500000000", "x"] }), "not among"),
             (times(20_000, json!({ "write": ["INCR", "n"] })), "`max-writes`"),
             (times(100, json!({ "write-fill": 1 << 20 })), "`max-staged`"),
@@ -85,6 +87,9 @@ fn every_limit_on_a_job_holds_at_its_default_and_names_its_setting() {
             assert_says(runner.probe_error("probe", json!([step])), &[cause]);
         }
         assert_eq!(runner.http("POST", "queues/probe/jobs", vec![b' '; 3 << 20]).0, 413);
+
+        let bulk = format!(r#"{{"jobs": [{}{{}}]}}"#, "{},".repeat(5_000_000));
+        assert_says(runner.http("POST", "queues/probe/bulk", bulk).1, &["at most 1000 jobs"]);
 
         // Up to the limits, all is well.
         let large = format!("[{{\"fill\": {}}}{}]", 1 << 20, " ".repeat(1 << 20));
@@ -105,8 +110,7 @@ fn every_limit_on_a_job_holds_at_its_default_and_names_its_setting() {
 
 #[test]
 fn every_limit_on_a_deploy_holds_and_names_its_setting() {
-    let limits =
-        "max-timeout = '1m'\nmax-memory = '64MiB'\nmax-handlers = 3\nmax-compile-memory = '200MiB'";
+    let limits = "max-timeout = '1m'\nmax-memory = '64MiB'\nmax-handlers = 3\nmax-sources = 0\nmax-compile-memory = '200MiB'";
     beside_a_neighbour(World::without_database(), limits, |world, runner| {
         let refused = |wasm: Vec<u8>, manifest: &str| {
             runner.write("bad/bad.wasm", wasm);
@@ -118,6 +122,12 @@ fn every_limit_on_a_deploy_holds_and_names_its_setting() {
         };
         assert_says(refused(handler_module(""), "timeout = '2m'"), &["`max-timeout`"]);
         assert_says(refused(handler_module(""), "memory = '65MiB'"), &["`max-memory`"]);
+        let cron = "[[sources]]\nkind = 'cron'\nschedule = '@daily'";
+        assert_says(refused(handler_module(""), cron), &["`max-sources`"]);
+        assert_says(
+            refused(handler_module(""), &format!("{cron}\npayload = '{}'", "x".repeat(1 << 20))),
+            &["a manifest is at most"],
+        );
         assert_says(refused(handler_module("(memory 1) (memory 1)"), ""), &["memories"]);
         assert_says(refused(handler_module("(table 9000000 funcref)"), ""), &["table"]);
         let branches =

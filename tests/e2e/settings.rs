@@ -56,3 +56,16 @@ fn a_secret_reaches_the_handler_and_is_never_shown_again() {
     assert_says(&all, &["my key is (secret)", "(secret) was refused"]);
     assert!(!all.contains("old-key") && !all.contains("new-key"));
 }
+
+#[test]
+fn secrets_that_overlap_are_blanked_in_one_pass() {
+    let world = World::without_database();
+    let runner = world.probe();
+    for (key, value) in [("a", "user1"), ("b", "user1:hunter2"), ("c", "(sec"), ("d", "ret)")] {
+        runner.duly(&["config", "set", "probe", key, value, "--secret"]);
+    }
+    assert_eq!(
+        runner.probe_error("probe", json!([{ "fatal": "as user1:hunter2, (sec" }])),
+        "as (secret), (secret)"
+    );
+}

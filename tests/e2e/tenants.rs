@@ -260,3 +260,25 @@ fn a_removed_tenant_finishes_its_attempts_keeps_its_jobs_and_can_be_purged() {
         json!(["mine"])
     );
 }
+
+#[test]
+fn a_refused_reload_or_a_try_takes_no_keys_from_anyone() {
+    let world = World::without_database();
+    let runner = world.probe();
+    let draft = format!("{}[tenants.x]\nkey-prefix = 'order:'\n", world.config(None, None));
+
+    assert_says(
+        runner.reload(&format!("{draft}database = 'mysq://a'")),
+        &["stays in force", "tenant x"],
+    );
+    Setup::with_config(&draft).duly(&[
+        "try",
+        component("probe").to_str().unwrap(),
+        "[]",
+        "--tenant",
+        "x",
+    ]);
+
+    assert_eq!(world.redis.ask::<Vec<String>>("HVALS duly:prefixes"), ["default"]);
+    runner.probe("probe", set("order:1"));
+}

@@ -144,3 +144,35 @@ fn a_key_that_was_seen_or_is_found_fires_even_if_no_runner_hears_it_expire() {
     runner.until_done("HD", 2);
     assert_eq!(world.redis.list("HD"), ["HD-heard", "HD-found"]);
 }
+
+#[test]
+fn a_key_that_is_made_again_at_once_fires_for_each_life() {
+    let world = World::without_database();
+    world.redis.run("CONFIG SET notify-keyspace-events Kgx");
+    let (runner, _other) = (world.runner(), world.runner());
+    runner.deploy("HD", &listener("HD"));
+    listening(&world, 2);
+
+    for _ in 0..6 {
+        while world.redis.ask::<Option<String>>("SET order:HD 1 NX PX 600").is_none() {
+            sleep(Duration::from_millis(1));
+        }
+    }
+
+    eventually(|| world.redis.ask::<bool>("EXISTS order:HD"), false);
+    runner.until_done("HD", 6);
+}
+
+#[test]
+fn a_source_that_cannot_listen_says_so_in_the_status_until_it_can() {
+    let world = World::without_database();
+    world.redis.run("CONFIG SET notify-keyspace-events Kgx");
+    world.redis.run("ACL SETUSER default -psubscribe");
+    let runner = world.runner();
+    runner.deploy("HD", &listener("HD"));
+    let has_error = || runner.queue("HD")["sources"][0]["error"].is_string();
+
+    eventually(has_error, true);
+    world.redis.run("ACL SETUSER default +psubscribe");
+    eventually(has_error, false);
+}

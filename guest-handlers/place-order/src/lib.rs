@@ -25,7 +25,12 @@ struct Item {
 #[handler]
 fn place_order(job: Job) -> Result<Value> {
     let Order { order_id, user_id, mut items } = job.json()?;
-    let order = order_id.unwrap_or(job.id);
+    let order = order_id.filter(|id| !id.is_empty()).unwrap_or(job.id);
+    // Always in the same order, so that two jobs cannot deadlock.
+    items.sort_by_key(|item| item.product_id);
+    if order.len() > 64 || items.windows(2).any(|pair| pair[0].product_id == pair[1].product_id) {
+        return Err(fatal("an order's id is at most 64 bytes, and it names each product once"));
+    }
     let amount =
         total(&items).ok_or_else(|| fatal("an order needs items, priced in whole cents"))?;
     let pay_within = config::duration_or("pay-within", "30m")?;
@@ -36,8 +41,6 @@ fn place_order(job: Job) -> Result<Value> {
         (&order, user_id, amount),
     )
     .map_err(never)?;
-    // Always in the same order, so that two jobs cannot deadlock.
-    items.sort_by_key(|item| item.product_id);
     for Item { product_id, quantity, price } in items {
         let quantity = quantity.get();
         let taken = sql::execute(

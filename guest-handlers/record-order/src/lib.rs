@@ -16,8 +16,8 @@ struct Order {
 #[handler]
 fn record_order(job: Job) -> Result<()> {
     let Order { order_id: id, name, price, date } = job.json()?;
-    if id.is_empty() || price.cents().is_none_or(|cents| cents < 0) {
-        return Err(fatal("an order needs an id, and a price in whole cents"));
+    if !(1..=64).contains(&id.len()) || price.cents().is_none_or(|cents| cents < 0) {
+        return Err(fatal("an order needs an id of at most 64 bytes, and a price in whole cents"));
     }
     let pay_within = config::duration_or("pay-within", "15m")?;
     // So that a payment in the last second wins.

@@ -8,7 +8,10 @@ use axum::{
     response::{IntoResponse, Response},
 };
 use serde::{Deserialize, Deserializer, de::Error};
-use tokio::time::{sleep, timeout};
+use tokio::{
+    task::spawn_blocking,
+    time::{sleep, timeout},
+};
 
 use super::{
     Api,
@@ -26,7 +29,6 @@ use crate::{
 };
 
 const WAIT: Span = Span::from_secs(30);
-const MAX_BULK_JOBS: usize = 1000;
 const MAX_BULK_BYTES: u64 = 16 << 20;
 
 #[derive(Default, Deserialize)]
@@ -102,11 +104,11 @@ pub async fn bulk(
 ) -> Result<(StatusCode, Json<views::Jobs<Enqueued>>)> {
     let limit = MAX_BULK_BYTES.max(6 * tenant.config.max_payload.as_u64());
     let too_large = || ImportError::invalid(format!("a bulk request is at most {limit} bytes"));
+    let _turn = tenant.uploads.acquire().await;
     let body = read_body(body, limit, too_large).await?;
-    let views::Bulk { jobs } = serde_json::from_slice(&body).map_err(ApiError::invalid)?;
-    if jobs.len() > MAX_BULK_JOBS {
-        return Err(ApiError::invalid(format!("a bulk request has at most {MAX_BULK_JOBS} jobs")));
-    }
+    let parsed =
+        spawn_blocking(move || serde_json::from_slice(&body)).await.map_err(ApiError::invalid)?;
+    let views::Bulk { jobs } = parsed.map_err(ApiError::invalid)?;
     let check = |mut job: views::NewJob| {
         let payload = job.payload.take().ok_or_else(|| ApiError::invalid("it has no payload"))?;
         checked(job, payload.into_bytes().map_err(ApiError::invalid)?.into(), &tenant)

@@ -27,6 +27,7 @@ pub async fn deploy(
 ) -> Result<Json<Switch>> {
     let limit = tenant.config.max_component;
     let too_large = || ImportError::limit("the component", "max-component", limit);
+    let _turn = tenant.uploads.acquire().await;
     let body = read_body(body, limit.as_u64() / 3 * 4 + MANIFEST_ROOM, too_large).await?;
     let unpack = move || {
         let views::Upload { manifest, component, canary } =

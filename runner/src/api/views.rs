@@ -1,10 +1,13 @@
 //! The JSON that the API takes and gives. The CLI reads and writes the same types.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, fmt};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use jiff::Timestamp;
-use serde::{Deserialize, Serialize};
+use serde::{
+    Deserialize, Deserializer, Serialize,
+    de::{Error, SeqAccess, Visitor},
+};
 
 use crate::{
     config::Manifest,
@@ -111,7 +114,36 @@ pub struct Paused {
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Bulk {
+    #[serde(deserialize_with = "Bulk::bounded")]
     pub jobs: Vec<NewJob>,
+}
+
+impl Bulk {
+    pub const MAX_JOBS: usize = 1000;
+
+    /// Stops at the first job too many. A body of `{}`s takes fifty times its size once parsed.
+    fn bounded<'de, D: Deserializer<'de>>(input: D) -> Result<Vec<NewJob>, D::Error> {
+        struct Bounded;
+
+        impl<'de> Visitor<'de> for Bounded {
+            type Value = Vec<NewJob>;
+
+            fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+                write!(f, "a list of at most {} jobs", Bulk::MAX_JOBS)
+            }
+
+            fn visit_seq<A: SeqAccess<'de>>(self, mut list: A) -> Result<Self::Value, A::Error> {
+                let jobs = std::iter::from_fn(|| list.next_element().transpose());
+                let jobs: Vec<_> = jobs.take(Bulk::MAX_JOBS + 1).collect::<Result<_, _>>()?;
+                match jobs.len() {
+                    ..=Bulk::MAX_JOBS => Ok(jobs),
+                    too_many => Err(Error::invalid_length(too_many, &self)),
+                }
+            }
+        }
+
+        input.deserialize_seq(Bounded)
+    }
 }
 
 #[derive(Clone, Default, Serialize, Deserialize)]

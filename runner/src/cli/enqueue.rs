@@ -19,7 +19,6 @@ use crate::{
     store::{Admission, Enqueued},
 };
 
-const BATCH_JOBS: usize = 1000;
 const BATCH_BYTES: usize = 1 << 20;
 
 #[derive(clap::Args)]
@@ -134,7 +133,7 @@ fn batches<'a>(lines: &'a [(&'a str, usize)]) -> impl Iterator<Item = &'a [(&'a 
     let (mut jobs, mut bytes) = (0, 0);
     lines.chunk_by(move |(line, _), (next, _)| {
         (jobs, bytes) = (jobs + 1, bytes + line.len());
-        let fits = jobs < BATCH_JOBS && bytes + next.len() <= BATCH_BYTES;
+        let fits = jobs < views::Bulk::MAX_JOBS && bytes + next.len() <= BATCH_BYTES;
         if !fits {
             (jobs, bytes) = (0, 0);
         }

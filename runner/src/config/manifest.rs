@@ -15,7 +15,7 @@ use crate::model::{Name, RetryPolicy, time::Span};
 const DEFAULT_TIMEOUT: Span = Span::from_secs(30);
 const DEFAULT_MEMORY: ByteSize = ByteSize::mib(64);
 const MAX_SOURCES: usize = 16;
-const MAX_CONFIG: usize = 64 * 1024;
+const MAX_SIZE: usize = 64 * 1024;
 
 /// `handler.toml`: the author's file, deployed with the component.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -112,8 +112,10 @@ impl Manifest {
             );
         }
         ensure!(self.sources.len() <= MAX_SOURCES, "a handler has at most {MAX_SOURCES} sources");
-        let config: usize = self.config.iter().map(|(name, value)| name.len() + value.len()).sum();
-        ensure!(config <= MAX_CONFIG, "`[config]` holds at most {MAX_CONFIG} bytes");
+        ensure!(
+            serde_json::to_vec(self)?.len() <= MAX_SIZE,
+            "a manifest is at most {MAX_SIZE} bytes"
+        );
         Ok(())
     }
 }

@@ -70,6 +70,8 @@ pub(super) async fn compile(
         .args(["compile", layout.get_name()])
         .args([memory.as_u64(), time.0.as_secs()].map(|number| number.to_string()))
         .env_clear()
+        // The allocator's usual reserve of 1 GiB would count against the limit.
+        .env("MIMALLOC_ARENA_RESERVE", "32MiB")
         .stdin(Stdio::piped())
         .stdout(output)
         .stderr(Stdio::piped())

@@ -4,7 +4,8 @@ use anyhow::{Context, Result, ensure};
 
 use crate::store::{Canary, Release, Setting, Version};
 
-const MAX_SETTINGS: usize = 256 * 1024;
+const MAX_SETTINGS: usize = 200;
+const MAX_SETTINGS_BYTES: usize = 128 * 1024;
 
 pub(super) trait History {
     /// Numbers the version, and makes it the canary or else the active one. One that is in use
@@ -100,7 +101,10 @@ impl History for Release {
         self.settings.insert(key.into(), setting);
         let size: usize =
             self.settings.iter().map(|(key, setting)| key.len() + setting.value.len()).sum();
-        ensure!(size <= MAX_SETTINGS, "a handler's settings hold at most {MAX_SETTINGS} bytes");
+        ensure!(
+            size <= MAX_SETTINGS_BYTES && self.settings.len() <= MAX_SETTINGS,
+            "a handler has at most {MAX_SETTINGS} settings, of {MAX_SETTINGS_BYTES} bytes in all"
+        );
         Ok(())
     }
 }

@@ -141,6 +141,15 @@ async fn check(tenant: &Tenant, manifest: &Manifest, wasm: &Wasm) -> Result<()> 
         let refused = || format!("the {} source {:?} is refused", source.kind(), source.place());
         sources::check(source, tenant).await.with_context(refused)?;
     }
+    let (mut count, limit) = (manifest.sources.len(), tenant.config.max_sources);
+    for other in tenant.store.catalog().await?.keys().filter(|name| **name != manifest.name) {
+        count += tenant.store.queue(other).release().await?.1.sources().len();
+    }
+    if count > limit && !manifest.sources.is_empty() {
+        return Err(
+            anyhow!(ImportError::limit("the number of sources", "max-sources", limit)).into()
+        );
+    }
     check_room(tenant, &manifest.name).await
 }
 

@@ -21,7 +21,7 @@ use super::{Handler, epoch::Ticker, guest::Guest, wit};
 pub(super) const MEMORIES: u32 = 2;
 pub(super) const TABLES: u32 = 8;
 pub(super) const CORE_INSTANCES: u32 = 128;
-const TABLE_ELEMENTS: usize = 200_000;
+const TABLE_ELEMENTS: usize = 65_536;
 /// For the host's own frames, which share a guest's stack.
 const HOST_STACK: usize = 2 << 20;
 

@@ -8,7 +8,7 @@ use super::Trace;
 use crate::{
     model::Effects,
     sql::Transaction,
-    store::{Queue, Ticket},
+    store::{Load, Queue, Ticket},
     tenant::Tenant,
 };
 
@@ -24,6 +24,7 @@ pub struct Loan {
     pub effects: Effects,
     /// The keys that staged writes name.
     pub written: HashSet<Vec<u8>>,
+    pub load: Load,
     pub mails: usize,
     pub redis: Contact,
     pub trace: Option<Trace>,
@@ -42,6 +43,7 @@ impl Loan {
             transaction: Transaction::new(tenant.database.clone(), timeout),
             effects: Effects::default(),
             written: HashSet::new(),
+            load: Load::default(),
             mails: 0,
             redis: Contact::Fine,
             trace: None,

@@ -42,6 +42,12 @@ impl Roster {
                 None => changed.push((name, config)),
             }
         }
+        // A prefix is recorded for good, so none is until nothing else can be refused.
+        let prefixes = self.registry.prefixes().await?;
+        for (name, config) in &changed {
+            Tenant::check(name, config).with_context(|| format!("tenant {name}"))?;
+            prefixes.check(name, &config.key_prefix(name))?;
+        }
         let enrol = async |(name, config): &(Name, TenantConfig)| {
             self.registry.enrol(name, &config.key_prefix(name)).await
         };
@@ -49,8 +55,7 @@ impl Roster {
         let prefixes = self.registry.prefixes().await?;
         let mut started = Vec::new();
         for ((name, config), store) in changed.into_iter().zip(stores) {
-            let tenant = Tenant::new(name.clone(), config, store, &prefixes);
-            let tenant = Arc::new(tenant.with_context(|| format!("tenant {name}"))?);
+            let tenant = Arc::new(Tenant::new(name.clone(), config, store, &prefixes)?);
             tenants.insert(name, tenant.clone());
             started.push(tenant);
         }

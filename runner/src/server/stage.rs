@@ -59,7 +59,7 @@ async fn on(redis: Arc<Redis>, options: &Options, trial: Trial) -> Result<Rehear
 
     vet(&redis).await?;
     let registry = Registry::open(redis.clone()).await?;
-    let store = registry.enrol(&name, &grants.key_prefix(&name)).await?;
+    let store = registry.visit(&name, &grants.key_prefix(&name)).await?;
     let tenant = Arc::new(Tenant::new(name, grants, store, &registry.prefixes().await?)?);
     tenant.database.iter().for_each(|database| database.do_without_receipts());
     let (body, stored) = match input {

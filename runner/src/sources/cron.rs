@@ -4,12 +4,14 @@
 
 use std::time::Duration;
 
-use anyhow::{Error, Result};
+use anyhow::{Error, Result, ensure};
 use tokio::time::sleep;
 
 use crate::{
     config::{CronSource, Schedule},
+    model::NewJob,
     store::SourceState,
+    tenant::Tenant,
 };
 
 /// A runner that is merely busy takes every tick, up to this late.
@@ -18,9 +20,17 @@ const LATE_MS: u64 = 60_000;
 const LONGEST_SLEEP_MS: u64 = 60_000;
 const WHILE_PAUSED_MS: u64 = 1000;
 
+pub(super) fn check(source: &CronSource, tenant: &Tenant) -> Result<()> {
+    let schedule = Schedule::new(&source.schedule, &source.time_zone).map_err(Error::msg)?;
+    let now_ms = jiff::Timestamp::now().as_millisecond().unsigned_abs();
+    ensure!(schedule.after(now_ms).is_some(), "the schedule has no tick to come");
+    Ok(NewJob::new(source.payload.clone()).check(tenant.config.max_payload)?)
+}
+
 pub(super) async fn run(source: &CronSource, state: &SourceState<'_>) -> Result<()> {
     let schedule = Schedule::new(&source.schedule, &source.time_zone).map_err(Error::msg)?;
     let mut cursor = state.tick(None).await?;
+    state.set_error(None).await?;
     let mut was_away = true;
     while let Some(next) = schedule.after(cursor.last_ms) {
         let now = cursor.now_ms;

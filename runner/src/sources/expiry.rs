@@ -66,6 +66,7 @@ pub(super) async fn run(
     let beat = async || link.now_ms().await.map(|now_ms| ear.since_ms.store(now_ms, Relaxed));
     beat().await?;
     link.query::<()>(redis::cmd("PSUBSCRIBE").arg(format!("{}{pattern}", ear.channel))).await?;
+    state.set_error(None).await?;
 
     let heartbeat = async {
         loop {

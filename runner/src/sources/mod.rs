@@ -47,6 +47,10 @@ async fn run(source: Source, tenant: Arc<Tenant>, queue: Arc<Queue>) {
         };
         let Err(error) = ran else { return };
         let error = format!("{error:#}");
+        // A table's is found afresh by `status`.
+        if !matches!(source, Source::Table(_)) {
+            let _ = queue.source(&source).set_error(Some(&error)).await;
+        }
         if error != last_error {
             let (tenant, queue, source) = (&tenant.name, queue.name(), source.place());
             tracing::warn!(%tenant, %queue, source, error, "a source is held up");
@@ -62,9 +66,7 @@ pub async fn check(source: &Source, tenant: &Tenant) -> Result<()> {
         Source::SortedSet { .. } | Source::List { .. } => drop(Feed::new(source, &tenant.keys())?),
         Source::Table(_) => ensure!(tenant.database.is_some(), "the tenant has no `database`"),
         Source::Expiry(expiry) => expiry::check(expiry, tenant).await?,
-        Source::Cron(cron) => {
-            crate::model::NewJob::new(cron.payload.clone()).check(tenant.config.max_payload)?
-        }
+        Source::Cron(cron) => cron::check(cron, tenant)?,
     }
     Ok(())
 }
@@ -80,12 +82,9 @@ pub async fn status(source: &Source, tenant: &Tenant, queue: &Queue) -> RedisRes
                 status = queue.feed_status(&feed).await?;
             }
         }
-        Source::Table(table) => {
-            (status.backlog, status.error) = table::status(table, tenant).await;
-            status.error = queue.source(source).error().await?.or(status.error);
-        }
+        Source::Table(table) => (status.backlog, status.error) = table::status(table, tenant).await,
         Source::Expiry(_) => status.backlog = queue.source(source).timers().await?,
         Source::Cron(_) => {}
     }
-    Ok(status)
+    Ok(SourceStatus { error: queue.source(source).error().await?.or(status.error), ..status })
 }

@@ -16,7 +16,7 @@ use crate::{
 };
 
 const POLL_WHEN_IDLE: Duration = Duration::from_millis(200);
-const POLL_WHEN_BUSY: Duration = Duration::from_millis(10);
+const POLL_WHEN_BUSY: Duration = Duration::from_millis(50);
 const POLL_WHEN_FAILING: Duration = Duration::from_secs(2);
 const ROWS_AT_ONCE: usize = 500;
 const STATUS_WITHIN: Duration = Duration::from_secs(2);
@@ -39,8 +39,7 @@ pub(super) async fn poll(
     tenant: &Tenant,
     queue: &Queue,
 ) -> Result<()> {
-    let mut aside =
-        tenant.database.as_ref().context("the tenant has no `database`")?.aside().await?;
+    let database = tenant.database.as_ref().context("the tenant has no `database`")?;
     let imports = tenant.store.queue(&Name::imports());
     let payload =
         serde_json::to_vec(&Import { queue: queue.name().clone(), source: source.clone() })?;
@@ -50,7 +49,7 @@ pub(super) async fn poll(
     let limit = tenant.config.max_waiting;
     loop {
         let mut pause = POLL_WHEN_IDLE;
-        if table(rows, tenant).has_due(&mut aside).await?
+        if database.look(async |aside| table(rows, tenant).has_due(aside).await).await?
             && !queue.counts().await?.paused
             && tenant.store.backlog(limit).await?.total() < limit
         {
@@ -107,7 +106,7 @@ impl Import {
 /// The table's backlog, and what is wrong with it.
 pub(super) async fn status(rows: &TableSource, tenant: &Tenant) -> (u64, Option<String>) {
     let Some(database) = &tenant.database else { return (0, None) };
-    let count = async { table(rows, tenant).count(&mut database.aside().await?).await };
+    let count = database.look(async |aside| table(rows, tenant).count(aside).await);
     match timeout(STATUS_WITHIN, count).await {
         Ok(Ok((rows, 0))) => (rows, None),
         Ok(Ok((rows, large))) => {

@@ -36,6 +36,7 @@ pub struct Database {
     pub(super) tenant: Name,
     engine: Box<dyn Engine>,
     idle: Mutex<Vec<Box<dyn Session>>>,
+    lookout: tokio::sync::Mutex<Option<Aside>>,
     permits: Arc<Semaphore>,
     needs_receipts: AtomicBool,
     /// Why the database is down, while it is.
@@ -67,6 +68,7 @@ impl Database {
             tenant,
             engine,
             idle: Mutex::default(),
+            lookout: Default::default(),
             needs_receipts: AtomicBool::new(true),
             permits: Arc::new(Semaphore::new(size)),
             outage: watch::Sender::new(None),
@@ -94,6 +96,19 @@ impl Database {
 
     pub async fn aside(&self) -> Result<Aside> {
         Ok(Aside { session: patiently(self.engine.connect()).await?, tenant: self.tenant.clone() })
+    }
+
+    /// Lends the one connection that all of the tenant's table sources look through. It is closed if
+    /// the look fails or is cut short.
+    pub async fn look<T>(&self, look: impl AsyncFnOnce(&mut Aside) -> Result<T>) -> Result<T> {
+        let mut kept = self.lookout.lock().await;
+        let mut aside = match kept.take() {
+            Some(aside) => aside,
+            None => self.aside().await?,
+        };
+        let seen = look(&mut aside).await?;
+        *kept = Some(aside);
+        Ok(seen)
     }
 
     /// Runs the operator's own statements, each committed by itself, and gives their answers.

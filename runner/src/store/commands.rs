@@ -14,11 +14,26 @@ use crate::{
     redis::{Call, Script, is_outage},
 };
 
-/// The tenant's ceilings on one command.
+/// The tenant's ceilings on one read, one step, or one attempt's staged writes.
 #[derive(Clone, Copy)]
 pub struct Bounds {
     pub elements: u64,
     pub reply: ByteSize,
+}
+
+/// The work of some commands for Redis, in elements.
+#[derive(Clone, Copy, Default)]
+pub struct Load {
+    /// An upper bound on what they add to collections, which later ones may then visit.
+    added: u64,
+    visited: u64,
+}
+
+impl Load {
+    fn with(self, command: &Command, visited: u64) -> Self {
+        let values = command.words().count() - 1 - command.keys().count();
+        Self { added: self.added + values as u64, visited: self.visited.saturating_add(visited) }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -76,19 +91,28 @@ impl Queue {
         self.run_bounded(&call, bounds).await.map(Reply::from)
     }
 
-    /// Refuses a write that would keep Redis busy for long, as far as that can be told now.
-    pub async fn check_extent(&self, write: &Command, bounds: Bounds) -> Result<(), CommandError> {
-        let elements = match write.extent() {
+    /// Adds a write to those that one script will apply, unless that would keep Redis busy for long,
+    /// as far as can be told now.
+    pub async fn weigh(
+        &self,
+        write: &Command,
+        load: &mut Load,
+        bounds: Bounds,
+    ) -> Result<(), CommandError> {
+        let visited = match write.extent() {
             Extent::Known(elements) => elements,
             Extent::Ask(words) => {
-                match self.redis().guests.query(redis::Cmd::new().arg(words)).await {
+                match self.redis().guests.query::<u64>(redis::Cmd::new().arg(words)).await {
                     // The key may have the right type by the time that the write is applied.
-                    Err(error) if error.code() == Some("WRONGTYPE") => 0,
-                    answer => answer?,
+                    Err(error) if error.code() == Some("WRONGTYPE") => load.added,
+                    size => size? + load.added,
                 }
             }
         };
-        Ok(bounds.check(elements)?)
+        let heavier = load.with(write, visited);
+        bounds.check(heavier.added.saturating_add(heavier.visited))?;
+        *load = heavier;
+        Ok(())
     }
 
     /// Without a ticket, only the checks are made, and each write's reply is nil.
@@ -101,6 +125,13 @@ impl Queue {
         bounds: Bounds,
     ) -> Result<Verdict, CommandError> {
         let mut call = self.bounded(&scripts::WRITE_NOW, bounds);
+        let known = |command: &Command| {
+            if let Extent::Known(elements) = command.extent() { elements } else { 0 }
+        };
+        let commands = checks.iter().map(|check| &check.read).chain(writes);
+        let load =
+            commands.fold(Load::default(), |load, command| load.with(command, known(command)));
+        bounds.check(load.added.saturating_add(load.visited))?;
         call.arg((step, checks.len()));
         for check in checks {
             bounds.add(&mut call, &check.read)?;

@@ -84,7 +84,7 @@ pub struct QueueKeys {
 
 /// What one source keeps. A source that is changed in any way starts afresh.
 pub struct SourceKeys {
-    /// Fields of `meta`: a cron source's last tick, and a table source's last error.
+    /// Fields of `meta`: a cron source's last tick, and any source's last error.
     pub cursor: String,
     pub error: String,
     /// An expiry source's sorted sets of keys: by when they will expire, and by when they fired.

@@ -29,7 +29,7 @@ use redis::{ErrorKind, RedisError, RedisResult};
 
 pub use ack::{Completed, Failed};
 pub use claim::{Batch, Claim, Claimed, Feed, Ticket};
-pub use commands::{Bounds, Check, CommandError, Reply, Scalar, Verdict};
+pub use commands::{Bounds, Check, CommandError, Load, Reply, Scalar, Verdict};
 pub use components::Components;
 pub use endings::Ending;
 pub use enqueue::{Admission, EnqueueError, Enqueued, too_many_waiting};

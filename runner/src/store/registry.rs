@@ -21,7 +21,21 @@ pub struct Registry {
 /// Every prefix ever recorded, with its tenant.
 pub struct Prefixes(BTreeMap<String, String>);
 
+fn check_owner(owner: &str, tenant: &Name, prefix: &str) -> Result<()> {
+    ensure!(
+        *owner == **tenant,
+        "the `key-prefix` {prefix:?} of tenant {tenant} was recorded for tenant {owner}, \
+         whose keys may still be in Redis: choose another"
+    );
+    Ok(())
+}
+
 impl Prefixes {
+    /// Refuses a prefix that is another tenant's.
+    pub fn check(&self, tenant: &Name, prefix: &str) -> Result<()> {
+        self.0.get(prefix).map_or(Ok(()), |owner| check_owner(owner, tenant, prefix))
+    }
+
     pub fn key_space(&self, tenant: &Name, prefix: &str) -> KeySpace {
         let within =
             self.0.range(prefix.to_owned()..).take_while(|(other, _)| other.starts_with(prefix));
@@ -48,15 +62,17 @@ impl Registry {
 
     /// Records the tenant's prefix for good, so that its keys never pass to another tenant.
     pub async fn enrol(&self, tenant: &Name, prefix: &str) -> Result<Arc<Store>> {
-        let owner = self.record(keys::PREFIXES, prefix, tenant).await?;
-        ensure!(
-            owner == **tenant,
-            "the `key-prefix` {prefix:?} of tenant {tenant} was recorded for tenant {owner}, \
-             whose keys may still be in Redis: choose another"
-        );
+        check_owner(&self.record(keys::PREFIXES, prefix, tenant).await?, tenant, prefix)?;
         // The first tag stays, so the tenant's jobs are found again if its prefix changes.
         let tag = self.record(keys::TAGS, tenant, keys::tag(tenant, prefix)).await?;
         Ok(self.store(tenant, &tag))
+    }
+
+    /// The tenant's queues, with nothing recorded.
+    pub async fn visit(&self, tenant: &Name, prefix: &str) -> Result<Arc<Store>> {
+        self.prefixes().await?.check(tenant, prefix)?;
+        let tag: Option<String> = self.redis.jobs.query(&Cmd::hget(keys::TAGS, &**tenant)).await?;
+        Ok(self.store(tenant, tag.as_deref().unwrap_or(keys::tag(tenant, prefix))))
     }
 
     fn store(&self, tenant: &Name, tag: &str) -> Arc<Store> {

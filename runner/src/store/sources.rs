@@ -80,7 +80,7 @@ impl SourceState<'_> {
         self.query(Cmd::zcard(&self.keys.timers)).await
     }
 
-    /// Why the last import failed, if it did.
+    /// Why the source is held up, if it is.
     pub async fn error(&self) -> RedisResult<Option<String>> {
         self.query(Cmd::hget(&self.queue.keys.meta, &self.keys.error)).await
     }

@@ -8,6 +8,7 @@ use std::{
 };
 
 use anyhow::Result;
+use tokio::sync::Semaphore;
 
 use self::relay::Relay;
 use crate::{
@@ -17,6 +18,9 @@ use crate::{
     store::{Prefixes, Store},
 };
 
+const UPLOADS: usize = 4;
+const SPARES: usize = 32;
+
 pub struct Tenant {
     pub name: Name,
     pub config: TenantConfig,
@@ -25,6 +29,10 @@ pub struct Tenant {
     pub store: Arc<Store>,
     /// Held while one of its components compiles, so that its uploads wait only for each other.
     pub compiling: tokio::sync::Mutex<()>,
+    /// Turns for its large requests, which are read into memory whole.
+    pub uploads: Semaphore,
+    /// Room for its idle instances.
+    pub spares: Arc<Semaphore>,
     keys: RwLock<Arc<KeySpace>>,
 }
 
@@ -42,10 +50,21 @@ impl Tenant {
             relay: config.smtp.as_ref().map(Relay::new).transpose()?,
             store,
             compiling: Default::default(),
+            uploads: Semaphore::new(UPLOADS),
+            spares: Arc::new(Semaphore::new(SPARES.min(config.max_concurrency.unwrap_or(SPARES)))),
             keys: RwLock::new(prefixes.key_space(&name, &config.key_prefix(&name)).into()),
             name,
             config,
         })
+    }
+
+    /// Finds what [`Self::new`] would refuse, before anything about the tenant is recorded.
+    pub fn check(name: &Name, config: &TenantConfig) -> Result<()> {
+        config
+            .database
+            .iter()
+            .try_for_each(|url| Database::new(name.clone(), url, config).map(drop))?;
+        config.smtp.iter().try_for_each(|smtp| Relay::new(smtp).map(drop))
     }
 
     /// The same `Arc` for as long as the key space stays the same.

@@ -104,7 +104,9 @@ impl Attempt {
         if !transaction.is_unused() {
             effects = Box::pin(self.commit(transaction, effects)).await?;
         }
-        instance.into_iter().for_each(|instance| version.keep(instance, &worker.spares));
+        instance
+            .into_iter()
+            .for_each(|instance| version.keep(instance, [&tenant.spares, &worker.spares]));
         Ok(effects)
     }
 

@@ -14,13 +14,14 @@ use crate::{
     store::Setting,
 };
 
-/// Idle instances that a runner keeps for `instance = "reuse"`, and that one version may.
+/// Idle instances that a runner keeps for `instance = "reuse"`.
 pub const SPARE_INSTANCES: usize = 128;
-const SPARES_PER_VERSION: usize = 32;
 /// Whatever an instance leaks goes with it after this many jobs.
 const JOBS_PER_INSTANCE: u32 = 1000;
 /// Shorter secrets would match by chance all over a log.
 const SHORTEST_REDACTED: usize = 4;
+/// Far more than is kept of any line or error.
+const LONGEST_REDACTED: usize = 256 * 1024;
 
 pub(super) struct Loaded {
     pub number: u32,
@@ -29,7 +30,7 @@ pub(super) struct Loaded {
     /// What the `config` import gives: the manifest's values under the operator's.
     pub settings: Arc<BTreeMap<String, String>>,
     secrets: Vec<String>,
-    spares: Mutex<Vec<(Instance, OwnedSemaphorePermit)>>,
+    spares: Mutex<Vec<(Instance, [OwnedSemaphorePermit; 2])>>,
 }
 
 impl Loaded {
@@ -64,14 +65,12 @@ impl Loaded {
         }
     }
 
-    /// Keeps an instance for a later job, if there is room.
-    pub fn keep(&self, instance: Instance, room: &Arc<Semaphore>) {
-        let mut spares = self.spares.lock().unwrap();
+    /// Keeps an instance for a later job, if both its tenant and the runner have room.
+    pub fn keep(&self, instance: Instance, rooms: [&Arc<Semaphore>; 2]) {
         if instance.jobs < JOBS_PER_INSTANCE
-            && spares.len() < SPARES_PER_VERSION
-            && let Ok(permit) = room.clone().try_acquire_owned()
+            && let [Ok(own), Ok(shared)] = rooms.map(|room| room.clone().try_acquire_owned())
         {
-            spares.push((instance, permit));
+            self.spares.lock().unwrap().push((instance, [own, shared]));
         }
     }
 
@@ -87,7 +86,23 @@ impl Loaded {
         }
     }
 
+    /// Finds them all before it replaces any, since they may overlap each other or their stand-in.
     pub fn redact_text(&self, text: &mut String) {
-        self.secrets.iter().for_each(|secret| *text = text.replace(secret, "(secret)"));
+        if self.secrets.is_empty() {
+            return;
+        }
+        text.truncate(text.floor_char_boundary(LONGEST_REDACTED));
+        let found = self.secrets.iter().flat_map(|secret| text.match_indices(secret));
+        let mut spans: Vec<_> =
+            found.map(|(start, secret)| (start, start + secret.len())).collect();
+        spans.sort_unstable();
+        let (mut redacted, mut end) = (String::new(), 0);
+        for span in spans {
+            if span.0 >= end {
+                redacted.extend([&text[end..span.0], "(secret)"]);
+            }
+            end = end.max(span.1);
+        }
+        *text = redacted + &text[end..];
     }
 }

@@ -24,7 +24,9 @@ try {
     input: resolve(".build/entry.js"),
     platform: "browser",
     external: /^duly:/,
-    resolve: { alias: { duly: resolve("duly/index.ts") }, symlinks: false },
+    resolve: { symlinks: false },
+    // Ahead of tsconfig's paths, which may reach a linked SDK by another way and so bundle it twice.
+    plugins: [{ name: "duly", resolveId: (id) => (id === "duly" ? resolve("duly/index.ts") : null) }],
     onLog(level, log, report) {
       report(log.code === "UNRESOLVED_IMPORT" ? "error" : level, log);
     },

@@ -13,6 +13,7 @@ use crate::{
 };
 
 const MAX_RECIPIENTS: usize = 100;
+const MAX_PARTS: usize = 100;
 /// Headers that say who gets the message, who sent it, or how to read it.
 const OWN_HEADERS: [&str; 11] = [
     "to",
@@ -69,6 +70,11 @@ fn compose(message: mail::Message, id: String, sender: &Mailbox) -> Result<Messa
         message;
     if !(1..=MAX_RECIPIENTS).contains(&(to.len() + cc.len() + bcc.len())) {
         return Err(ImportError::invalid(format!("a mail has 1 to {MAX_RECIPIENTS} recipients")));
+    }
+    if headers.len().max(attachments.len()) > MAX_PARTS {
+        return Err(ImportError::invalid(format!(
+            "a mail has at most {MAX_PARTS} headers, and as many attachments"
+        )));
     }
     let mut mail = Message::builder()
         .message_id(Some(id))

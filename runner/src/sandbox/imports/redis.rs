@@ -7,6 +7,7 @@ use crate::{
 
 /// Checks and writes in one `write-now`.
 const MAX_STEP: usize = 100;
+const MAX_OPERAND: usize = 4096;
 
 impl redis::Host for Guest {
     async fn read(&mut self, command: redis::Command) -> Result<redis::Reply> {
@@ -17,7 +18,7 @@ impl redis::Host for Guest {
     async fn write(&mut self, command: redis::Command) -> Result<()> {
         let command = Command::write(&command.name, command.args, &self.loan.tenant.keys())?;
         let bounds = self.bounds();
-        self.loan.redis.call(self.loan.queue.check_extent(&command, bounds)).await?;
+        self.loan.redis.call(self.loan.queue.weigh(&command, &mut self.loan.load, bounds)).await?;
         let keys: Vec<_> = command.keys().map(Vec::from).collect();
         self.stage(&Effect::Write(command))?;
         self.loan.written.extend(keys);
@@ -36,6 +37,12 @@ impl redis::Host for Guest {
             return Err(ImportError::invalid(message).into());
         }
         let check = |check: redis::Check| {
+            if matches!(&check.operand, redis::Scalar::Bytes(bytes) if bytes.len() > MAX_OPERAND) {
+                return Err(ImportError::invalid(format!(
+                    "an operand is at most {MAX_OPERAND} bytes"
+                ))
+                .into());
+            }
             let (comparison, operand) = (orderings(check.comparison), check.operand.into());
             Ok(Check { read: self.reading(check.read)?, comparison, operand })
         };

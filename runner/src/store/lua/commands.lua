@@ -37,8 +37,10 @@ local function guarded(body)
   return ok and reply or refusal or error(reply)
 end
 
+-- Both limits are for all of a script's commands together.
 local function check_extent(command)
-  if #command.extent > 0 and try(unpack(command.extent)) > max_elements then
+  max_elements = max_elements - (#command.extent > 0 and try(unpack(command.extent)) or 0)
+  if max_elements < 0 then
     refuse('limit', 'max-elements')
   end
 end
@@ -71,7 +73,8 @@ local function read(command)
     refuse('limit', 'max-reply')
   end
   local reply = try(unpack(command.words))
-  if size(reply) > max_reply then
+  max_reply = max_reply - size(reply)
+  if max_reply < 0 then
     refuse('limit', 'max-reply')
   end
   return reply

@@ -6,7 +6,8 @@
 -- Reply  ms until the next timer is due, or -1
 --
 -- Every runner reports every event, and a timer may get there first. So a key that has fired is
--- remembered with the time, and an expiry that may be no later than that is a repeat.
+-- remembered with the time, and an expiry that may be no later than that is a repeat, unless a new
+-- timer has come due since.
 
 local MAX_FIRED = 200
 local MEMORY = 3600 * 1000
@@ -38,8 +39,12 @@ end
 
 while more_args() do
   local key, event, since = next_arg(), next_arg(), tonumber(next_arg())
-  if event == 'expired' and since > now - MEMORY and (tonumber(call('ZSCORE', fired, key)) or 0) < since then
-    fire(key, tonumber(call('ZSCORE', timers, key)) or now)
+  if event == 'expired' then
+    local timer = tonumber(call('ZSCORE', timers, key))
+    local is_news = since > now - MEMORY and (tonumber(call('ZSCORE', fired, key)) or 0) < since
+    if is_news or timer and timer <= now then
+      fire(key, timer or now)
+    end
   end
   if not follow(key) and event == 'deleted' then
     call('ZREM', timers, key)

@@ -116,7 +116,9 @@ local function decide()
       end
       refuse('error', reply.err)
     end
-    replies[i] = exact(reply, write.words)
+    -- It is too late to refuse the step.
+    max_reply = max_reply - size(reply)
+    replies[i] = max_reply < 0 and size(reply) > 0 and '(over max-reply)' or exact(reply, write.words)
   end
   return { 'applied', replies }
 end
