@@ -19,11 +19,20 @@ async function cancelOrder({ data: order }) {
   const sql = await pool.getConnection();
   try {
     await sql.query("BEGIN");
-    const [cancelled] = await sql.execute("UPDATE orders SET status = 'cancelled' WHERE order_id = ? AND status = 'unpaid'", [order]);
+    const [cancelled] = await sql.execute(
+      "UPDATE orders SET status = 'cancelled' WHERE order_id = ? AND status = 'unpaid'",
+      [order],
+    );
     if (cancelled.affectedRows > 0) {
-      const [items] = await sql.execute("SELECT quantity, product_id FROM order_items WHERE order_id = ? ORDER BY product_id", [order]);
+      const [items] = await sql.execute(
+        "SELECT quantity, product_id FROM order_items WHERE order_id = ? ORDER BY product_id",
+        [order],
+      );
       for (const item of items) {
-        await sql.execute("UPDATE stock SET quantity = quantity + ? WHERE product_id = ?", [item.quantity, item.product_id]);
+        await sql.execute("UPDATE stock SET quantity = quantity + ? WHERE product_id = ?", [
+          item.quantity,
+          item.product_id,
+        ]);
       }
     }
     await sql.query("COMMIT");
@@ -35,9 +44,13 @@ async function cancelOrder({ data: order }) {
 const handlers = {
   noop: async () => {},
   push: async ({ data }) => void (await redis.rpush("pushed", data)),
-  lateness: async ({ data }) => void (await redis.rpush("pushed", performance.timeOrigin + performance.now() - Number(data))),
+  lateness: async ({ data }) =>
+    void (await redis.rpush("pushed", performance.timeOrigin + performance.now() - Number(data))),
   "cancel-order": cancelOrder,
 };
 
-await new Worker("work", handlers[handler], { connection, concurrency: Number(concurrency) }).waitUntilReady();
+await new Worker("work", handlers[handler], {
+  connection,
+  concurrency: Number(concurrency),
+}).waitUntilReady();
 await redis.incr("ready");

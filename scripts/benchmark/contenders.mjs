@@ -34,17 +34,32 @@ export const duly = {
 export const bullmq = {
   name: "BullMQ",
   settings: (work) =>
-    [1, 2].flatMap((workers) => (work.database ? [8, 16, 32] : [32, 128, 512]).map((concurrency) => ({ workers, concurrency }))),
+    [1, 2].flatMap((workers) =>
+      (work.database ? [8, 16, 32] : [32, 128, 512]).map((concurrency) => ({
+        workers,
+        concurrency,
+      })),
+    ),
 
   async open(redis, work, { workers = 1, concurrency = 32 }) {
     const queue = new Queue("work", { connection: { host: "127.0.0.1", port: redis.port } });
     await queue.pause();
-    const args = [`${here}bullmq-worker.mjs`, work.handler, redis.port, work.database?.port ?? 0, concurrency];
+    const args = [
+      `${here}bullmq-worker.mjs`,
+      work.handler,
+      redis.port,
+      work.database?.port ?? 0,
+      concurrency,
+    ];
     const children = range(workers).map(() => start("node", args));
     await until("the workers", async () => (await redis.get("ready")) === String(workers));
     const job = ({ payload, due }) => {
       const timestamp = Date.now();
-      return { name: "j", data: payload, opts: { removeOnComplete: true, timestamp, delay: due && due - timestamp } };
+      return {
+        name: "j",
+        data: payload,
+        opts: { removeOnComplete: true, timestamp, delay: due && due - timestamp },
+      };
     };
     return {
       pids: children.map((child) => child.pid),
@@ -52,7 +67,10 @@ export const bullmq = {
         for (const batch of chunks(jobs, 1000)) await queue.addBulk(batch.map(job));
       },
       go: () => queue.resume(),
-      hasDone: async () => (await redis.exists(["wait", "paused", "active", "delayed"].map((key) => `bull:work:${key}`))) === 0,
+      hasDone: async () =>
+        (await redis.exists(
+          ["wait", "paused", "active", "delayed"].map((key) => `bull:work:${key}`),
+        )) === 0,
       close: () => Promise.all([queue.close(), ...children.map((child) => stop(child))]),
     };
   },
@@ -64,13 +82,21 @@ export const php = {
   settings: () => [{}],
 
   async open(redis, work) {
-    const child = start("php", [`${here}loop.php`, work.handler, redis.port, work.database?.port ?? 0]);
+    const child = start("php", [
+      `${here}loop.php`,
+      work.handler,
+      redis.port,
+      work.database?.port ?? 0,
+    ]);
     await until("the loop", () => redis.get("ready"));
     return {
       pids: [child.pid],
       async add(jobs) {
         for (const batch of chunks(jobs, 1000)) {
-          await redis.zadd("work", batch.flatMap(({ payload, due }) => [Math.floor((due ?? 0) / 1000), payload]));
+          await redis.zadd(
+            "work",
+            batch.flatMap(({ payload, due }) => [Math.floor((due ?? 0) / 1000), payload]),
+          );
         }
       },
       go: () => redis.rpush("go", 1),

@@ -3,7 +3,17 @@
 import { execFileSync } from "node:child_process";
 import { writeFileSync } from "node:fs";
 import { duly } from "./contenders.mjs";
-import { chunks, header, medianRun, percentile, range, row, seconds, show, until } from "./measure.mjs";
+import {
+  chunks,
+  header,
+  medianRun,
+  percentile,
+  range,
+  row,
+  seconds,
+  show,
+  until,
+} from "./measure.mjs";
 import { cli, Runner } from "./runner.mjs";
 import { connectRedis, folder, startPostgres, startRedis } from "./servers.mjs";
 import { cancelOrder, drain, noop, payload } from "./work.mjs";
@@ -25,14 +35,21 @@ export async function run() {
   const redis = await startRedis();
   const config = `redis = "redis://127.0.0.1:${redis.port}"`;
   const report = async (title, work, count, server = redis) =>
-    row(title, `${show((await medianRun(() => drain(duly, server, work, count))).rate)} jobs a second`);
+    row(
+      title,
+      `${show((await medianRun(() => drain(duly, server, work, count))).rate)} jobs a second`,
+    );
   header("duly alone", "figure");
 
   for (const [language, [, , count]] of Object.entries(NOOPS)) {
     const cwd = folder();
     const work = { handler: build(language, cwd), cwd };
     await report(`no-op in ${language}, fresh`, work, count);
-    await report(`no-op in ${language}, reused`, { ...work, manifest: { instance: "reuse" } }, 10 * count);
+    await report(
+      `no-op in ${language}, reused`,
+      { ...work, manifest: { instance: "reuse" } },
+      10 * count,
+    );
     let runner;
     const took = await seconds(async () => {
       runner = await Runner.start(config, cwd);
@@ -43,30 +60,66 @@ export async function run() {
   }
 
   const add = async (jobs) => {
-    for (const batch of chunks(jobs, 1000)) await redis.rpush("in", batch.map((job) => job.payload));
+    for (const batch of chunks(jobs, 1000))
+      await redis.rpush(
+        "in",
+        batch.map((job) => job.payload),
+      );
   };
-  await report("no-op from a list", { ...noop, add, manifest: { sources: [{ kind: "list", key: "in", push: "right" }] } }, 160_000);
+  await report(
+    "no-op from a list",
+    { ...noop, add, manifest: { sources: [{ kind: "list", key: "in", push: "right" }] } },
+    160_000,
+  );
   await report("cancel-order on PostgreSQL", cancelOrder(await startPostgres()), 4000);
-  await report("cancel-order on SQLite", cancelOrder({ url: `sqlite://${folder()}/shop.db` }), 3000);
+  await report(
+    "cancel-order on SQLite",
+    cancelOrder({ url: `sqlite://${folder()}/shop.db` }),
+    3000,
+  );
 
   const embedded = await Runner.start("");
   const socket = await connectRedis({ path: `${embedded.cwd}/.duly/redis.sock` });
-  await report("no-op on the embedded Redis, with its fsync", { ...noop, runner: embedded }, 60_000, socket);
+  await report(
+    "no-op on the embedded Redis, with its fsync",
+    { ...noop, runner: embedded },
+    60_000,
+    socket,
+  );
   await embedded.stop();
 
   await redis.flushall();
   const runner = await Runner.start(config);
   await runner.deploy("work", "noop");
   const waits = [];
-  for (const _ of range(3000)) waits.push(1000 * (await seconds(() => runner.api("POST", "queues/work/jobs?wait=true"))));
-  row("`wait=true`, one at a time", `${show(percentile(waits, 0.5))} ms at p50, ${show(percentile(waits, 0.99))} ms at p99`);
+  for (const _ of range(3000))
+    waits.push(1000 * (await seconds(() => runner.api("POST", "queues/work/jobs?wait=true"))));
+  row(
+    "`wait=true`, one at a time",
+    `${show(percentile(waits, 0.5))} ms at p50, ${show(percentile(waits, 0.99))} ms at p99`,
+  );
 
   writeFileSync(`${runner.cwd}/body`, payload(0));
-  const ab = ["-k", "-c", 50, "-n", 50_000, "-p", `${runner.cwd}/body`, "-H", `Authorization: Bearer ${runner.token}`];
-  const single = await seconds(() => execFileSync("ab", [...ab, runner.address("queues/work/jobs?in=1h")], { stdio: "ignore" }));
+  const ab = [
+    "-k",
+    "-c",
+    50,
+    "-n",
+    50_000,
+    "-p",
+    `${runner.cwd}/body`,
+    "-H",
+    `Authorization: Bearer ${runner.token}`,
+  ];
+  const single = await seconds(() =>
+    execFileSync("ab", [...ab, runner.address("queues/work/jobs?in=1h")], { stdio: "ignore" }),
+  );
   const jobs = range(200_000).map((n) => ({ payload: payload(n), in: "1h" }));
   const bulk = await seconds(() => runner.enqueue("work", jobs));
-  await until("every job to be stored", async () => (await runner.queue("work")).waiting === 250_000);
+  await until(
+    "every job to be stored",
+    async () => (await runner.queue("work")).waiting === 250_000,
+  );
   row("enqueue over HTTP, 50 connections", `${show(50_000 / single)} jobs a second`);
   row("enqueue over HTTP, in bulks of 1,000", `${show(200_000 / bulk)} jobs a second`);
 }

@@ -20,13 +20,20 @@ export async function run() {
   const groups = [];
   const report = (title, results) => {
     const [ours, theirs] = results.map(({ rate }) => rate);
-    const cell = ({ rate, settings }) => [show(rate), ...Object.entries(settings).map(([name, n]) => `${name} ${n}`)].join(", ");
+    const cell = ({ rate, settings }) =>
+      [show(rate), ...Object.entries(settings).map(([name, n]) => `${name} ${n}`)].join(", ");
     row(`${title}, jobs a second`, ...results.map(cell), `${(ours / theirs).toFixed(1)}x`);
-    groups.push({ title, bars: results.map(({ rate }, n) => ({ name: contenders[n].name, rate })) });
+    groups.push({
+      title,
+      bars: results.map(({ rate }, n) => ({ name: contenders[n].name, rate })),
+    });
     return results;
   };
   const compare = async (title, work, count, ours = count) =>
-    report(title, await each((contender) => best(contender, redis, work, contender === duly ? ours : count)));
+    report(
+      title,
+      await each((contender) => best(contender, redis, work, contender === duly ? ours : count)),
+    );
 
   header("work", ...contenders.map(({ name }) => name), "duly to BullMQ");
   const idle = await compare("no-op", noop, 40_000, 160_000);
@@ -44,7 +51,11 @@ export async function run() {
   stock[1] += `; with hz 500, ${await late(bullmq)}`;
   await redis.config("SET", "hz", 10);
   row("lateness at p99", ...stock, "");
-  row("Redis bytes for a delayed job", ...(await each((contender) => bytesPerDelayedJob(contender, redis))).map(show), "");
+  row(
+    "Redis bytes for a delayed job",
+    ...(await each((contender) => bytesPerDelayedJob(contender, redis))).map(show),
+    "",
+  );
   row("Redis CPU for a no-op job, µs", ...idle.map(({ redisMicros }) => show(redisMicros)), "");
   row("peak memory, MB", ...idle.map(({ peak }) => show(peak)), "");
 

@@ -9,7 +9,9 @@ import { folder, start, stop } from "./servers.mjs";
 const { DULY, ROOT } = process.env;
 
 export function component(name) {
-  const built = ["guest-handlers", "tests/guests"].map((place) => `${ROOT}/${place}/${name}/${name}.wasm`);
+  const built = ["guest-handlers", "tests/guests"].map(
+    (place) => `${ROOT}/${place}/${name}/${name}.wasm`,
+  );
   return built.find(existsSync) ?? name;
 }
 
@@ -25,7 +27,13 @@ export class Runner {
     const child = start(DULY, ["serve", "--listen", "127.0.0.1:0"], { cwd });
     const read = (name) => readFileSync(`${cwd}/.duly/${name}`, "utf8").trim();
     const url = await until("the runner", () => read("url"));
-    return Object.assign(new Runner(), { cwd, child, url, token: read("token"), tenant: "default" });
+    return Object.assign(new Runner(), {
+      cwd,
+      child,
+      url,
+      token: read("token"),
+      tenant: "default",
+    });
   }
 
   /** The same runner, acting for another tenant. */
@@ -46,7 +54,10 @@ export class Runner {
   }
 
   deploy(name, handler, manifest = {}) {
-    const upload = { manifest: { name, ...manifest }, component: readFileSync(component(handler), "base64") };
+    const upload = {
+      manifest: { name, ...manifest },
+      component: readFileSync(component(handler), "base64"),
+    };
     return this.api("PUT", `handlers/${name}`, JSON.stringify(upload));
   }
 

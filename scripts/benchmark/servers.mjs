@@ -51,7 +51,8 @@ export async function connectRedis(address) {
   clients.push(() => redis.disconnect());
   await until("Redis", () => redis.ping());
   redis.figure = async (name) => Number((await redis.info()).match(new RegExp(`${name}:(.*)`))[1]);
-  redis.cpu = async () => (await redis.figure("used_cpu_sys")) + (await redis.figure("used_cpu_user"));
+  redis.cpu = async () =>
+    (await redis.figure("used_cpu_sys")) + (await redis.figure("used_cpu_user"));
   return redis;
 }
 
@@ -66,8 +67,15 @@ export async function startRedis() {
 export async function startMariaDb() {
   const port = await freePort();
   const options = ["--no-defaults", `--datadir=${folder()}`, ...(isRoot ? ["--user=root"] : [])];
-  execFileSync("mariadb-install-db", [...options, "--auth-root-authentication-method=normal"], { stdio: "ignore" });
-  start("mariadbd", [...options, "--bind-address=127.0.0.1", `--port=${port}`, "--socket=mysql.sock"]);
+  execFileSync("mariadb-install-db", [...options, "--auth-root-authentication-method=normal"], {
+    stdio: "ignore",
+  });
+  start("mariadbd", [
+    ...options,
+    "--bind-address=127.0.0.1",
+    `--port=${port}`,
+    "--socket=mysql.sock",
+  ]);
   const login = { host: "127.0.0.1", port, user: "root" };
   const connection = await until("MariaDB", () => mysql.createConnection(login), 100);
   await connection.query("CREATE DATABASE shop");
@@ -80,8 +88,15 @@ export async function startPostgres() {
   const bin = existsSync(debian) ? `${debian}/${readdirSync(debian).sort().at(-1)}/bin/` : "";
   const as = { cwd: "/", ...(isRoot ? { uid: 65534, gid: 65534 } : {}) };
   chmodSync(data, 0o777);
-  execFileSync(`${bin}initdb`, ["-U", "shop", "-A", "trust", "--no-locale", `${data}/data`], { ...as, stdio: "ignore" });
+  execFileSync(`${bin}initdb`, ["-U", "shop", "-A", "trust", "--no-locale", `${data}/data`], {
+    ...as,
+    stdio: "ignore",
+  });
   start(`${bin}postgres`, ["-D", `${data}/data`, "-h", "127.0.0.1", "-k", "", "-p", port], as);
-  await until("PostgreSQL", () => execFileSync(`${bin}pg_isready`, ["-h", "127.0.0.1", "-p", port]), 100);
+  await until(
+    "PostgreSQL",
+    () => execFileSync(`${bin}pg_isready`, ["-h", "127.0.0.1", "-p", port]),
+    100,
+  );
   return { url: `postgres://shop@127.0.0.1:${port}/postgres` };
 }

@@ -8,8 +8,14 @@ export async function run() {
   const redis = await startRedis();
   const runner = await Runner.start(`redis = "redis://127.0.0.1:${redis.port}"`);
   await runner.deploy("work", "probe", { backoff: "1ms" });
-  const steps = (n) => [{ write: ["INCR", "count"] }, { on: [Number(n % 100 === 0), { retry: ["again", null] }] }];
-  const jobs = range(5000).map((n) => ({ payload: JSON.stringify(steps(n)), lane: n % 10 ? undefined : `lane-${n}` }));
+  const steps = (n) => [
+    { write: ["INCR", "count"] },
+    { on: [Number(n % 100 === 0), { retry: ["again", null] }] },
+  ];
+  const jobs = range(5000).map((n) => ({
+    payload: JSON.stringify(steps(n)),
+    lane: n % 10 ? undefined : `lane-${n}`,
+  }));
 
   header("minutes of load", "jobs", "runner, MB", "Redis, MB");
   const start = Date.now();
@@ -20,7 +26,10 @@ export async function run() {
       sent += jobs.length;
       await until("the round", async () => (await redis.get("count")) === String(sent));
     }
-    const memory = [megabytes(runner.child.pid, "VmRSS"), (await redis.figure("used_memory")) / 1e6];
+    const memory = [
+      megabytes(runner.child.pid, "VmRSS"),
+      (await redis.figure("used_memory")) / 1e6,
+    ];
     row(minutes, show(sent), ...memory.map(show));
   }
 }

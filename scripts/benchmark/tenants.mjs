@@ -1,7 +1,18 @@
 // Fairness between tenants, and what idle ones cost.
 
 import assert from "node:assert/strict";
-import { cpuSeconds, header, megabytes, percentile, range, row, seconds, show, sleep, until } from "./measure.mjs";
+import {
+  cpuSeconds,
+  header,
+  megabytes,
+  percentile,
+  range,
+  row,
+  seconds,
+  show,
+  sleep,
+  until,
+} from "./measure.mjs";
 import { Runner } from "./runner.mjs";
 import { startRedis, stop } from "./servers.mjs";
 
@@ -36,7 +47,8 @@ export async function run() {
       const tenants = [runner.of("heavy"), runner.of("light")];
       for (const tenant of tenants) await tenant.deploy("work", "probe");
       for (const tenant of tenants) await tenant.enqueue("work", backlog(40_000, step));
-      const done = () => Promise.all(tenants.map(async (tenant) => (await tenant.queue("work")).done));
+      const done = () =>
+        Promise.all(tenants.map(async (tenant) => (await tenant.queue("work")).done));
       await sleep(1000);
       const before = await done();
       await sleep(6000);
@@ -48,7 +60,9 @@ export async function run() {
   const names = range(1000).map((n) => `t${n}`);
   await withRunner(names.map((name) => `[tenants.${name}]`).join("\n"), async (runner) => {
     for (const name of names) {
-      await runner.of(name).deploy("work", "push", { sources: [{ kind: "sorted-set", key: "due" }] });
+      await runner
+        .of(name)
+        .deploy("work", "push", { sources: [{ kind: "sorted-set", key: "due" }] });
     }
     await sleep(2000);
     // Longer than the sweep in which each queue is looked at anyway.
@@ -60,6 +74,9 @@ export async function run() {
     await redis.zadd("{t999}:due", 1, "awake");
     await until("an idle tenant to wake", () => redis.llen("{t999}:pushed"));
     const memory = show(megabytes(runner.child.pid, "VmRSS"));
-    row("1,000 idle tenants, each with a handler and a source", `${ours}% of a core and ${memory} MB in the runner, ${theirs}% in Redis`);
+    row(
+      "1,000 idle tenants, each with a handler and a source",
+      `${ours}% of a core and ${memory} MB in the runner, ${theirs}% in Redis`,
+    );
   });
 }

@@ -23,14 +23,18 @@ export const push = {
 
 /** Two items an order, out of a thousand products. */
 export function cancelOrder(database) {
-  const [cwd, config] = [folder(), `redis = "redis://unused"\n[tenants.default]\ndatabase = "${database.url}"`];
+  const [cwd, config] = [
+    folder(),
+    `redis = "redis://unused"\n[tenants.default]\ndatabase = "${database.url}"`,
+  ];
   const sql = (script) => JSON.parse(cli(cwd, config, ["sql", "-", "--json"], script));
   const values = (count, row) => range(count).map(row).join(", ");
   return {
     handler: "cancel-order",
     database,
     prepare(count) {
-      const items = (n) => [0, 1].map((i) => `('${payload(n)}', ${(n * 7 + i * 501) % PRODUCTS}, 1)`).join(", ");
+      const items = (n) =>
+        [0, 1].map((i) => `('${payload(n)}', ${(n * 7 + i * 501) % PRODUCTS}, 1)`).join(", ");
       sql(`${["stock", "orders", "order_items", "messages", "duly_receipts"].map((table) => `DROP TABLE IF EXISTS ${table};`).join("")}
         ${readFileSync(`${process.env.ROOT}/guest-handlers/shop.sql`, "utf8")}
         INSERT INTO stock VALUES ${values(PRODUCTS, (n) => `(${n}, 0)`)};
@@ -38,8 +42,13 @@ export function cancelOrder(database) {
         INSERT INTO order_items (order_id, product_id, quantity) VALUES ${values(count, items)}`);
     },
     check(count) {
-      const answers = sql("SELECT SUM(quantity) FROM stock; SELECT COUNT(*) FROM orders WHERE status = 'cancelled'");
-      assert.deepEqual(answers.map(({ rows }) => Number(rows[0][0])), [2 * count, count]);
+      const answers = sql(
+        "SELECT SUM(quantity) FROM stock; SELECT COUNT(*) FROM orders WHERE status = 'cancelled'",
+      );
+      assert.deepEqual(
+        answers.map(({ rows }) => Number(rows[0][0])),
+        [2 * count, count],
+      );
     },
   };
 }
@@ -97,7 +106,11 @@ export function lateness(contender, redis) {
 
 export function bytesPerDelayedJob(contender, redis) {
   return withQueue(contender, redis, noop, {}, async (queue) => {
-    const [count, due, before] = [100_000, Date.now() + 3_600_000, await redis.figure("used_memory")];
+    const [count, due, before] = [
+      100_000,
+      Date.now() + 3_600_000,
+      await redis.figure("used_memory"),
+    ];
     await queue.add(range(count).map((n) => ({ payload: payload(n), due: due + n })));
     return ((await redis.figure("used_memory")) - before) / count;
   });

@@ -26,7 +26,9 @@ try {
     external: /^duly:/,
     resolve: { symlinks: false },
     // Ahead of tsconfig's paths, which may reach a linked SDK by another way and so bundle it twice.
-    plugins: [{ name: "duly", resolveId: (id) => (id === "duly" ? resolve("duly/index.ts") : null) }],
+    plugins: [
+      { name: "duly", resolveId: (id) => (id === "duly" ? resolve("duly/index.ts") : null) },
+    ],
     onLog(level, log, report) {
       report(log.code === "UNRESOLVED_IMPORT" ? "error" : level, log);
     },
