@@ -42,7 +42,9 @@ fn beside_a_neighbour(mut world: World, evil: &str, attack: impl FnOnce(&World, 
     });
 
     assert_eq!(runner.of("default").queue("neighbour")["failed"], 0);
-    assert!(world.redis.ask::<u32>("GET n") > 0 && !runner.process.log().contains("no address space"));
+    assert!(
+        world.redis.ask::<u32>("GET n") > 0 && !runner.process.log().contains("no address space")
+    );
     assert!(runner.process.memory("VmHWM") < 600, "{} MiB", runner.process.memory("VmHWM"));
 }
 

@@ -6,6 +6,7 @@ mod chaos;
 mod cli;
 mod crashes;
 mod deploys;
+mod doctor;
 mod embedded;
 mod failures;
 mod hostile;

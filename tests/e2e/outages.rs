@@ -284,3 +284,17 @@ fn a_damaged_record_does_not_block_its_lane() {
 
     eventually(|| runner.counts("probe"), [0, 0, 1, 2]);
 }
+
+#[test]
+fn a_runner_whose_redis_came_back_empty_says_so_and_serves_the_next_deploy() {
+    let mut world = World::without_database();
+    world.redis = RedisServer::with(&[]);
+    let runner = world.probe();
+    runner.probe("probe", json!([]));
+
+    world.redis.restart();
+
+    runner.until_logged("the handlers and their jobs are gone");
+    runner.deploy("probe", "");
+    runner.probe("probe", json!([]));
+}

@@ -33,8 +33,7 @@ impl Sql {
             global.data_dir().create()?;
         }
         let database = Database::new(name.clone(), url, tenant)?;
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-        let answers = runtime.block_on(database.administer(&script))?;
+        let answers = super::block_on(database.administer(&script))??;
         global
             .output()
             .show(&answers.iter().map(as_json).collect::<Vec<_>>(), |_| describe(&answers))

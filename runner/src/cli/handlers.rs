@@ -47,7 +47,7 @@ impl Deploy {
 pub fn read(path: &Path, name: Option<Name>) -> Result<(Manifest, Vec<u8>)> {
     let (manifest, file) = if path.is_dir() {
         load(&path.join(Manifest::FILE)).map(|(manifest, file)| (Some(manifest), file))?
-    } else if path.extension().is_some_and(|extension| extension == "toml") {
+    } else if path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("toml")) {
         load(path).map(|(manifest, file)| (Some(manifest), file))?
     } else {
         let beside = Some(path.with_file_name(Manifest::FILE)).filter(|beside| beside.exists());

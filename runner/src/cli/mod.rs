@@ -2,6 +2,7 @@
 
 mod client;
 mod database;
+mod doctor;
 mod enqueue;
 mod handlers;
 mod input;
@@ -14,17 +15,17 @@ mod serve;
 mod settings;
 mod tenants;
 
-use std::{path::PathBuf, process::ExitCode};
+use std::{io::Write, path::PathBuf, process::ExitCode};
 
 use anyhow::Result;
-use clap::{Args, Parser, Subcommand};
+use clap::{Args, CommandFactory, Parser, Subcommand};
 
 use self::output::Output;
 use crate::{
     config::Secret,
     deploy::Compile,
     model::{JobId, Name},
-    server::DataDir,
+    server::{DataDir, Options},
     store::Action,
 };
 
@@ -106,6 +107,10 @@ enum Command {
     PurgeTenant(tenants::PurgeTenant),
     /// Run SQL on the tenant's database, such as the embedded one
     Sql(database::Sql),
+    /// Check the configuration, Redis and the databases, even if `serve` cannot start
+    Doctor(doctor::Doctor),
+    /// Print a script that completes commands in a shell
+    Completions { shell: clap_complete::Shell },
     #[command(hide = true)]
     Compile(Compile),
 }
@@ -119,9 +124,21 @@ impl Global {
         Output { json: self.json }
     }
 
+    fn options(&self, config: Option<PathBuf>) -> Options {
+        Options { config, listen: None, data_dir: self.data_dir(), admin_token: self.token() }
+    }
+
     fn token(&self) -> Option<Secret> {
         environment("DULY_TOKEN").map(Secret::new)
     }
+}
+
+/// For the commands that work on this machine. Timers and sockets get a thread of their own, so that
+/// a guest which spins does not keep its timeout from firing.
+fn block_on<T>(work: impl Future<Output = T>) -> Result<T> {
+    let runtime =
+        tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build()?;
+    Ok(runtime.block_on(work))
 }
 
 /// An empty variable is an unset one.
@@ -163,6 +180,12 @@ fn run(command: Command, global: &Global) -> Result<()> {
         Command::Pause { queue } => queues::switch(global, &queue, "pause"),
         Command::Resume { queue } => queues::switch(global, &queue, "resume"),
         Command::Sql(sql) => sql.run(global),
+        Command::Doctor(doctor) => doctor.run(global),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "duly", &mut script);
+            Ok(std::io::stdout().write_all(&script)?)
+        }
         Command::Compile(compile) => compile.run(),
     }
 }

@@ -12,7 +12,7 @@ use crate::{
     deploy::Wasm,
     model::{JobId, Name, time::Span},
     sandbox::Events,
-    server::{self, Input, Options, Trial},
+    server::{self, Input, Trial},
     worker::Rehearsal,
 };
 
@@ -43,16 +43,7 @@ impl Try {
         };
         let bar = progress(format!("trying {}", manifest.name), None)?;
         let trial = Trial { tenant: global.tenant.clone(), manifest, wasm: Wasm::new(wasm), input };
-        let options = Options {
-            config: self.config,
-            listen: None,
-            data_dir: global.data_dir(),
-            admin_token: None,
-        };
-        // Two threads, so that a guest which spins does not keep its own timeout from firing.
-        let runtime =
-            tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build()?;
-        let rehearsal = runtime.block_on(server::try_handler(&options, trial));
+        let rehearsal = super::block_on(server::try_handler(&global.options(self.config), trial))?;
         bar.finish_and_clear();
 
         let rehearsal = rehearsal?;

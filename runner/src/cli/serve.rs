@@ -28,12 +28,6 @@ impl Serve {
         } else {
             log.with_target(false).with_ansi(std::io::stderr().is_terminal()).init();
         }
-        let Self { config, listen } = self;
-        server::run(&Options {
-            config,
-            listen,
-            data_dir: global.data_dir(),
-            admin_token: global.token(),
-        })
+        server::run(&Options { listen: self.listen, ..global.options(self.config) })
     }
 }

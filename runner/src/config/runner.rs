@@ -49,12 +49,17 @@ impl Config {
         };
         if config.redis.is_none() {
             for (name, tenant) in &mut config.tenants {
-                let file = data_dir.join(format!("{name}.db"));
-                let file = percent_encode(file.as_os_str().as_encoded_bytes(), NON_ALPHANUMERIC);
-                tenant.database.get_or_insert(Secret::new(format!("sqlite://{file}")));
+                tenant.database =
+                    tenant.database.take().or(Some(Self::embedded_database(name, data_dir)));
             }
         }
         Ok(config)
+    }
+
+    pub fn embedded_database(tenant: &Name, data_dir: &Path) -> Secret {
+        let file = data_dir.join(format!("{tenant}.db"));
+        let file = percent_encode(file.as_os_str().as_encoded_bytes(), NON_ALPHANUMERIC);
+        Secret::new(format!("sqlite://{file}"))
     }
 
     fn parse(text: &str, path: &Path) -> Result<Self> {

@@ -2,7 +2,6 @@
 
 use std::{
     fs::{self, File, TryLockError},
-    io,
     path::{Path, PathBuf},
     process::Stdio,
     time::{Duration, Instant},
@@ -64,6 +63,15 @@ pub struct Embedded {
 }
 
 impl Embedded {
+    /// The server that is installed.
+    pub fn program() -> Result<&'static str> {
+        let runs =
+            |program: &&str| std::process::Command::new(program).arg("--version").output().is_ok();
+        PROGRAMS.into_iter().find(runs).context(
+            "neither redis-server nor valkey-server is on the PATH: install one, or set `redis` in duly.toml",
+        )
+    }
+
     /// Returns once the server has loaded its data.
     pub async fn start(folder: &Path) -> Result<Self> {
         let socket = Socket::in_folder(folder)?;
@@ -130,34 +138,24 @@ async fn outlast_predecessor(folder: &Path, link: &Link) -> Result<File> {
 }
 
 fn spawn(folder: &Path, lock: &File) -> Result<Child> {
-    for program in PROGRAMS {
-        let log = File::create(folder.join(LOG))?;
-        let mut command = Command::new(program);
+    let (program, log) = (Embedded::program()?, File::create(folder.join(LOG))?);
+    let mut command = Command::new(program);
+    command
+        .args(["--port", "0", "--unixsocket", SOCKET, "--unixsocketperm", "600"])
+        .args(["--appendonly", "yes", "--appendfsync", "always", "--save", ""])
+        .args(["--notify-keyspace-events", "Kgx"])
+        .current_dir(folder)
+        .stdin(Stdio::from(lock.try_clone()?))
+        .stderr(log.try_clone()?)
+        .stdout(log)
+        // Ctrl-C must reach only the runner, which needs Redis until its attempts have ended.
+        .process_group(0)
+        .kill_on_drop(true);
+    #[cfg(target_os = "linux")]
+    // SAFETY: the closure makes one system call and allocates nothing.
+    unsafe {
         command
-            .args(["--port", "0", "--unixsocket", SOCKET, "--unixsocketperm", "600"])
-            .args(["--appendonly", "yes", "--appendfsync", "always", "--save", ""])
-            .args(["--notify-keyspace-events", "Kgx"])
-            .current_dir(folder)
-            .stdin(Stdio::from(lock.try_clone()?))
-            .stderr(log.try_clone()?)
-            .stdout(log)
-            // Ctrl-C must reach only the runner, which needs Redis until its attempts have ended.
-            .process_group(0)
-            .kill_on_drop(true);
-        #[cfg(target_os = "linux")]
-        // SAFETY: the closure makes one system call and allocates nothing.
-        unsafe {
-            command.pre_exec(|| {
-                Ok(rustix::process::set_parent_process_death_signal(Some(Signal::TERM))?)
-            });
-        }
-        match command.spawn() {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => {}
-            spawned => return spawned.with_context(|| format!("cannot start {program}")),
-        }
+            .pre_exec(|| Ok(rustix::process::set_parent_process_death_signal(Some(Signal::TERM))?));
     }
-    bail!(
-        "neither redis-server nor valkey-server is on the PATH: \
-         install one, or set `redis` in duly.toml"
-    )
+    command.spawn().with_context(|| format!("cannot start {program}"))
 }

@@ -1,6 +1,7 @@
 //! Puts a runner together, and takes it down.
 
 mod data_dir;
+mod doctor;
 mod roster;
 mod stage;
 
@@ -24,6 +25,7 @@ use tokio_util::sync::CancellationToken;
 use self::roster::Roster;
 pub use self::{
     data_dir::DataDir,
+    doctor::{Finding, Severity, diagnose},
     stage::{Input, Trial, try_handler},
 };
 use crate::{

@@ -19,7 +19,7 @@ use tokio::{
 
 use crate::{
     config::ExpirySource,
-    redis::{Listener, glob_escape},
+    redis::{Listener, Redis, glob_escape},
     store::{KeyEvent, SourceState},
     tenant::Tenant,
 };
@@ -32,8 +32,12 @@ const EVENTS_AT_ONCE: usize = 200;
 
 pub(super) async fn check(source: &ExpirySource, tenant: &Tenant) -> Result<()> {
     tenant.keys().resolve(source.pattern.as_bytes())?;
+    check_notifications(tenant.store.redis()).await
+}
+
+pub async fn check_notifications(redis: &Redis) -> Result<()> {
     // Where CONFIG is forbidden there is no telling.
-    let Some(flags) = tenant.store.redis().setting("notify-keyspace-events").await else {
+    let Some(flags) = redis.setting("notify-keyspace-events").await else {
         return Ok(());
     };
     let has = |flag: &char| flags.contains(*flag) || (*flag != 'K' && flags.contains('A'));

@@ -13,6 +13,7 @@ use redis::RedisResult;
 use tokio::time::sleep;
 use tokio_util::task::AbortOnDropHandle;
 
+pub use self::expiry::check_notifications;
 use crate::{
     config::Source,
     store::{Feed, Queue, SourceStatus},

@@ -2,6 +2,7 @@
 
 mod database;
 mod error;
+mod examine;
 mod lexer;
 mod mysql;
 mod postgres;
@@ -15,6 +16,7 @@ mod value;
 
 pub use database::{Aside, Database};
 pub use error::SqlError;
+pub use examine::Examination;
 pub use receipts::{RETENTION, Receipt};
 pub use table::Table;
 pub use transaction::{Commit, Queueing, Transaction};

@@ -41,7 +41,7 @@ impl Receipt<'_> {
     }
 }
 
-fn create_table(dialect: Dialect, table: &str) -> String {
+pub(super) fn create_table(dialect: Dialect, table: &str) -> String {
     let (text, blob, options) = match dialect {
         Dialect::MySql { .. } => {
             ("VARCHAR(64) CHARACTER SET ascii COLLATE ascii_bin", "LONGBLOB", " ENGINE=InnoDB")
@@ -78,19 +78,27 @@ fn text(value: &impl ToString) -> Value {
     Value::Text(value.to_string())
 }
 
-pub(super) async fn ensure_table(session: &mut (dyn Session + 'static)) -> Result<()> {
-    let probe = format!("SELECT 1 FROM {} WHERE 1 = 0", session.receipts_table());
-    let Err(SqlError::Refused(_)) = session.host(&probe, &[]).await else { return Ok(()) };
+pub(super) fn probe(table: &str) -> String {
+    format!("SELECT 1 FROM {table} WHERE 1 = 0")
+}
+
+pub(super) fn unusable(session: &dyn Session, why: SqlError) -> SqlError {
     let ddl = create_table(session.dialect(), session.receipts_table());
-    let created = session.host(&ddl, &[]).await;
+    ImportError::denied(format!(
+        "the table duly_receipts cannot be used or made ({why}). Run this as an administrator, \
+         and grant SELECT, INSERT, UPDATE and DELETE on it: {ddl}"
+    ))
+    .into()
+}
+
+pub(super) async fn ensure_table(session: &mut (dyn Session + 'static)) -> Result<()> {
+    let probe = probe(session.receipts_table());
+    let Err(SqlError::Refused(_)) = session.host(&probe, &[]).await else { return Ok(()) };
+    let created =
+        session.host(&create_table(session.dialect(), session.receipts_table()), &[]).await;
     // Asked again, because another connection may have made it at the same moment.
     match session.host(&probe, &[]).await {
-        Err(SqlError::Refused(error)) => Err(ImportError::denied(format!(
-            "the table duly_receipts cannot be used or made ({}). Run this as an administrator, \
-             and grant SELECT, INSERT, UPDATE and DELETE on it: {ddl}",
-            created.err().unwrap_or(error.into())
-        ))
-        .into()),
+        Err(why @ SqlError::Refused(_)) => Err(unusable(session, created.err().unwrap_or(why))),
         found => found.map(drop),
     }
 }

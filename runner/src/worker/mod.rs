@@ -92,11 +92,19 @@ impl Worker {
         let discover = async {
             let (watch, mut served, mut backoff) =
                 (tenant.store.watch_catalog(), HashSet::new(), Backoff::default());
+            let mut had_handlers = false;
             loop {
                 let Ok(catalog) = tenant.store.catalog().await else {
                     backoff.wait().await;
                     continue;
                 };
+                // Nothing of duly's ever takes a name out of the catalog while its tenant is served.
+                if std::mem::replace(&mut had_handlers, !catalog.is_empty()) && catalog.is_empty() {
+                    tracing::error!(
+                        tenant = %tenant.name,
+                        "Redis has lost its data, so the handlers and their jobs are gone: deploy them again"
+                    );
+                }
                 let imports = tenant.database.is_some().then(Name::imports);
                 for name in
                     catalog.into_keys().chain(imports).filter(|name| served.insert(name.clone()))

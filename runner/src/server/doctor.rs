@@ -1,0 +1,161 @@
+//! Examines a set-up without serving it, and changes nothing.
+
+use std::sync::Arc;
+
+use serde::Serialize;
+
+use super::Options;
+use crate::{
+    config::{Config, TenantConfig},
+    model::Name,
+    redis::{Embedded, Profile, Redis},
+    sources,
+    sql::{Database, Examination},
+    tenant::Tenant,
+};
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Severity {
+    Ok,
+    /// A feature is not available.
+    Note,
+    /// The promise is weaker.
+    Warning,
+    /// It does not work.
+    Failure,
+}
+
+#[derive(Serialize)]
+pub struct Finding {
+    pub severity: Severity,
+    pub subject: String,
+    /// What was found and, unless all is well, the mend.
+    pub detail: String,
+}
+
+#[derive(Default, Serialize)]
+pub struct Diagnosis {
+    pub findings: Vec<Finding>,
+    pub promise: &'static str,
+}
+
+impl Diagnosis {
+    pub fn worst(&self) -> Severity {
+        self.findings.iter().map(|finding| finding.severity).max().unwrap_or(Severity::Ok)
+    }
+
+    fn add(&mut self, severity: Severity, subject: &str, detail: impl ToString) {
+        self.findings.push(Finding {
+            severity,
+            subject: subject.into(),
+            detail: detail.to_string(),
+        });
+    }
+}
+
+pub async fn diagnose(options: &Options) -> Diagnosis {
+    let mut found = Diagnosis::default();
+    match options.load() {
+        Ok(config) => examine(&config, options, &mut found).await,
+        Err(error) => found.add(Severity::Failure, "configuration", format!("{error:#}")),
+    }
+    found.promise = match found.worst() {
+        Severity::Ok | Severity::Note => {
+            "Each job's SQL, Redis writes and follow-ups happen exactly once."
+        }
+        Severity::Warning => {
+            "Each job's effects happen exactly once however runners fail, except as the warnings say. \
+             A job's transaction never commits twice."
+        }
+        Severity::Failure => "This set-up does not work until its failures are mended.",
+    };
+    found
+}
+
+async fn examine(config: &Config, options: &Options, found: &mut Diagnosis) {
+    found.add(Severity::Ok, "configuration", "it is valid");
+    match config.redis.as_ref().map(|url| Redis::new(url.expose())) {
+        Some(Ok(redis)) => examine_redis(&redis, found).await,
+        Some(Err(error)) => found.add(Severity::Failure, "Redis", error),
+        None => match Embedded::program() {
+            Ok(program) => found.add(
+                Severity::Ok,
+                "Redis",
+                format!("a private {program}, with every write fsynced"),
+            ),
+            Err(error) => found.add(Severity::Failure, "Redis", error),
+        },
+    }
+    for (name, tenant) in &config.tenants {
+        let subject = format!("tenant {name}");
+        if let Err(error) = Tenant::check(name, tenant) {
+            found.add(Severity::Failure, &subject, format!("{error:#}"));
+        } else if tenant.database == Some(Config::embedded_database(name, options.data_dir.path()))
+        {
+            found.add(Severity::Ok, &subject, "SQLite, in the data folder");
+        } else {
+            examine_database(name, tenant, &subject, found).await;
+        }
+    }
+}
+
+async fn examine_redis(redis: &Arc<Redis>, found: &mut Diagnosis) {
+    let profile = match Profile::read(redis).await {
+        Ok(profile) => profile,
+        Err(error) => {
+            let detail =
+                format!("cannot use {}: {error}. Start it, or mend `redis`", redis.place());
+            return found.add(Severity::Failure, "Redis", detail);
+        }
+    };
+    match profile.check() {
+        Ok(()) => found.add(
+            Severity::Ok,
+            "Redis",
+            format!("version {} at {}", profile.version, redis.place()),
+        ),
+        Err(error) => found.add(Severity::Failure, "Redis", error),
+    }
+    profile.forgets().inspect(|warning| found.add(Severity::Warning, "Redis", warning));
+    if let Err(error) = sources::check_notifications(redis).await {
+        found.add(Severity::Note, "Redis", format!("for expiry sources only: {error}"));
+    }
+}
+
+async fn examine_database(
+    name: &Name,
+    tenant: &TenantConfig,
+    subject: &str,
+    found: &mut Diagnosis,
+) {
+    let Some(Ok(database)) =
+        tenant.database.as_ref().map(|url| Database::new(name.clone(), url, tenant))
+    else {
+        return found.add(Severity::Note, subject, "its handlers can run no SQL: set `database`");
+    };
+    let Examination { version, receipts, non_transactional } = match database.examine().await {
+        Ok(examination) => examination,
+        Err(error) => {
+            return found.add(
+                Severity::Failure,
+                subject,
+                format!("{error}. Start it, or mend `database`"),
+            );
+        }
+    };
+    found.add(Severity::Ok, subject, version);
+    if let Err(error) = receipts {
+        found.add(Severity::Failure, subject, error);
+    }
+    for table in non_transactional {
+        let (severity, effect) = match tenant.non_transactional_tables.contains(&table) {
+            true => (Severity::Warning, "can happen more than once"),
+            false => (Severity::Note, "are refused"),
+        };
+        let detail = format!(
+            "{table} cannot roll back, so writes to it {effect}: ALTER TABLE {table} ENGINE=InnoDB"
+        );
+        found.add(severity, subject, detail);
+    }
+}
