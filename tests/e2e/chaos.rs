@@ -51,7 +51,9 @@ fn job(number: u64, random: &mut StdRng) -> (String, Vec<String>) {
     if random.random_ratio(1, 4) {
         names.push(format!("follow-up-{number}"));
         let lane = random.random_bool(0.5).then(|| format!("lane-{}", number % 50));
-        steps.push(json!({ "enqueue": { "queue": "second", "payload": effects(&names[1]), "lane": lane, "key": names[1] } }));
+        steps.push(json!({
+            "enqueue": { "queue": "second", "payload": effects(&names[1]), "lane": lane, "key": names[1] },
+        }));
     }
     if random.random_ratio(1, 10) {
         let failure = if random.random_bool(0.5) {

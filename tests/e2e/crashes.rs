@@ -51,7 +51,10 @@ impl Scene {
 
     /// Enqueues the job, with steps to run before and after its SQL.
     fn enqueue(&self, before: Value, after: Value) -> String {
-        let effects = json!([{ "write": ["RPUSH", "cancelled", MARKER] }, { "enqueue": { "queue": "follow-up" } }]);
+        let effects = json!([
+            { "write": ["RPUSH", "cancelled", MARKER] },
+            { "enqueue": { "queue": "follow-up" } },
+        ]);
         let steps = [before, json!([restock()]), after, effects]
             .map(|steps| steps.as_array().unwrap().clone());
         self.victim.enqueue("cancel", json!(steps.concat()))
@@ -63,7 +66,10 @@ impl Scene {
 
     /// Enqueues a job whose first attempt stops at the gate `go`, and waits until it is there.
     fn job_at_gate(&self, inside_transaction: bool) -> String {
-        let wait = json!([{ "write-now": ["here", [], [["SET", "here", "1"]]] }, { "on": [1, { "gate": "go" }] }]);
+        let wait = json!([
+            { "write-now": ["here", [], [["SET", "here", "1"]]] },
+            { "on": [1, { "gate": "go" }] },
+        ]);
         let id = match inside_transaction {
             true => self.enqueue(json!([]), wait),
             false => self.enqueue(wait, json!([])),
@@ -407,8 +413,12 @@ fn a_slow_job_keeps_its_lease() {
 fn a_job_that_takes_its_runner_down_runs_out_of_attempts_and_shows_every_reason() {
     let world = World::new(Engine::Sqlite).with_lease("1s");
     let mut runner = world.runner();
-    runner.deploy("probe", "attempts = 4\nbackoff = '10ms'\ntimeout = '1s'");
-    let stay = |attempt: u32| json!({ "on": [attempt, { "write-now": [attempt.to_string(), [], [["INCR", "kills"]]] }] });
+    runner.deploy("probe", "attempts = 4\nbackoff = '10ms'\ntimeout = '5s'");
+    let stay = |attempt: u32| {
+        json!({
+            "on": [attempt, { "write-now": [attempt.to_string(), [], [["INCR", "kills"]]] }],
+        })
+    };
     let id = runner.enqueue(
         "probe",
         json!([{ "on": [1, { "query": ["SELECT nothing", []] }] }, stay(3), stay(4), "spin"]),

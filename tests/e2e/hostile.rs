@@ -99,7 +99,13 @@ fn every_limit_on_a_job_holds_at_its_default_and_names_its_setting() {
             runner.api("POST", "queues/probe/jobs?wait=true", large)[0].as_str().unwrap().len(),
             1 << 20
         );
-        runner.probe("probe", json!([{ "read": ["LRANGE", "long", "0", "9"] }, times(10_000, json!({ "write": ["INCR", "n"] }))]));
+        runner.probe(
+            "probe",
+            json!([
+                { "read": ["LRANGE", "long", "0", "9"] },
+                times(10_000, json!({ "write": ["INCR", "n"] })),
+            ]),
+        );
         let noisy = json!([
             times(20_000, json!({ "log": "x".repeat(1000) })),
             times(5000, json!({ "wasi": { "stdout": "y".repeat(4000) } }))
@@ -165,7 +171,11 @@ fn waiting_jobs_attempts_and_connections_are_limited_for_the_tenant_as_a_whole()
     );
     beside_a_neighbour(world, &limits, |world, runner| {
         runner.deploy("other", "");
-        let steps = json!([{ "query": ["SELECT 1", []] }, { "write-now": ["s", [], [["INCR", "inside"]]] }, { "gate": "go" }]);
+        let steps = json!([
+            { "query": ["SELECT 1", []] },
+            { "write-now": ["s", [], [["INCR", "inside"]]] },
+            { "gate": "go" },
+        ]);
         runner.enqueue_all("probe", vec![json!({ "payload": steps.to_string() }); 10]);
         eventually(
             || (runner.counts("probe"), world.redis.ask::<Option<u32>>("GET {evil}:inside")),

@@ -63,7 +63,12 @@ fn concurrency_holds_across_runners() {
     runner.deploy("probe", "concurrency = 3");
     let count =
         |step: &str, command: &str| json!({ "write-now": [step, [], [[command, "inside"]]] });
-    let steps = json!([count("in", "INCR"), { "gate": "go" }, { "wasi": { "sleep": 5 } }, count("out", "DECR")]);
+    let steps = json!([
+        count("in", "INCR"),
+        { "gate": "go" },
+        { "wasi": { "sleep": 5 } },
+        count("out", "DECR"),
+    ]);
 
     runner.enqueue_all("probe", vec![json!({ "payload": steps.to_string() }); 40]);
 
@@ -104,7 +109,9 @@ fn follow_ups_exist_only_if_their_job_completes() {
 
     runner
         .probe_error("probe", json!([follow_up("lost"), push("seen", "lost"), { "fatal": "no" }]));
-    let later = json!({ "enqueue": { "queue": "next", "after_ms": 3_600_000, "key": "k", "metadata": [["a", "b"]] } });
+    let later = json!({
+        "enqueue": { "queue": "next", "after_ms": 3_600_000, "key": "k", "metadata": [["a", "b"]] },
+    });
     let ids = runner.probe("probe", json!([follow_up("kept"), later]));
 
     runner.job_when(ids[0].as_str().unwrap(), "done");

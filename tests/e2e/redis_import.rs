@@ -19,7 +19,9 @@ fn write(line: &str) -> Value {
 fn now(step: &str, checks: &[(&str, &str, Value)], writes: &[&str]) -> Value {
     let checks =
         checks.iter().map(|(read, comparison, operand)| json!([words(read), comparison, operand]));
-    json!({ "write-now": [step, Value::from_iter(checks), Value::from_iter(writes.iter().map(|line| words(line)))] })
+    json!({
+        "write-now": [step, Value::from_iter(checks), Value::from_iter(writes.iter().map(|line| words(line)))],
+    })
 }
 
 #[test]

@@ -34,7 +34,9 @@ fn a_key_drops_or_replaces_and_the_producer_is_told_which() {
     );
     assert!(second["id"] == first["id"] && third["id"] != first["id"]);
     assert_eq!(runner.counts("probe"), [1, 0, 0, 0]);
-    let replace = json!({ "enqueue": { "queue": "probe", "key": "order:1", "replace": true, "payload": [record("seen", "sooner")] } });
+    let replace = json!({
+        "enqueue": { "queue": "probe", "key": "order:1", "replace": true, "payload": [record("seen", "sooner")] },
+    });
     runner.probe("probe", json!([replace]));
     runner.until_done("probe", 2);
     assert_eq!(world.redis.list("seen"), ["sooner"]);
@@ -75,7 +77,10 @@ fn lanes_keep_their_order_across_runners_through_retries_and_a_crash() {
         let lane = format!("lane-{}", n % 8);
         let stumble =
             json!({ "on": [u32::from(n.is_multiple_of(7)), { "retry": ["not yet", null] }] });
-        json!({ "lane": lane, "payload": json!([{ "wasi": { "sleep": 5 } }, stumble, record(&lane, n)]).to_string() })
+        json!({
+            "lane": lane,
+            "payload": json!([{ "wasi": { "sleep": 5 } }, stumble, record(&lane, n)]).to_string(),
+        })
     };
 
     runner.enqueue_all("probe", (0..800).map(job));

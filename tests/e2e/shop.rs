@@ -50,7 +50,10 @@ fn a_php_shop_needs_only_zadd_and_rpush(engine: Engine) {
 #[test]
 fn winners_are_fulfilled_in_the_lists_order_and_unpaid_units_return_to_stock() {
     let world = World::new(Engine::MySql);
-    world.db().run("ALTER TABLE orders ADD arrival INT AUTO_INCREMENT UNIQUE; INSERT INTO stock VALUES (1, 100)");
+    world.db().run(
+        "ALTER TABLE orders ADD arrival INT AUTO_INCREMENT UNIQUE; \
+         INSERT INTO stock VALUES (1, 100)",
+    );
     let [runner, _] = &shop(&world);
     let users: Vec<_> = (0..120).map(|n| (1111 + n * 7 % 120).to_string()).collect();
 

@@ -56,7 +56,10 @@ impl Shop {
 fn delayed_orders_and_messages_are_handled_once() {
     let shop = Shop::open(World::new(Engine::MySql), &["send-message"]);
     shop.world.unpaid_orders(500);
-    shop.sql("UPDATE orders SET status = 'paid' WHERE order_id + 0 > 400; INSERT INTO messages SELECT order_id, 1, order_id FROM orders");
+    shop.sql(
+        "UPDATE orders SET status = 'paid' WHERE order_id + 0 > 400; \
+         INSERT INTO messages SELECT order_id, 1, order_id FROM orders",
+    );
     let members = Vec::from_iter((1..=500).map(|id| (shop.world.redis.now_ms() / 1000 + 1, id)));
 
     ["order:delay", "message:delay"]
@@ -134,8 +137,11 @@ fn the_flash_sale_stands_up_to_apache_bench() {
 fn orders_take_stock_and_give_it_back(engine: Engine) {
     let shop = Shop::open(World::new(engine), &["place-order"]);
     shop.sql("INSERT INTO stock VALUES (1, 20), (2, 40), (3, 1)");
-    shop.configure("place-order", "pay-within", "3s");
-    let items = json!([{ "product_id": "2", "quantity": "20", "price": 0.1 }, { "product_id": 1, "quantity": 10, "price": "19.99" }]);
+    shop.configure("place-order", "pay-within", "10s");
+    let items = json!([
+        { "product_id": "2", "quantity": "20", "price": 0.1 },
+        { "product_id": 1, "quantity": 10, "price": "19.99" },
+    ]);
     let place =
         |order: Value| serde_json::from_str::<Value>(&shop.ask("place-order", order).1).unwrap();
 

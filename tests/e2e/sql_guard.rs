@@ -48,7 +48,10 @@ fn nothing_commits_before_the_job_does(engine: Engine) {
     ];
     let own = match engine {
         Engine::MySql => {
-            world.db().run("CREATE PROCEDURE p() COMMIT; CREATE FUNCTION f() RETURNS INT DETERMINISTIC BEGIN CALL p(); RETURN 1; END");
+            world.db().run(
+                "CREATE PROCEDURE p() COMMIT; \
+                 CREATE FUNCTION f() RETURNS INT DETERMINISTIC BEGIN CALL p(); RETURN 1; END",
+            );
             vec![
                 "/*!50000 commit */".into(),
                 "SELECT f()".into(),
@@ -118,7 +121,15 @@ fn a_mistake_does_not_hang_the_connection(engine: Engine) {
         ("SELECT missing FROM stock", json!([]), "missing"),
         (many, json!([]), "`max-rows`"),
     ] {
-        let seen = runner.probe("probe", json!([restock(), { "try": { "query": [sql, params] } }, "rollback", query("SELECT quantity FROM stock")]));
+        let seen = runner.probe(
+            "probe",
+            json!([
+                restock(),
+                { "try": { "query": [sql, params] } },
+                "rollback",
+                query("SELECT quantity FROM stock"),
+            ]),
+        );
         assert_says(&seen[1]["error"], &[cause]);
         assert_eq!(seen[3]["rows"], json!([[10]]), "{sql}");
     }
@@ -302,7 +313,10 @@ fn an_account_that_cannot_create_the_receipts_table_is_given_the_ddl(engine: Eng
 fn a_table_that_cannot_roll_back_is_read_but_written_only_if_listed() {
     let world = world(Engine::MySql);
     world.db().run("CREATE TABLE hits (n INT) ENGINE=MyISAM; INSERT INTO hits VALUES (1)");
-    world.db().run("CREATE VIEW seen AS SELECT n FROM hits; CREATE TRIGGER t AFTER INSERT ON messages FOR EACH ROW UPDATE hits SET n = 2");
+    world.db().run(
+        "CREATE VIEW seen AS SELECT n FROM hits; \
+         CREATE TRIGGER t AFTER INSERT ON messages FOR EACH ROW UPDATE hits SET n = 2",
+    );
     let runner = world.probe();
 
     for sql in [

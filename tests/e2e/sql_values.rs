@@ -21,7 +21,11 @@ fn round_trip(world: &World, as_text: &str, cases: &[Case]) -> Runner {
         application.run(&format!(
             "CREATE TABLE {table} (id INT, v {kind}); INSERT INTO {table} VALUES (1, {literal})"
         ));
-        let insert = |id: u32, value: &Value| json!({ "execute": [format!("INSERT INTO {table} VALUES (?, ?)"), [id, value]] });
+        let insert = |id: u32, value: &Value| {
+            json!({
+                "execute": [format!("INSERT INTO {table} VALUES (?, ?)"), [id, value]],
+            })
+        };
         let read = json!({ "query": [format!("SELECT v FROM {table} ORDER BY id"), []] });
 
         let seen =
@@ -191,7 +195,11 @@ fn sqlite() {
     let long = "12345678901234567890.0123456789";
     let decimals = json!([decimal("10.00"), decimal(long)]);
     assert_eq!(row(&runner, "SELECT 106.5 >= ?, ?", decimals), json!([1, long]));
-    let upsert = |id: u32| json!({ "execute": ["INSERT INTO stock VALUES (?, 1) ON CONFLICT DO UPDATE SET quantity = 2", [id]] });
+    let upsert = |id: u32| {
+        json!({
+            "execute": ["INSERT INTO stock VALUES (?, 1) ON CONFLICT DO UPDATE SET quantity = 2", [id]],
+        })
+    };
     assert_eq!(
         runner.probe("probe", json!([upsert(7), upsert(8), upsert(7)]))[2]["id"],
         json!(null)

@@ -38,7 +38,11 @@ fn tenants_share_a_component_and_nothing_else() {
     runner.of("zeta").deploy("only-zeta", "");
     let theirs = runner.enqueue("only-zeta?in=1h", "");
 
-    let look = json!([{ "config": "owner" }, { "read": ["GET", "owner"] }, { "query": ["SELECT * FROM t", []] }]);
+    let look = json!([
+        { "config": "owner" },
+        { "read": ["GET", "owner"] },
+        { "query": ["SELECT * FROM t", []] },
+    ]);
     assert_eq!(
         runner.of("acme").probe("probe", look),
         json!(["acme", "acme", { "columns": ["owner"], "rows": [["acme"]] }])

@@ -32,7 +32,10 @@ impl Client {
         let folder = data_dir.path().display();
         let base = environment("DULY_URL").map_or_else(|| data_dir.url(), |url| Ok(Some(url)))?;
         let base = base.with_context(|| {
-            format!("no runner is using the data folder {folder}: start one with `duly serve`, or set DULY_URL and DULY_TOKEN")
+            format!(
+                "no runner is using the data folder {folder}: start one with `duly serve`, \
+                 or set DULY_URL and DULY_TOKEN"
+            )
         })?;
         let token = global.token().map_or_else(|| data_dir.token(), |token| Ok(Some(token)))?;
         let token =

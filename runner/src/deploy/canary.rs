@@ -29,7 +29,10 @@ fn verdict(canary: Tally, active: Tally) -> Option<String> {
     let pooled = rate(failed + active_failed, tried + active_tried);
     let error = (pooled * (1.0 - pooled) * (rate(1, tried) + rate(1, active_tried))).sqrt();
     (rate(failed, tried) - rate(active_failed, active_tried) > CLEARLY * error).then(|| {
-        format!("it failed {failed} of {tried} attempts, and the active version {active_failed} of {active_tried}")
+        format!(
+            "it failed {failed} of {tried} attempts, \
+             and the active version {active_failed} of {active_tried}"
+        )
     })
 }
 

@@ -273,10 +273,12 @@ pub(super) mod tests {
         ) {
             let id = JobId::random(7, 0);
             let lengths = [0, key.len() as u8, lane.len() as u8];
-            let head = [id.as_bytes(), &[1, 8], &attempts.to_be_bytes(), &lengths, key.as_bytes(), lane.as_bytes()].concat();
+            let labels = [key.as_bytes(), lane.as_bytes()].concat();
+            let head = [id.as_bytes(), &[1, 8], &attempts.to_be_bytes(), &lengths, &labels].concat();
             let record = Record::decode([&head[..], &body.encode()].concat().into()).unwrap();
             prop_assert!(record.marks.has(Marks::IN_DOUBT) && !record.marks.has(Marks::SPILLED));
-            prop_assert_eq!((record.id, record.attempts, record.key, record.lane), (id, attempts, Some(key), Some(lane)));
+            prop_assert_eq!((record.id, record.attempts), (id, attempts));
+            prop_assert_eq!((record.key, record.lane), (Some(key), Some(lane)));
             prop_assert_eq!(Body::decode(record.body), Ok(body));
             prop_assert!(Record::decode(head[..cut % head.len()].to_vec().into()).is_err());
         }

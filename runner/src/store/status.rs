@@ -55,7 +55,10 @@ impl Queue {
                 status.backlog = link.query(&Cmd::zcard(key)).await?;
                 let far: u64 = link.query(&Cmd::zcount(key, ONLY_MILLISECONDS, "(+inf")).await?;
                 status.error = (*unit == Unit::Seconds && far > 0).then(|| {
-                    format!("{far} scores can only be milliseconds: set `unit = \"ms\"`, or add them in seconds")
+                    format!(
+                        "{far} scores can only be milliseconds: \
+                         set `unit = \"ms\"`, or add them in seconds"
+                    )
                 });
             }
             _ => {

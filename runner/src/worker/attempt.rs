@@ -12,7 +12,8 @@ use super::{
 };
 use crate::{
     model::{
-        Body, Charge, Effect, Effects, Failure, Level, LogLine, Marks, Next, Report, time::Span,
+        Body, Charge, Effect, Effects, Failure, ImportError, Level, LogLine, Marks, Next, Report,
+        time::Span,
     },
     sandbox::{Contact, Job, Loan, Ran},
     sql::{Commit, Queueing, Receipt, SqlError, Transaction},
@@ -58,9 +59,8 @@ impl Attempt {
         self.relay(&log);
         let ending = match outcome {
             Ok(effects) => {
-                let (ticket, version, report) =
-                    (self.ticket(), self.job.version, self.report(None, log));
-                Ok(Completed { ticket, version, took: start.elapsed(), effects, report })
+                let (ticket, version, took) = (self.ticket(), self.job.version, start.elapsed());
+                Ok(Completed { ticket, version, took, effects, report: self.report(None, log) })
             }
             Err(Unfinished::Failed(failure)) => Err(self.failed(&failure, log)),
             Err(Unfinished::InDoubt) => return,
@@ -104,9 +104,9 @@ impl Attempt {
         if !transaction.is_unused() {
             effects = Box::pin(self.commit(transaction, effects)).await?;
         }
-        instance
-            .into_iter()
-            .for_each(|instance| version.keep(instance, [&tenant.spares, &worker.spares]));
+        if let Some(instance) = instance {
+            version.keep(instance, [&tenant.spares, &worker.spares]);
+        }
         Ok(effects)
     }
 
@@ -124,10 +124,8 @@ impl Attempt {
             }
             Ok(result) if result.is_empty() => Ok(()),
             Ok(result) => {
-                let (result, limits) = (
-                    Effect::Result(std::mem::take(result).into()),
-                    self.context.tenant.config.staging_limits(),
-                );
+                let result = Effect::Result(std::mem::take(result).into());
+                let limits = self.context.tenant.config.staging_limits();
                 ran.effects.stage(&result, &limits).map_err(|error| Failure::retry(error.message))
             }
             Err(failure) => {
@@ -160,7 +158,7 @@ impl Attempt {
         // Only a source can bring one this large.
         let limit = self.context.tenant.config.max_payload;
         if body.payload.len() as u64 > limit.as_u64() {
-            let error = crate::model::ImportError::limit("the payload", "max-payload", limit);
+            let error = ImportError::limit("the payload", "max-payload", limit);
             return Err(Failure::Fatal(error.message));
         }
         Ok(Job::new(record, queue.name(), body, self.plan.retry_policy(), self.lease.claimed_ms))

@@ -1,5 +1,5 @@
-//! Deletes what is past its retention: dead letters, receipts and idle connections. Every runner does so, and it
-//! does no harm if two do at once.
+//! Deletes what is past its retention: dead letters, receipts and idle connections. Every runner
+//! does so, and it does no harm if two do at once.
 
 use std::{collections::BTreeMap, time::Duration};
 

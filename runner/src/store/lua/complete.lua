@@ -90,7 +90,10 @@ local function complete(id, entry, is_plain, detail)
     dead[#dead + 1] = id
     return
   end
-  local reports = is_plain and detail.report or discard(q, decode(entry, STAMP), 'done', result) .. detail.report
+  local reports = detail.report
+  if not is_plain then
+    reports = discard(q, decode(entry, STAMP), 'done', result) .. reports
+  end
   local head = #reports + #result == 0 and plain_epitaph or epitaph('d', reports, result)
   epitaphs[#epitaphs + 1] = head .. entry
 end
