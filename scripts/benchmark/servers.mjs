@@ -66,7 +66,8 @@ export async function startRedis() {
 /** With its defaults, so every commit is flushed. */
 export async function startMariaDb() {
   const port = await freePort();
-  const options = ["--no-defaults", `--datadir=${folder()}`, ...(isRoot ? ["--user=root"] : [])];
+  const options = ["--no-defaults", `--datadir=${folder()}`, `--tmpdir=${folder()}`];
+  if (isRoot) options.push("--user=root");
   execFileSync("mariadb-install-db", [...options, "--auth-root-authentication-method=normal"], {
     stdio: "ignore",
   });

@@ -213,6 +213,9 @@ fn open_folder() -> TempDir {
 
 fn mysql_options(command: &mut Command, data: &Path) {
     command.arg("--no-defaults").arg(format!("--datadir={}", data.display()));
+    // A starting server deletes the temporary tables in this folder. If they are another server's,
+    // that one crashes.
+    command.arg(format!("--tmpdir={}", data.parent().unwrap().display()));
     command.args(["--loose-innodb-log-file-size=16M", "--innodb-buffer-pool-size=64M"]);
     command.args(geteuid().is_root().then_some("--user=root"));
 }
