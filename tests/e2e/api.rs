@@ -1,38 +1,78 @@
+use base64::{Engine as _, prelude::BASE64_STANDARD};
 use serde_json::json;
 
 use crate::support::*;
 
 #[test]
-fn every_route_but_the_health_checks_needs_the_token() {
+fn every_route_is_in_the_document_and_all_but_the_health_checks_need_the_token() {
     let world = World::without_database();
     let runner = world.probe();
     let id = runner.enqueue("probe?in=1h", "[]");
+    let document = runner.api("GET", "/openapi.json", "");
+    assert_eq!(document, runner.json(&["openapi"]));
 
-    for route in [
-        "GET status",
-        "GET handlers",
-        "PUT handlers/probe",
-        "DELETE handlers/probe",
-        "GET handlers/probe/versions",
-        "POST handlers/probe/rollback",
-        "POST queues/probe/jobs",
-        "GET queues/probe/jobs",
-        "POST queues/probe/bulk",
-        "POST queues/probe/pause",
-        "POST queues/probe/resume",
-        "POST queues/probe/jobs/purge?state=waiting",
-        &format!("GET jobs/{id}"),
-        &format!("POST jobs/{id}/purge"),
-    ] {
-        let (method, path) = route.split_once(' ').unwrap();
-        for token in ["", "wrong", &runner.token[1..]] {
-            assert_eq!(runner.http_as(token, method, path, b"").0, 401, "{route}");
+    let mut open = Vec::new();
+    for (path, item) in document["paths"].as_object().unwrap() {
+        let values = [("tenant", "default"), ("queue", "probe"), ("id", &id), ("action", "purge")];
+        let fill = |path: String, (name, value)| path.replace(&format!("{{{name}}}"), value);
+        let path = values.into_iter().chain([("key", "k")]).fold(path.clone(), fill);
+        for method in ["get", "put", "post", "delete"].into_iter().filter(|it| item[it].is_object())
+        {
+            let statuses = ["", "wrong", &runner.token[1..]]
+                .map(|token| runner.http_as(token, &method.to_uppercase(), &path, b"").0);
+            let is_open = item[method]["security"] == json!([{}]);
+            assert_eq!(statuses, [if is_open { 200 } else { 401 }; 3], "{method} {path}");
+            open.extend(is_open.then(|| path.clone()));
         }
     }
+    assert_eq!(open, ["/healthz", "/readyz"]);
     assert_eq!(runner.counts("probe"), [1, 0, 0, 0]);
+
+    let text = document.to_string();
+    for reference in text.split("\"$ref\":\"#").skip(1) {
+        let pointer = reference.split('"').next().unwrap();
+        assert!(document.pointer(pointer).is_some(), "{pointer} is not defined");
+    }
+    let jobs = &document["paths"]["/v1/tenants/{tenant}/queues/{queue}/jobs"];
+    assert_says(&jobs["post"], &["priority", "202", "scope `enqueue`"]);
+    assert_says(&jobs["get"], &["limit", "JobList", "scope `read`"]);
+}
+
+#[test]
+fn the_dashboards_files_need_no_token_and_every_answer_is_confined() {
+    let runner = Setup::new().serve();
+    for (path, status, kind) in [
+        ("/", 200, "text/html"),
+        ("/assets/index.html", 200, "text/html"),
+        ("/assets/..%2F..%2FCargo.toml", 404, "application/json"),
+        ("/v1/status", 401, "application/json"),
+    ] {
+        let request = ureq::get(format!("{}{path}", runner.url)).config().proxy(None);
+        let response = request.http_status_as_error(false).build().call().unwrap();
+        assert_eq!(response.status(), status, "{path}");
+        assert_says(format!("{:?}", response.headers()), &[kind, "default-src 'none'", "nosniff"]);
+    }
+}
+
+#[test]
+fn an_upload_takes_a_manifest_as_toml_or_keeps_the_active_one() {
+    let world = World::without_database();
+    let runner = world.runner();
+    let upload = |name: &str, manifest: Option<&str>| {
+        let wasm = BASE64_STANDARD.encode(std::fs::read(component(name)).unwrap());
+        runner.http(
+            "PUT",
+            "handlers/a",
+            json!({ "component": wasm, "manifest": manifest }).to_string(),
+        )
+    };
+    assert_says(upload("probe", Some("name = 'a'\natempts = 3")).1, &["line 2", "mean `attempts`"]);
+    assert_eq!(upload("probe", Some("\u{feff}name = 'b'\r\nattempts = 3\r\n")).0, 200);
+    assert_eq!(upload("send-message", None).0, 200);
+    let active = &runner.json(&["handlers"])["handlers"][0];
     assert_eq!(
-        ["/healthz", "/readyz"].map(|path| runner.http_as("", "GET", path, b"").0),
-        [200, 200]
+        json!([active["name"], active["version"], active["manifest"]["attempts"]]),
+        json!(["a", 2, 3])
     );
 }
 

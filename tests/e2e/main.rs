@@ -14,6 +14,7 @@ mod http;
 mod jobs;
 mod languages;
 mod mail;
+mod observability;
 mod outages;
 mod redis_import;
 mod rehearsal;

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use aide::OperationInput;
 use axum::{
     extract::{FromRequestParts, RawPathParams},
     http::{StatusCode, header::AUTHORIZATION, request::Parts},
@@ -14,7 +15,7 @@ use super::{
 };
 use crate::{
     model::Name,
-    store::{NoSuchQueue, Queue, Scope},
+    store::{NoSuchQueue, Queue, Scope, Token},
     tenant::Tenant,
 };
 
@@ -25,11 +26,19 @@ pub struct OpenTo(pub &'static [Scope]);
 /// The caller has the admin token.
 pub struct Admin;
 
+/// The tenant in the path, and the caller's token unless it is the admin's.
+pub struct Caller(pub Arc<Tenant>, pub Option<Token>);
+
 /// The tenant in the path.
 pub struct InTenant(pub Arc<Tenant>);
 
 /// The tenant and the queue in the path.
 pub struct InQueue(pub Arc<Tenant>, pub Queue);
+
+impl OperationInput for Admin {}
+impl OperationInput for Caller {}
+impl OperationInput for InTenant {}
+impl OperationInput for InQueue {}
 
 impl FromRequestParts<Arc<Api>> for Admin {
     type Rejection = ApiError;
@@ -41,7 +50,7 @@ impl FromRequestParts<Arc<Api>> for Admin {
     }
 }
 
-impl FromRequestParts<Arc<Api>> for InTenant {
+impl FromRequestParts<Arc<Api>> for Caller {
     type Rejection = ApiError;
 
     async fn from_request_parts(parts: &mut Parts, api: &Arc<Api>) -> Result<Self> {
@@ -50,7 +59,7 @@ impl FromRequestParts<Arc<Api>> for InTenant {
         if is_admin(parts, api) {
             let missing =
                 || format!("there is no tenant {name}: add [tenants.{name}] to duly.toml");
-            return tenant.map(Self).ok_or_else(|| ApiError::not_found(missing()));
+            return Ok(Self(tenant.ok_or_else(|| ApiError::not_found(missing()))?, None));
         }
 
         // Another tenant's token gets the same answer whether or not this tenant exists.
@@ -63,12 +72,19 @@ impl FromRequestParts<Arc<Api>> for InTenant {
         let open_to = parts.extensions.get::<OpenTo>().map_or(&[][..], |open_to| open_to.0);
         match token.scope {
             Some(scope) if !open_to.contains(&scope) => {
-                let message =
-                    format!("a token with the scope {scope:?} cannot do this").to_lowercase();
+                let message = format!("a token with the scope {scope} cannot do this");
                 Err(ApiError::new(StatusCode::FORBIDDEN, message))
             }
-            _ => Ok(Self(tenant)),
+            _ => Ok(Self(tenant, Some(token))),
         }
+    }
+}
+
+impl FromRequestParts<Arc<Api>> for InTenant {
+    type Rejection = ApiError;
+
+    async fn from_request_parts(parts: &mut Parts, api: &Arc<Api>) -> Result<Self> {
+        Ok(Self(Caller::from_request_parts(parts, api).await?.0))
     }
 }
 

@@ -4,9 +4,10 @@ use axum::{
     Json,
     body::{Body, Bytes},
     extract::{Query, State as With},
-    http::StatusCode,
+    http::{HeaderMap, StatusCode},
     response::{IntoResponse, Response},
 };
+use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, de::Error};
 use tokio::{
     task::spawn_blocking,
@@ -21,7 +22,7 @@ use super::{
 };
 use crate::{
     model::{
-        Due, ImportError, JobId, NewJob, State,
+        Due, ImportError, JobId, NewJob, State, TraceContext,
         time::{self, Span},
     },
     store::{Ending, Enqueued, Queue},
@@ -31,21 +32,28 @@ use crate::{
 const WAIT: Span = Span::from_secs(30);
 const MAX_BULK_BYTES: u64 = 16 << 20;
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Options {
+    /// Run it after this long, such as `90s`.
     #[serde(rename = "in", deserialize_with = "optional")]
     delay: Option<String>,
+    /// Run it at this time: RFC 3339 or Unix seconds.
     #[serde(deserialize_with = "optional")]
     at: Option<String>,
+    /// Drop it if a job with this key is waiting.
     #[serde(deserialize_with = "optional")]
     key: Option<String>,
+    /// Replace the waiting job with this key instead.
     #[serde(deserialize_with = "flag")]
     replace: bool,
+    /// Jobs that share a lane run one at a time, in order.
     #[serde(deserialize_with = "optional")]
     lane: Option<String>,
+    /// Among due jobs, higher runs first.
     #[serde(deserialize_with = "optional")]
     priority: Option<i8>,
+    /// Answer with the job's result.
     #[serde(deserialize_with = "flag")]
     wait: bool,
     /// How long to wait.
@@ -76,6 +84,7 @@ pub async fn one(
     With(api): With<Arc<Api>>,
     InQueue(tenant, queue): InQueue,
     Query(options): Query<Options>,
+    headers: HeaderMap,
     body: Body,
 ) -> Result<Response> {
     let limit = tenant.config.max_payload;
@@ -84,7 +93,7 @@ pub async fn one(
     let Options { delay, at, key, replace, lane, priority, wait, timeout: patience } = options;
     let priority = priority.unwrap_or(0);
     let described = views::NewJob { payload: None, delay, at, key, replace, lane, priority };
-    let job = checked(described, payload, &tenant)?;
+    let job = checked(described, payload, &trace_context(&headers), &tenant)?;
 
     let ending = if wait { Some(queue.listen().await?) } else { None };
     let enqueued = queue.enqueue(&[job], ending.as_ref(), tenant.config.max_waiting).await?[0];
@@ -100,6 +109,7 @@ pub async fn one(
 /// Adds all of the jobs or none.
 pub async fn bulk(
     InQueue(tenant, queue): InQueue,
+    headers: HeaderMap,
     body: Body,
 ) -> Result<(StatusCode, Json<views::Jobs<Enqueued>>)> {
     let limit = MAX_BULK_BYTES.max(6 * tenant.config.max_payload.as_u64());
@@ -109,9 +119,10 @@ pub async fn bulk(
     let parsed =
         spawn_blocking(move || serde_json::from_slice(&body)).await.map_err(ApiError::invalid)?;
     let views::Bulk { jobs } = parsed.map_err(ApiError::invalid)?;
+    let trace = trace_context(&headers);
     let check = |mut job: views::NewJob| {
         let payload = job.payload.take().ok_or_else(|| ApiError::invalid("it has no payload"))?;
-        checked(job, payload.into_bytes().map_err(ApiError::invalid)?.into(), &tenant)
+        checked(job, payload.into_bytes().map_err(ApiError::invalid)?.into(), &trace, &tenant)
     };
     let jobs: Vec<_> = (jobs.into_iter().zip(1..))
         .map(|(job, number)| check(job).map_err(|error| error.about(format!("job {number}"))))
@@ -122,7 +133,16 @@ pub async fn bulk(
     ))
 }
 
-fn checked(described: views::NewJob, payload: Bytes, tenant: &Tenant) -> Result<NewJob> {
+fn trace_context(headers: &HeaderMap) -> TraceContext {
+    TraceContext::read(|name| headers.get(name)?.to_str().ok())
+}
+
+fn checked(
+    described: views::NewJob,
+    payload: Bytes,
+    trace: &TraceContext,
+    tenant: &Tenant,
+) -> Result<NewJob> {
     let views::NewJob { delay, at, key, replace, lane, priority, .. } = described;
     let due = match (delay, at) {
         (Some(_), Some(_)) => Err("give `in` or `at`, not both".into()),
@@ -133,7 +153,7 @@ fn checked(described: views::NewJob, payload: Bytes, tenant: &Tenant) -> Result<
     if replace && key.is_none() {
         return Err(ApiError::invalid("`replace` needs a `key`"));
     }
-    let job = NewJob {
+    let mut job = NewJob {
         due: due.map_err(ApiError::invalid)?,
         key,
         replace,
@@ -141,6 +161,7 @@ fn checked(described: views::NewJob, payload: Bytes, tenant: &Tenant) -> Result<
         priority,
         ..NewJob::new(payload)
     };
+    trace.pass_to(&mut job.body.metadata);
     job.check(tenant.config.max_payload)?;
     Ok(job)
 }

@@ -50,6 +50,10 @@ impl IntoResponse for ApiError {
     }
 }
 
+impl aide::OperationOutput for ApiError {
+    type Inner = Problem;
+}
+
 impl From<RedisError> for ApiError {
     fn from(error: RedisError) -> Self {
         if error.code() == Some("OOM") {

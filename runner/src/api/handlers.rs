@@ -18,8 +18,6 @@ use crate::{
     store::{Queue, Release, Tally, Version},
 };
 
-const MANIFEST_ROOM: u64 = 1 << 20;
-
 pub async fn deploy(
     State(api): State<Arc<Api>>,
     InQueue(tenant, queue): InQueue,
@@ -28,7 +26,8 @@ pub async fn deploy(
     let limit = tenant.config.max_component;
     let too_large = || ImportError::limit("the component", "max-component", limit);
     let _turn = tenant.uploads.acquire().await;
-    let body = read_body(body, limit.as_u64() / 3 * 4 + MANIFEST_ROOM, too_large).await?;
+    let encoded = limit.as_u64() / 3 * 4 + views::Upload::MAX_MANIFEST as u64;
+    let body = read_body(body, encoded, too_large).await?;
     let unpack = move || {
         let views::Upload { manifest, component, canary } =
             serde_json::from_slice(&body).map_err(ApiError::invalid)?;
@@ -38,7 +37,12 @@ pub async fn deploy(
         Result::Ok((manifest, Wasm::new(bytes), canary))
     };
     let (manifest, wasm, canary) = spawn_blocking(unpack).await.map_err(ApiError::invalid)??;
-    let manifest = Manifest { name: queue.name().clone(), component: None, ..manifest };
+    let name = queue.name().clone();
+    let manifest = match manifest {
+        Some(manifest) => Manifest { name, component: None, ..manifest },
+        None => (queue.release().await?.1.active())
+            .map_or_else(|| Manifest::named(name), |active| active.manifest.clone()),
+    };
     Ok(Json(api.deployer.deploy(&tenant, manifest, wasm, canary).await?))
 }
 

@@ -4,7 +4,7 @@ use axum::{
     http::StatusCode,
 };
 use bytes::Bytes;
-use jiff::Timestamp;
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::{
@@ -13,35 +13,48 @@ use super::{
     views::{self, Data},
 };
 use crate::{
-    model::{Body, JobId, Name, Report, State},
+    model::{Body, JobId, Name, Report, State, time::instant},
     store::{Action, Found, Queue, Response},
     tenant::Tenant,
 };
 
+const LISTED: usize = 50;
 const MAX_LISTED: usize = 1000;
+const MAX_GROUPS: usize = 100;
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 pub struct JobPath {
     id: JobId,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 pub struct ActionPath {
     action: Action,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Listing {
     state: Option<State>,
+    /// Only the dead letters of the error group with this id.
+    error: Option<String>,
+    /// The most to list of each state.
     limit: Option<usize>,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Search {
+    key: String,
+}
+
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Selection {
     state: Option<State>,
     key: Option<String>,
+    /// The id of an error group.
+    error: Option<String>,
 }
 
 /// Up to `limit` jobs of each state.
@@ -49,7 +62,7 @@ pub async fn list(
     target: InQueue,
     Query(listing): Query<Listing>,
 ) -> Result<Json<views::Jobs<views::Job>>> {
-    let limit = listing.limit.unwrap_or(50);
+    let limit = listing.limit.unwrap_or(LISTED);
     if limit > MAX_LISTED {
         return Err(ApiError::invalid(format!("`limit` is at most {MAX_LISTED}")));
     }
@@ -58,10 +71,46 @@ pub async fn list(
     for state in
         State::ALL.into_iter().filter(|&state| listing.state.is_none_or(|only| only == state))
     {
-        let found = queue.list(state, limit).await?.into_iter();
-        jobs.extend(found.map(|job| view(queue.name(), job.record.body.clone(), job)));
+        let found = match &listing.error {
+            None => queue.list(state, limit).await?,
+            Some(group) if state == State::Dead => {
+                let latest = queue.died_of(group).await?.into_iter().rev().take(limit);
+                queue.summaries(&Vec::from_iter(latest)).await?
+            }
+            Some(_) => Vec::new(),
+        };
+        jobs.extend(found.into_iter().map(|job| summary(&queue, job)));
     }
     Ok(Json(views::Jobs { jobs }))
+}
+
+pub async fn search(
+    InTenant(tenant): InTenant,
+    Query(Search { key }): Query<Search>,
+) -> Result<Json<views::Jobs<views::Job>>> {
+    let mut jobs = Vec::new();
+    for name in tenant.store.catalog().await?.keys() {
+        let queue = tenant.store.queue(name);
+        jobs.extend(queue.search(&key, LISTED).await?.into_iter().map(|job| summary(&queue, job)));
+    }
+    Ok(Json(views::Jobs { jobs }))
+}
+
+pub async fn errors(target: InQueue) -> Result<Json<views::Errors>> {
+    let groups = target.existing().await?.causes().await?.into_iter().take(MAX_GROUPS);
+    let errors = groups.filter_map(|group| {
+        let (&(_, first), &(job, last)) = group.jobs.first().zip(group.jobs.last())?;
+        Some(views::ErrorGroup {
+            id: group.cause.id(),
+            pattern: group.cause.pattern().into(),
+            example: group.example,
+            count: group.jobs.len(),
+            first: instant(first),
+            last: instant(last),
+            job,
+        })
+    });
+    Ok(Json(views::Errors { errors: errors.collect() }))
 }
 
 pub async fn show(
@@ -87,14 +136,14 @@ pub async fn act_on_many(
     Query(selection): Query<Selection>,
 ) -> Result<Json<views::Count>> {
     let queue = target.existing().await?;
-    let count = match (selection.state, selection.key) {
-        (Some(state), None) if action.states().contains(&state) => {
+    let count = match (selection.state, selection.key, selection.error) {
+        (Some(state), None, None) if action.states().contains(&state) => {
             queue.act_on_all(action, state).await?
         }
-        (Some(state), None) => {
+        (Some(state), None, None) => {
             return Err(ApiError::invalid(format!("{}, not {state} ones", scope(action))));
         }
-        (None, Some(key)) => {
+        (None, Some(key), None) => {
             let ids = queue.with_key(&key, action).await?;
             if ids.is_empty() {
                 let (queue, scope) = (queue.name(), scope(action));
@@ -107,7 +156,19 @@ pub async fn act_on_many(
             }
             ids.len() as u64
         }
-        _ => return Err(ApiError::invalid("give either `state` or `key`")),
+        (None | Some(State::Dead), None, Some(group)) if action != Action::Cancel => {
+            let ids = queue.died_of(&group).await?;
+            if ids.is_empty() {
+                let queue = queue.name();
+                return Err(ApiError::not_found(format!("{queue} has no error group {group:?}")));
+            }
+            queue.act_on_each(action, &ids).await?
+        }
+        _ => {
+            return Err(ApiError::invalid(
+                "give one of `state`, `key` and, for dead jobs, `error`",
+            ));
+        }
     };
     Ok(Json(views::Count { count }))
 }
@@ -143,13 +204,16 @@ async fn locate(tenant: &Tenant, id: JobId) -> Result<(Queue, Found)> {
     tenant.store.locate(id).await?.ok_or_else(|| missing(id))
 }
 
+fn summary(queue: &Queue, job: Found) -> views::Job {
+    view(queue.name(), job.record.body.clone(), job)
+}
+
 fn view(queue: &Name, body: Bytes, job: Found) -> views::Job {
     let Found { state, record, time_ms, version, history, result } = job;
-    let time = |ms: u64| Timestamp::from_millisecond(ms.cast_signed()).unwrap_or(Timestamp::MAX);
     let attempt = |Report { attempt, version, at_ms, error, log }| views::Attempt {
         attempt,
         version,
-        at: time(at_ms),
+        at: instant(at_ms),
         error,
         log,
     };
@@ -166,8 +230,8 @@ fn view(queue: &Name, body: Bytes, job: Found) -> views::Job {
         key: record.key,
         lane: record.lane,
         priority: record.id.priority(),
-        due: time(if waiting { time_ms } else { record.id.due_ms() }),
-        since: (!waiting).then(|| time(time_ms)),
+        due: instant(if waiting { time_ms } else { record.id.due_ms() }),
+        since: (!waiting).then(|| instant(time_ms)),
         version,
         payload: body.as_ref().map(|body| Data::new(&body.payload)),
         metadata: body.into_iter().flat_map(|body| body.metadata).collect(),

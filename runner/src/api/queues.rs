@@ -1,17 +1,28 @@
 use std::sync::Arc;
 
 use axum::Json;
-use futures_util::future::try_join_all;
+use futures_util::{StreamExt, TryStreamExt, future::try_join_all, stream};
 
 use super::{
     access::{InQueue, InTenant},
     error::Result,
     views,
 };
-use crate::{model::Name, sources, tenant::Tenant};
+use crate::{
+    model::Name,
+    sources,
+    store::Feed,
+    tenant::{Tenant, Tenants},
+};
+
+const TENANTS_AT_ONCE: usize = 16;
 
 pub async fn status(InTenant(tenant): InTenant) -> Result<Json<views::Status>> {
     of_tenant(tenant).await.map(Json)
+}
+
+pub async fn of_all(tenants: &Tenants) -> Result<Vec<views::Status>> {
+    stream::iter(tenants.all()).map(of_tenant).buffered(TENANTS_AT_ONCE).try_collect().await
 }
 
 pub async fn of_tenant(tenant: Arc<Tenant>) -> Result<views::Status> {
@@ -30,8 +41,19 @@ async fn queue(tenant: &Tenant, name: &Name) -> Result<views::Queue> {
     let queue = tenant.store.queue(name);
     let ((_, release), counts) = tokio::try_join!(queue.release(), queue.counts())?;
     let sources = release.sources().iter().map(|source| sources::status(source, tenant, &queue));
-    let sources = try_join_all(sources).await?;
-    Ok(views::Queue { name: name.clone(), version: release.active, counts, sources })
+    let feed = |source| Feed::new(source, &tenant.keys()).ok()?;
+    let feeds: Vec<_> = release.sources().iter().filter_map(feed).collect();
+    let (sources, survey) = tokio::try_join!(try_join_all(sources), queue.survey(&feeds))?;
+    let canary =
+        release.canary.map(|it| views::Canary { version: it.version, percent: it.percent });
+    Ok(views::Queue {
+        name: name.clone(),
+        version: release.active,
+        canary,
+        counts,
+        survey,
+        sources,
+    })
 }
 
 pub async fn pause(target: InQueue) -> Result<Json<views::Paused>> {

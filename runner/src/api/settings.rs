@@ -2,7 +2,7 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use axum::{
     Json,
-    body::Bytes,
+    body::Body,
     extract::{Path, State},
 };
 
@@ -10,7 +10,7 @@ use super::{
     Api,
     access::InQueue,
     error::{ApiError, Result},
-    views,
+    read_small, views,
 };
 use crate::store::{Queue, Setting};
 
@@ -24,12 +24,12 @@ pub async fn set(
     State(api): State<Arc<Api>>,
     InQueue(tenant, queue): InQueue,
     Path((_, _, key)): SettingPath,
-    body: Bytes,
+    body: Body,
 ) -> Result<Json<views::Settings>> {
     // The parser's own message could quote a secret.
     let malformed =
         |_| ApiError::invalid(r#"the body is written like {"value": "...", "secret": true}"#);
-    let setting: Setting = serde_json::from_slice(&body).map_err(malformed)?;
+    let setting: Setting = serde_json::from_slice(&read_small(body).await?).map_err(malformed)?;
     api.deployer.configure(&tenant, &queue, &key, Some(setting)).await?;
     of_queue(&queue).await
 }

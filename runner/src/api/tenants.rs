@@ -1,29 +1,38 @@
-//! The admin's routes: tokens, and tenants as a whole.
+//! Tokens, and tenants and runners as a whole.
 
 use std::sync::Arc;
 
 use axum::{
     Json,
+    body::Body,
     extract::{Path, State},
     http::StatusCode,
 };
-use futures_util::{StreamExt, TryStreamExt, stream};
 use jiff::Timestamp;
 
 use super::{
     Api,
-    access::{Admin, InTenant},
+    access::{Admin, Caller, InTenant},
     error::{ApiError, Result},
-    queues, views,
+    queues, read_small, views,
 };
 use crate::model::Name;
 
-const STATUSES_AT_ONCE: usize = 16;
-
 pub async fn status(_: Admin, State(api): State<Arc<Api>>) -> Result<Json<views::Statuses>> {
-    let statuses =
-        stream::iter(api.tenants.all()).map(queues::of_tenant).buffered(STATUSES_AT_ONCE);
-    Ok(Json(views::Statuses { tenants: statuses.try_collect().await? }))
+    Ok(Json(views::Statuses { tenants: queues::of_all(&api.tenants).await? }))
+}
+
+pub async fn list(_: Admin, State(api): State<Arc<Api>>) -> Json<views::Tenants> {
+    Json(views::Tenants { tenants: api.tenants.all().iter().map(|it| it.name.clone()).collect() })
+}
+
+pub async fn runners(_: Admin, State(api): State<Arc<Api>>) -> Result<Json<views::Runners>> {
+    Ok(Json(views::Runners { runners: api.fleet.runners().await? }))
+}
+
+pub async fn whoami(Caller(tenant, token): Caller) -> Json<views::Caller> {
+    let (admin, scope) = (token.is_none(), token.and_then(|token| token.scope));
+    Json(views::Caller { tenant: tenant.name.clone(), admin, scope })
 }
 
 pub async fn purge(
@@ -47,10 +56,10 @@ pub async fn purge(
 pub async fn create_token(
     _: Admin,
     InTenant(tenant): InTenant,
-    body: bytes::Bytes,
+    body: Body,
 ) -> Result<(StatusCode, Json<views::Issued>)> {
     let views::NewToken { name, scope, expires_in } =
-        serde_json::from_slice(&body).map_err(ApiError::invalid)?;
+        serde_json::from_slice(&read_small(body).await?).map_err(ApiError::invalid)?;
     let expires_at = expires_in
         .map(|span| Timestamp::now().checked_add(span.0))
         .transpose()

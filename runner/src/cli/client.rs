@@ -6,12 +6,12 @@ use anyhow::{Context, Result, bail};
 use serde::{Serialize, de::DeserializeOwned};
 use ureq::{
     Agent,
-    http::{Method, Request, Response},
+    http::{HeaderValue, Method, Request, Response},
 };
 use url::Url;
 
 use super::{Global, environment};
-use crate::{api::views::Problem, config::Secret};
+use crate::{api::views::Problem, config::Secret, model::TraceContext};
 
 /// Above this, the runner is asked first whether it wants the body, so that a refusal is heard.
 const ASK_FIRST: usize = 64 << 10;
@@ -100,6 +100,12 @@ impl Client {
             .method(method)
             .uri(url.as_str())
             .header("authorization", format!("Bearer {}", self.token.expose()));
+        // OpenTelemetry's way to hand a trace to a child process.
+        for name in TraceContext::FIELDS {
+            if let Some(Ok(value)) = environment(&name.to_uppercase()).map(HeaderValue::try_from) {
+                request = request.header(name, value);
+            }
+        }
         if body.len() > ASK_FIRST {
             request = request.header("expect", "100-continue");
         }

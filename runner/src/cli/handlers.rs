@@ -33,7 +33,7 @@ impl Deploy {
         let name = manifest.name.clone();
         let bar = progress(format!("compiling {name} ({})", ByteSize(wasm.len() as u64)), None)?;
         let upload = views::Upload {
-            manifest,
+            manifest: Some(manifest),
             component: BASE64_STANDARD.encode(wasm),
             canary: self.canary,
         };

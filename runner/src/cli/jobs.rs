@@ -1,4 +1,4 @@
-//! `jobs`, `job`, `retry`, `cancel` and `purge`.
+//! `jobs`, `job`, `errors`, `retry`, `cancel` and `purge`.
 
 use anyhow::{Result, ensure};
 use clap::{ArgGroup, builder::PossibleValuesParser};
@@ -24,6 +24,9 @@ pub struct List {
     /// Only jobs in this state
     #[arg(long, value_parser = states())]
     state: Option<String>,
+    /// Only the dead letters of this group of `duly errors`
+    #[arg(long, value_name = "GROUP")]
+    error: Option<String>,
     /// The most to list of each state
     #[arg(long, default_value_t = 50, value_name = "N")]
     limit: usize,
@@ -31,8 +34,8 @@ pub struct List {
 
 impl List {
     pub fn run(self, global: &Global) -> Result<()> {
-        let Self { queue, state, limit } = self;
-        let query = [("state", state), ("limit", Some(limit.to_string()))];
+        let Self { queue, state, error, limit } = self;
+        let query = [("state", state), ("error", error), ("limit", Some(limit.to_string()))];
         let jobs = Client::new(global)?.get(&format!("queues/{queue}/jobs"), &query)?;
         global.output().show(&jobs, |views::Jobs::<views::Job> { jobs }| {
             if jobs.is_empty() {
@@ -54,6 +57,22 @@ impl List {
             )
         })
     }
+}
+
+pub fn errors(global: &Global, queue: &Name) -> Result<()> {
+    let row = |group: &views::ErrorGroup| {
+        vec![
+            group.id.clone(),
+            group.count.to_string(),
+            time(group.last),
+            brief(&group.pattern, 100),
+        ]
+    };
+    let errors = Client::new(global)?.get(&format!("queues/{queue}/errors"), &[])?;
+    global.output().show(&errors, |views::Errors { errors }| match &errors[..] {
+        [] => "No dead letters.".into(),
+        groups => table(&["GROUP", "JOBS", "LATEST", "ERROR"], groups.iter().map(row)),
+    })
 }
 
 fn payload(job: &views::Job) -> String {
@@ -96,17 +115,20 @@ fn describe(job: &views::Job) -> String {
 
 #[derive(clap::Args)]
 #[command(group = ArgGroup::new("which").required(true).args(["ids", "queue"]))]
-#[command(group = ArgGroup::new("filter").args(["key", "state"]).conflicts_with("ids"))]
+#[command(group = ArgGroup::new("filter").args(["key", "state", "error"]).conflicts_with("ids"))]
 pub struct Selection {
     #[arg(value_name = "ID")]
     ids: Vec<JobId>,
-    /// Choose from this queue, by --key or --state
+    /// Choose from this queue, by --key, --state or --error
     #[arg(long, requires = "filter")]
     queue: Option<Name>,
     #[arg(long)]
     key: Option<String>,
     #[arg(long, value_parser = states())]
     state: Option<String>,
+    /// A group of `duly errors`
+    #[arg(long, value_name = "GROUP")]
+    error: Option<String>,
 }
 
 impl Selection {
@@ -118,7 +140,7 @@ impl Selection {
             Action::Purge => ("purge", "purged"),
         };
         if let Some(queue) = self.queue {
-            let query = [("key", self.key), ("state", self.state)];
+            let query = [("key", self.key), ("state", self.state), ("error", self.error)];
             let count = client.post(&format!("queues/{queue}/jobs/{verb}"), &query)?;
             return global
                 .output()

@@ -86,6 +86,10 @@ enum Command {
         #[arg(long)]
         all_tenants: bool,
     },
+    /// List the runners that are alive
+    Runners,
+    /// Group a queue's dead letters by their error
+    Errors { queue: Name },
     /// List a queue's jobs
     Jobs(jobs::List),
     /// Show a job, with each attempt's error and log
@@ -111,6 +115,8 @@ enum Command {
     Doctor(doctor::Doctor),
     /// Print a script that completes commands in a shell
     Completions { shell: clap_complete::Shell },
+    /// Print the API's OpenAPI document
+    Openapi,
     #[command(hide = true)]
     Compile(Compile),
 }
@@ -172,6 +178,8 @@ fn run(command: Command, global: &Global) -> Result<()> {
         Command::Config(settings) => settings.run(global),
         Command::Token(tokens) => tokens.run(global),
         Command::PurgeTenant(purge) => purge.run(global),
+        Command::Runners => tenants::runners(global),
+        Command::Errors { queue } => jobs::errors(global, &queue),
         Command::Jobs(list) => list.run(global),
         Command::Job { id } => jobs::show(global, id),
         Command::Retry(selection) => selection.run(global, Action::Retry),
@@ -186,6 +194,7 @@ fn run(command: Command, global: &Global) -> Result<()> {
             clap_complete::generate(shell, &mut Cli::command(), "duly", &mut script);
             Ok(std::io::stdout().write_all(&script)?)
         }
+        Command::Openapi => Output { json: true }.show(&crate::api::document(), |_| String::new()),
         Command::Compile(compile) => compile.run(),
     }
 }

@@ -56,11 +56,11 @@ fn describe(status: &views::Status) -> String {
             Some(_) if counts.paused => "paused",
             Some(_) => "active",
         };
-        let figures =
-            [counts.waiting, counts.running, counts.dead, counts.done].map(|n| n.to_string());
+        let figures = [counts.waiting, queue.survey.due, counts.running, counts.dead, counts.done]
+            .map(|n| n.to_string());
         [&[queue.name.to_string(), state.into(), or_dash(queue.version)][..], &figures].concat()
     };
-    let header = ["QUEUE", "STATE", "VERSION", "WAITING", "RUNNING", "DEAD", "DONE"];
+    let header = ["QUEUE", "STATE", "VERSION", "WAITING", "DUE", "RUNNING", "DEAD", "DONE"];
     let mut parts = vec![table(&header, status.queues.iter().map(queue))];
 
     let mut sources = Vec::new();

@@ -1,4 +1,4 @@
-//! `token` and `purge-tenant`: the admin's commands.
+//! `token`, `runners` and `purge-tenant`: the admin's commands.
 
 use anyhow::{Result, ensure};
 use ureq::http::Method;
@@ -11,7 +11,7 @@ use super::{
 use crate::{
     api::views,
     model::{Name, time::Span},
-    store::{Scope, Token},
+    store::{Runner, Scope, Token},
 };
 
 #[derive(clap::Subcommand)]
@@ -51,9 +51,7 @@ impl Tokens {
             }
             Self::List => output.show(&client.get("tokens", &[])?, |views::Tokens { tokens }| {
                 let row = |token: &Token| {
-                    let scope = token
-                        .scope
-                        .map_or("all".into(), |scope| format!("{scope:?}").to_lowercase());
+                    let scope = token.scope.map_or("all".into(), |scope| scope.to_string());
                     let (created, expires) =
                         (time(token.created_at), or_dash(token.expires_at.map(time)));
                     vec![token.id.clone(), or_dash(token.name.as_ref()), scope, created, expires]
@@ -72,6 +70,24 @@ impl Tokens {
             }
         }
     }
+}
+
+pub fn runners(global: &Global) -> Result<()> {
+    let row = |runner: &Runner| {
+        vec![
+            runner.host.clone(),
+            runner.pid.to_string(),
+            runner.version.clone(),
+            if runner.draining { "stopping" } else { "serving" }.into(),
+            format!("{} of {}", runner.running, runner.concurrency),
+            time(runner.started_at),
+        ]
+    };
+    let header = ["HOST", "PID", "VERSION", "STATE", "RUNNING", "STARTED"];
+    let runners = Client::new(global)?.get("/v1/runners", &[])?;
+    global
+        .output()
+        .show(&runners, |views::Runners { runners }| table(&header, runners.iter().map(row)))
 }
 
 #[derive(clap::Args)]

@@ -7,6 +7,7 @@ use std::{
 
 use anyhow::{Result, ensure};
 use bytesize::ByteSize;
+use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de::Error};
 
 use super::{Source, TenantConfig, file};
@@ -18,7 +19,7 @@ const MAX_SOURCES: usize = 16;
 const MAX_SIZE: usize = 64 * 1024;
 
 /// `handler.toml`: the author's file, deployed with the component.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "kebab-case")]
 pub struct Manifest {
     pub name: Name,
@@ -28,7 +29,9 @@ pub struct Manifest {
     pub attempts: Option<NonZeroU16>,
     pub backoff: Option<Span>,
     pub timeout: Option<Span>,
+    /// In bytes. A request may also write it like `64MiB`.
     #[serde(default, serialize_with = "exact_size")]
+    #[schemars(with = "Option<u64>")]
     pub memory: Option<ByteSize>,
     /// Across all runners.
     pub concurrency: Option<NonZeroU32>,
@@ -42,7 +45,7 @@ pub struct Manifest {
     pub sources: Vec<Source>,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Instances {
     #[default]
@@ -75,6 +78,10 @@ impl Manifest {
 
     pub fn load(path: &Path) -> Result<Self> {
         file::parse(&file::read(path)?, path)
+    }
+
+    pub fn from_toml(text: &str) -> Result<Self> {
+        file::parse(text, Path::new(Self::FILE))
     }
 
     pub fn retry_policy(&self) -> RetryPolicy {
@@ -136,7 +143,7 @@ fn settings<'de, D: Deserializer<'de>>(input: D) -> Result<BTreeMap<String, Stri
 }
 
 /// Starts in a period, such as `100/s` or `5/10m`.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(try_from = "String", into = "String")]
 pub struct Rate {
     count: NonZeroU32,
@@ -175,8 +182,7 @@ mod tests {
     use super::*;
 
     fn parse(rest: &str) -> Result<Manifest, String> {
-        let parsed = file::parse(&format!("name = 'a'\n{rest}"), Path::new(Manifest::FILE));
-        parsed.map_err(|error| error.to_string())
+        Manifest::from_toml(&format!("name = 'a'\n{rest}")).map_err(|error| error.to_string())
     }
 
     #[test]

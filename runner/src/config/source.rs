@@ -1,3 +1,4 @@
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::Schedule;
@@ -6,7 +7,7 @@ use super::Schedule;
 const MAX_STARS: usize = 4;
 
 /// A place that an application already writes to, from which jobs are taken.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "kind", rename_all = "kebab-case", try_from = "Fields")]
 pub enum Source {
     /// The member is the payload and the score is the due time.
@@ -24,7 +25,7 @@ pub enum Source {
     Cron(CronSource),
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 pub enum Unit {
     #[serde(rename = "s")]
     Seconds,
@@ -32,7 +33,7 @@ pub enum Unit {
     Milliseconds,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum End {
     Left,
@@ -40,7 +41,7 @@ pub enum End {
 }
 
 /// Its names are plain identifiers, safe between any engine's quotes.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub struct TableSource {
     pub table: String,
@@ -49,14 +50,14 @@ pub struct TableSource {
     pub due_column: Option<String>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub struct ExpirySource {
     pub pattern: String,
     pub strip_prefix: String,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub struct CronSource {
     pub schedule: String,
@@ -93,7 +94,7 @@ impl Source {
 
 /// A `[[sources]]` table with the keys of every kind. A tagged enum would be read through a buffer
 /// that forgets which line each key was on.
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "kebab-case")]
 struct Fields {
     #[serde(skip_serializing)]
@@ -112,7 +113,7 @@ struct Fields {
     payload: Option<String>,
 }
 
-#[derive(Clone, Copy, Deserialize)]
+#[derive(Clone, Copy, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 enum Kind {
     SortedSet,

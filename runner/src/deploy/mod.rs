@@ -35,7 +35,7 @@ pub enum DeployError {
 type Result<T> = std::result::Result<T, DeployError>;
 
 /// What a deploy, rollback or undeploy did.
-#[derive(Debug, serde::Serialize, serde::Deserialize)]
+#[derive(Debug, serde::Serialize, serde::Deserialize, schemars::JsonSchema)]
 pub struct Switch {
     pub name: Name,
     /// The version that is active now.

@@ -1,5 +1,6 @@
 use std::{fmt, str::FromStr};
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 /// Random bytes that a runner sends with a script, for the script to end new ids with.
@@ -9,7 +10,7 @@ pub type Nonce = [u8; 6];
 ///
 /// The first three parts spell the job's first place in line, so a waiting job is found by its id
 /// without an index entry. The nonce keeps ids unique even if Redis forgets the sequence.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(try_from = "String", into = "String")]
 pub struct JobId([u8; Self::LEN]);
 

@@ -3,12 +3,13 @@
 use std::fmt;
 
 use bytes::{Buf, BufMut, Bytes, TryGetError};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{ImportError, JobId};
 
 /// Where a job is. `docs/architecture.md` draws the arrows.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum State {
     /// Entered by an enqueue, a failed attempt or an operator's retry; left by a claim, a cancel or

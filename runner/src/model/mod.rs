@@ -1,5 +1,6 @@
 //! The words that every other room speaks. Nothing here does I/O.
 
+mod cause;
 pub mod command;
 pub mod effects;
 mod error;
@@ -10,7 +11,9 @@ mod name;
 mod outcome;
 mod report;
 pub mod time;
+mod trace_context;
 
+pub use cause::Cause;
 pub use effects::{Effect, Effects};
 pub use error::{ErrorKind, ImportError};
 pub use id::{JobId, Nonce};
@@ -19,3 +22,4 @@ pub use keyspace::KeySpace;
 pub use name::Name;
 pub use outcome::{Charge, Failure, Next, RetryPolicy};
 pub use report::{Level, Log, LogLine, Report};
+pub use trace_context::TraceContext;

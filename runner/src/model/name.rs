@@ -1,11 +1,14 @@
 use std::{fmt, ops::Deref, str::FromStr, sync::Arc};
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 const MAX_LEN: usize = 64;
 
 /// The name of a tenant or a handler. It is safe in a Redis key, a URL path and a terminal.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(
+    Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema,
+)]
 #[serde(try_from = "String")]
 pub struct Name(Arc<str>);
 

@@ -3,10 +3,13 @@
 use std::{fmt, str::FromStr, time::Duration};
 
 use jiff::{SignedDuration, SpanRelativeTo, Timestamp, civil};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 /// A length of time such as `500ms`, `90s`, `1h 30m` or `2 days`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+)]
 #[serde(try_from = "String", into = "String")]
 pub struct Span(pub Duration);
 
@@ -61,6 +64,14 @@ impl fmt::Display for Span {
 pub fn millis(duration: Duration) -> u64 {
     duration.as_nanos().div_ceil(1_000_000).try_into().unwrap_or(u64::MAX)
 }
+
+/// Unix milliseconds as a time.
+pub fn instant(ms: u64) -> Timestamp {
+    Timestamp::from_millisecond(ms.cast_signed()).unwrap_or(Timestamp::MAX)
+}
+
+/// A due time before this, the year 2001, is a rank or a zero for "at once". `due.lua` agrees.
+pub const EARLIEST_MS: u64 = 1_000_000_000_000;
 
 /// As Unix seconds this is the year 5138; as milliseconds it is 1973.
 pub const ONLY_MILLISECONDS: f64 = 1e11;

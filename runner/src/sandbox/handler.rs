@@ -15,7 +15,7 @@ use super::{
     wit::{self, common},
 };
 use crate::{
-    model::{Body, Effects, Failure, Level, Log, LogLine, Name, Record, RetryPolicy},
+    model::{Body, Effects, Failure, Level, Log, LogLine, Name, Record, RetryPolicy, TraceContext},
     sql::Transaction,
 };
 
@@ -64,11 +64,12 @@ impl Handler {
     pub async fn run(
         &self,
         job: Job,
-        loan: Loan,
+        mut loan: Loan,
         venue: Venue,
         stop: impl Future<Output = Failure>,
     ) -> Ran {
         let _ticking = self.ticker.enter();
+        loan.trace_context = TraceContext::of(&job.metadata);
         let (mut store, mut exports, jobs, keep) = match venue {
             Venue::Fresh { memory, keep } => (self.store(loan, memory), None, 1, keep),
             Venue::Reused(Instance { mut store, exports, jobs }) => {

@@ -6,7 +6,7 @@ use std::{
 
 use super::Trace;
 use crate::{
-    model::Effects,
+    model::{Effects, TraceContext},
     sql::Transaction,
     store::{Load, Queue, Ticket},
     tenant::Tenant,
@@ -20,6 +20,8 @@ pub struct Loan {
     pub settings: Arc<BTreeMap<String, String>>,
     /// Redis's clock at the claim, and this machine's just after.
     pub claimed: (u64, Instant),
+    /// The job's, for its follow-ups.
+    pub trace_context: TraceContext,
     pub transaction: Transaction,
     pub effects: Effects,
     /// The keys that staged writes name.
@@ -41,6 +43,7 @@ impl Loan {
     ) -> Self {
         Self {
             transaction: Transaction::new(tenant.database.clone(), timeout),
+            trace_context: TraceContext::default(),
             effects: Effects::default(),
             written: HashSet::new(),
             load: Load::default(),

@@ -2,6 +2,7 @@
 
 mod data_dir;
 mod doctor;
+mod heartbeat;
 mod roster;
 mod stage;
 
@@ -22,19 +23,19 @@ use tokio::{
 };
 use tokio_util::sync::CancellationToken;
 
-use self::roster::Roster;
 pub use self::{
     data_dir::DataDir,
     doctor::{Finding, Severity, diagnose},
     stage::{Input, Trial, try_handler},
 };
+use self::{heartbeat::Heartbeat, roster::Roster};
 use crate::{
     api::{self, Api},
     config::{Config, Secret},
     deploy::{Cache, Deployer},
     redis::{Embedded, Profile, Redis},
     sandbox::Sandbox,
-    store::{Components, Registry},
+    store::{Components, Fleet, Registry},
     tenant::Tenants,
     worker::{SPARE_INSTANCES, Worker},
 };
@@ -111,6 +112,7 @@ async fn serve(
     let worker = Worker::new(cache.clone(), guests, config.concurrency, config.lease.0);
     let tenants = Arc::new(Tenants::default());
     let (draining, closing) = (CancellationToken::new(), CancellationToken::new());
+    let fleet = Arc::new(Fleet::new(redis.clone()));
     let api = Api {
         admin_token: options
             .admin_token
@@ -118,16 +120,19 @@ async fn serve(
             .map_or_else(|| options.data_dir.admin_token(), Ok)?,
         redis: redis.clone(),
         registry: registry.clone(),
+        fleet: fleet.clone(),
+        worker: worker.clone(),
         tenants: tenants.clone(),
         deployer: Deployer::new(components, cache),
         draining: draining.clone(),
         closing: closing.clone(),
     };
 
-    let mut roster = Roster::new(registry.clone(), worker, tenants.clone());
+    let mut roster = Roster::new(registry.clone(), worker.clone(), tenants.clone());
     roster.apply(config.tenants.clone()).await?;
     tokio::spawn(roster::follow_prefixes(registry, tenants));
     tokio::spawn(redis.clone().keep_alive());
+    let heartbeat = Heartbeat::start(fleet, worker, draining.clone());
     let url = options.data_dir.announce(listener.local_addr()?)?;
     let listener = listener.tap_io(|stream| drop(stream.set_nodelay(true)));
     let http = axum::serve(listener, api::router(api))
@@ -149,6 +154,7 @@ async fn serve(
         () = signals.stop() => bail!("stopped before every attempt had ended; other runners settle them"),
     }
     closing.cancel();
+    heartbeat.stop().await;
     let _ = timeout(LAST_REQUESTS, http).await;
     Ok(())
 }

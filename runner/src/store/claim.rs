@@ -20,7 +20,7 @@ pub struct Feed {
     pub(super) key: Vec<u8>,
     pub(super) source: Source,
     /// As the script knows it.
-    kind: &'static str,
+    pub(super) kind: &'static str,
     /// The body of its jobs, up to the payload.
     body: Vec<u8>,
 }
@@ -73,15 +73,21 @@ pub struct Claimed {
     /// The version that the attempt runs; for a job in doubt, the one that the lost attempt ran.
     pub version: u32,
     pub record: Record,
+    /// When this attempt fell due.
+    pub due_ms: u64,
 }
 
 impl Claimed {
     /// Reads an entry of `running`.
     pub(super) fn decode(mut entry: Bytes) -> Result<Self, Damaged> {
         entry.try_get_uint(FENCE_LEN)?;
-        Ok(Self { version: entry.try_get_u32()?, record: Record::decode(entry)? })
+        let (version, record) = (entry.try_get_u32()?, Record::decode(entry)?);
+        Ok(Self { version, due_ms: record.id.due_ms(), record })
     }
 }
+
+/// A reply of `claim.lua`.
+type Taken = (i64, u64, i64, Vec<Vec<u8>>, Vec<(usize, u64)>);
 
 /// What every step of a running job must show.
 #[derive(Clone, Copy, Debug)]
@@ -123,13 +129,17 @@ impl Queue {
         let reply @ Value::Array(_) = call.run(&self.redis().claims).await? else {
             return Ok(None);
         };
-        let (fence, now_ms, wait_us, entries): (_, _, i64, Vec<Vec<u8>>) = from_redis_value(reply)?;
+        let (fence, now_ms, wait_us, entries, dues): Taken = from_redis_value(reply)?;
         let jobs = entries.into_iter().map(|entry| Claimed::decode(entry.into()));
+        let mut jobs: Vec<_> = jobs.collect::<Result<_, _>>()?;
+        for (index, due_ms) in dues {
+            jobs[index].due_ms = due_ms;
+        }
         Ok(Some(Batch {
             fence: Fence(fence),
             now_ms,
             wait: wait_us.try_into().ok().map(Duration::from_micros),
-            jobs: jobs.collect::<Result<_, _>>()?,
+            jobs,
         }))
     }
 
@@ -151,6 +161,11 @@ impl Queue {
         let ids =
             |joined: &Vec<u8>| joined.chunks(JobId::LEN).filter_map(JobId::from_bytes).collect();
         Ok(live.iter().map(ids).collect())
+    }
+
+    /// Lets `status` count the job as in doubt.
+    pub async fn doubt(&self, job: Ticket) -> RedisResult<()> {
+        scripts::DOUBT.call(self.keys.all()).arg(job).run(&self.redis().jobs).await
     }
 
     /// The job's encoded body, wherever it is kept.

@@ -1,17 +1,18 @@
 use redis::{RedisError, RedisResult, Value, from_redis_value};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Ending, NoSuchQueue, Queue, scripts, word};
 use crate::model::{Damaged, ImportError, JobId, NewJob, Nonce};
 
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Enqueued {
     /// The job that now waits: for a duplicate, the one that holds the key.
     pub id: JobId,
     pub status: Admission,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Admission {
     Queued,

@@ -12,6 +12,7 @@ const POSITION_LEN: usize = 12;
 const FINISHED_FORMAT: u8 = 1;
 /// Enough of a history for its last report.
 const LAST_REPORT: usize = 64 * 1024;
+const PAGE: usize = 100;
 
 pub struct Found {
     pub state: State,
@@ -74,12 +75,21 @@ impl Queue {
         }
         let mut cursor = Cursor::default();
         while jobs.len() < limit
-            && let Some(ids) = self.page(state, &mut cursor, 100.min(limit - jobs.len())).await?
+            && let Some(ids) = self.page(state, &mut cursor, PAGE.min(limit - jobs.len())).await?
         {
-            jobs.extend(self.find_unfinished(&ids, LAST_REPORT).await?.into_iter().flatten());
+            jobs.extend(self.summaries(&ids).await?);
         }
         jobs.retain(|job| job.state == state);
         jobs.truncate(limit);
+        Ok(jobs)
+    }
+
+    /// Those of the jobs that have not finished, each with the end of its history.
+    pub async fn summaries(&self, ids: &[JobId]) -> RedisResult<Vec<Found>> {
+        let mut jobs = Vec::new();
+        for ids in ids.chunks(PAGE) {
+            jobs.extend(self.find_unfinished(ids, LAST_REPORT).await?.into_iter().flatten());
+        }
         Ok(jobs)
     }
 
@@ -175,7 +185,7 @@ fn decode_finished(mut bytes: Bytes) -> Result<Found, Damaged> {
     };
     let (history, size, result) =
         (field(&mut bytes)?, bytes.try_get_u32()? as usize, field(&mut bytes)?);
-    let Claimed { version, record } = Claimed::decode(bytes)?;
+    let Claimed { version, record, .. } = Claimed::decode(bytes)?;
     Ok(Found {
         state: if done { State::Done } else { State::Cancelled },
         record,

@@ -14,6 +14,8 @@ pub const LAYOUT: &str = "duly:layout";
 pub const PREFIXES: &str = "duly:prefixes";
 /// A hash from each tenant to the hash tag that its keys have.
 pub const TAGS: &str = "duly:tags";
+/// A hash from each runner's id to what it last said of itself.
+pub const RUNNERS: &str = "duly:runners";
 
 /// A hash: `wasm` holds the component, and each other field is a version that uses it.
 pub fn component(digest: &str) -> String {
@@ -72,7 +74,8 @@ pub struct QueueKeys {
     /// queue with a concurrency of 1, and `batch…` gives a lease's `fence | ids`.
     pub holders: String,
     /// A hash of what only some jobs need, each field followed by the id: `place`, `body`,
-    /// `history`, `note`, `steps`, `rest` (unapplied effects) and `dead` (a dead letter's record).
+    /// `history`, `note`, `steps`, `rest` (unapplied effects) and a dead letter's `dead` (its
+    /// record) and `cause` (the start of its error).
     pub details: String,
     /// A sorted set of dead letters' ids, scored by time of death.
     pub dead: String,
@@ -95,14 +98,22 @@ pub struct SourceKeys {
 impl QueueKeys {
     pub fn source(&self, source: &Source) -> SourceKeys {
         let json = serde_json::to_vec(source).expect("a source is plain data");
-        let (id, stem) =
-            (hex::encode(&Sha256::digest(json)[..8]), self.meta.trim_end_matches("meta"));
+        let (id, stem) = (hex::encode(&Sha256::digest(json)[..8]), self.stem());
         SourceKeys {
             cursor: format!("cursor:{id}"),
             error: format!("error:{id}"),
             timers: format!("{stem}timers:{id}"),
             fired: format!("{stem}fired:{id}"),
         }
+    }
+
+    /// A list of points that are this far apart, as `chart.lua` writes them.
+    pub fn chart(&self, step_ms: u64) -> String {
+        format!("{}chart:{step_ms}", self.stem())
+    }
+
+    fn stem(&self) -> &str {
+        self.meta.trim_end_matches("meta")
     }
 
     /// In the order in which `prelude.lua` binds them.

@@ -2,12 +2,15 @@
 
 mod ack;
 mod backlog;
+mod causes;
+mod chart;
 mod claim;
 mod commands;
 mod components;
 mod endings;
 mod enqueue;
 mod find;
+mod fleet;
 mod keys;
 #[cfg(test)]
 mod model_test;
@@ -15,6 +18,7 @@ mod operate;
 mod registry;
 mod release;
 mod scripts;
+mod search;
 mod sources;
 mod status;
 mod tally;
@@ -28,17 +32,19 @@ use std::{
 use redis::{ErrorKind, RedisError, RedisResult};
 
 pub use ack::{Completed, Failed};
+pub use chart::{Activity, Point, Range, Window};
 pub use claim::{Batch, Claim, Claimed, Feed, Ticket};
 pub use commands::{Bounds, Check, CommandError, Load, Reply, Scalar, Verdict};
 pub use components::Components;
 pub use endings::Ending;
 pub use enqueue::{Admission, EnqueueError, Enqueued, too_many_waiting};
 pub use find::Found;
+pub use fleet::{Fleet, Runner};
 pub use operate::{Action, Response};
 pub use registry::{Prefixes, Registry};
 pub use release::{Canary, Release, Revision, Setting, Version};
 pub use sources::{KeyEvent, SourceState};
-pub use status::{QueueStatus, SourceStatus};
+pub use status::{QueueStatus, SourceStatus, Survey};
 pub use tally::Tally;
 pub use tokens::{Scope, Token};
 

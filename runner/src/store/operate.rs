@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use redis::{Cmd, RedisResult};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Queue, find::Cursor, scripts, word};
@@ -13,7 +14,7 @@ const DEAD_RETENTION: Duration = Duration::from_secs(30 * 24 * 3600);
 /// Jobs in one script call.
 const STEP: usize = 500;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Action {
     Retry,
@@ -22,7 +23,7 @@ pub enum Action {
 }
 
 /// What an action did to a job, or the state that stood in its way.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Response {
     Retried,
@@ -95,16 +96,22 @@ impl Queue {
             while left > 0
                 && let Some(ids) = self.page(state, &mut cursor, STEP).await?
             {
-                for ids in ids.chunks(STEP) {
-                    let done = self.act(action, ids).await?.into_iter().filter(|r| r.is_success());
-                    let done = done.count() as u64;
-                    (successes, left) = (successes + done, left.saturating_sub(done));
-                }
+                let done = self.act_on_each(action, &ids).await?;
+                (successes, left) = (successes + done, left.saturating_sub(done));
             }
             if successes == before || state == State::Running {
                 return Ok(successes);
             }
         }
+    }
+
+    /// Acts on jobs that have not finished, in bounded steps, and counts the successes.
+    pub async fn act_on_each(&self, action: Action, ids: &[JobId]) -> RedisResult<u64> {
+        let mut successes = 0;
+        for ids in ids.chunks(STEP) {
+            successes += self.act(action, ids).await?.iter().filter(|it| it.is_success()).count();
+        }
+        Ok(successes as u64)
     }
 
     /// Purges the dead letters that are past their retention.
@@ -124,10 +131,9 @@ impl Queue {
                 return Ok(successes);
             }
             let valid: Vec<_> = ids.iter().filter_map(|id| JobId::from_bytes(id)).collect();
-            let done =
-                self.act(action, &valid).await?.into_iter().filter(|r| r.is_success()).count();
-            successes += done as u64;
-            refused += (ids.len() - done).cast_signed();
+            let done = self.act_on_each(action, &valid).await?;
+            successes += done;
+            refused += (ids.len() - done as usize).cast_signed();
         }
     }
 
@@ -146,26 +152,6 @@ impl Queue {
     async fn forget(&self, finished: &[u8]) -> RedisResult<Response> {
         let removed = self.redis().jobs.query(&Cmd::lrem(&self.keys.finished, 1, finished)).await?;
         Ok(if removed { Response::Purged } else { Response::Missing })
-    }
-
-    /// The jobs with this key that an action is meant for: the key's holder, and dead letters.
-    /// Those have given up the key, so they are searched.
-    pub async fn with_key(&self, key: &str, action: Action) -> RedisResult<Vec<JobId>> {
-        let mut ids = Vec::new();
-        if action.states().contains(&State::Waiting) {
-            let read = Cmd::hget(&self.keys.holders, format!("key{key}"));
-            let holder: Option<Vec<u8>> = self.redis().jobs.query(&read).await?;
-            ids.extend(holder.and_then(|id| JobId::from_bytes(&id)));
-        }
-        let mut cursor = Cursor::default();
-        while action.states().contains(&State::Dead)
-            && let Some(page) = self.page(State::Dead, &mut cursor, STEP).await?
-        {
-            let jobs =
-                self.find_unfinished(&page, 0).await?.into_iter().flatten().map(|job| job.record);
-            ids.extend(jobs.filter(|job| job.key.as_deref() == Some(key)).map(|job| job.id));
-        }
-        Ok(ids)
     }
 
     pub async fn set_paused(&self, paused: bool) -> RedisResult<()> {

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use redis::{Cmd, RedisResult};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Queue, Tally, scripts};
@@ -35,7 +36,7 @@ pub struct Canary {
     pub baseline: Tally,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Setting {
     pub value: String,

@@ -1,9 +1,10 @@
 //! A tenant's API tokens. Only their hashes are stored.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, fmt};
 
 use jiff::Timestamp;
 use redis::{Cmd, RedisResult};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
@@ -11,7 +12,9 @@ use super::Store;
 
 const ID_LEN: usize = 12;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum, JsonSchema,
+)]
 #[serde(rename_all = "lowercase")]
 pub enum Scope {
     /// Add jobs, and wait for their results
@@ -22,14 +25,22 @@ pub enum Scope {
     Deploy,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+impl fmt::Display for Scope {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Token {
     /// The start of its hash.
     pub id: String,
     pub name: Option<String>,
     /// Without one, it may do anything within its tenant.
     pub scope: Option<Scope>,
+    #[schemars(with = "String")]
     pub created_at: Timestamp,
+    #[schemars(with = "Option<String>")]
     pub expires_at: Option<Timestamp>,
 }
 

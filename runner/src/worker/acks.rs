@@ -10,7 +10,13 @@ use tokio::{
 };
 use tokio_util::sync::CancellationToken;
 
-use super::{Backoff, cpu::Account, lease::Lease, slots::Room};
+use super::{
+    Backoff,
+    cpu::Account,
+    lease::Lease,
+    meter::{Meter, Timing},
+    slots::Room,
+};
 use crate::{
     model::Nonce,
     store::{Completed, Failed, Queue},
@@ -27,6 +33,7 @@ const MAX_BYTES: usize = 1 << 20;
 
 pub(super) struct Ack {
     pub ending: Result<Completed, Failed>,
+    pub timing: Timing,
     pub lease: Arc<Lease>,
     pub slot: Room,
 }
@@ -47,13 +54,14 @@ pub(super) async fn run(
     tenant: &Tenant,
     queue: &Queue,
     account: &Account,
+    meter: &Meter,
     mut acks: UnboundedReceiver<Ack>,
     stop: &CancellationToken,
     lease: Duration,
 ) {
     while let Some(first) = acks.recv().await {
         let mut batch = Batch::default();
-        batch.add(first);
+        batch.add(first, meter);
         let _ = timeout(
             LONGEST_WAIT,
             account.after_turns(WORTH_WAITING_FOR.saturating_sub(acks.len())),
@@ -62,7 +70,7 @@ pub(super) async fn run(
         while !batch.is_full()
             && let Ok(next) = acks.try_recv()
         {
-            batch.add(next);
+            batch.add(next, meter);
         }
         // The attempts are over, so the next claim need not wait for Redis to answer this.
         batch.room = None;
@@ -86,7 +94,8 @@ pub(super) async fn run(
 }
 
 impl Batch {
-    fn add(&mut self, Ack { ending, lease, slot }: Ack) {
+    fn add(&mut self, Ack { ending, timing, lease, slot }: Ack, meter: &Meter) {
+        meter.record(&ending, timing);
         match ending {
             Ok(job) => {
                 self.effects += job.effects.count();

@@ -8,12 +8,13 @@ use std::{
 use tokio::time::{sleep, sleep_until, timeout};
 
 use super::{
-    Context, acks::Ack, cpu::Stalls, lease::Lease, loaded::Loaded, plan::Plan, slots::Room,
+    Context, acks::Ack, cpu::Stalls, lease::Lease, loaded::Loaded, meter::Timing, plan::Plan,
+    slots::Room,
 };
 use crate::{
     model::{
         Body, Charge, Effect, Effects, Failure, ImportError, Level, LogLine, Marks, Next, Report,
-        time::Span,
+        time::{self, Span},
     },
     sandbox::{Contact, Job, Loan, Ran},
     sql::{Commit, Queueing, Receipt, SqlError, Transaction},
@@ -57,15 +58,16 @@ impl Attempt {
             None => Err(Failure::HandBack.into()),
         };
         self.relay(&log);
+        let timing = Timing { late: self.lateness(start), took: start.elapsed() };
         let ending = match outcome {
             Ok(effects) => {
-                let (ticket, version, took) = (self.ticket(), self.job.version, start.elapsed());
+                let (ticket, version, took) = (self.ticket(), self.job.version, timing.took);
                 Ok(Completed { ticket, version, took, effects, report: self.report(None, log) })
             }
             Err(Unfinished::Failed(failure)) => Err(self.failed(&failure, log)),
             Err(Unfinished::InDoubt) => return,
         };
-        let _ = self.context.acks.send(Ack { ending, lease: self.lease, slot });
+        let _ = self.context.acks.send(Ack { ending, timing, lease: self.lease, slot });
     }
 
     /// Runs the handler, and commits if it succeeds.
@@ -241,6 +243,13 @@ impl Attempt {
                 Level::Error => tracing::error!(target: "handler", %tenant, %queue, %job, line),
             }
         }
+    }
+
+    fn lateness(&self, start: Instant) -> Option<Duration> {
+        let Claimed { due_ms, record, .. } = &self.job;
+        let at_claim = Duration::from_millis(self.lease.claimed_ms.saturating_sub(*due_ms));
+        (*due_ms >= time::EARLIEST_MS && !record.marks.has(Marks::IN_DOUBT))
+            .then(|| at_claim + (start - self.lease.claimed))
     }
 
     fn number(&self) -> u32 {

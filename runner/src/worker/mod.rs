@@ -11,6 +11,7 @@ mod intake;
 mod janitor;
 mod lease;
 mod loaded;
+mod meter;
 mod plan;
 mod rehearsal;
 mod settle;
@@ -34,15 +35,18 @@ use self::{
     acks::Ack,
     cpu::{Account, Cpu},
     lease::Leases,
+    meter::Meter,
     slots::{Share, Slots},
 };
 pub use self::{
     loaded::SPARE_INSTANCES,
+    meter::Meters,
     rehearsal::{Rehearsal, rehearse},
 };
 use crate::{deploy::Cache, model::Name, store::Queue, tenant::Tenant};
 
 pub struct Worker {
+    pub meters: Meters,
     cache: Arc<Cache>,
     slots: Arc<Slots>,
     cpu: Arc<Cpu>,
@@ -60,6 +64,7 @@ struct Context {
     queue: Arc<Queue>,
     share: Arc<Share>,
     account: Arc<Account>,
+    meter: Arc<Meter>,
     /// The acks' loop ends when this is dropped: after the intake and the last attempt.
     acks: mpsc::UnboundedSender<Ack>,
     /// An attempt found the database down, so claiming more would be in vain.
@@ -75,6 +80,7 @@ impl Worker {
         lease: Duration,
     ) -> Arc<Self> {
         Arc::new(Self {
+            meters: Meters::new().expect("their names are valid"),
             cache,
             slots: Slots::new(concurrency),
             cpu: Cpu::start(guests),
@@ -82,6 +88,11 @@ impl Worker {
             spares: Arc::new(Semaphore::new(SPARE_INSTANCES)),
             lease,
         })
+    }
+
+    /// The slots that are in use, and all of them.
+    pub fn load(&self) -> (usize, usize) {
+        self.slots.load()
     }
 
     /// Serves a tenant's queues until `stop`, and returns when its attempts have ended.
@@ -140,12 +151,14 @@ impl Worker {
         let queue = Arc::new(tenant.store.queue(&name));
         let (lease, leases) = (self.lease, Leases::default());
         let (acks, ended) = mpsc::unbounded_channel();
+        let meter = Arc::new(self.meters.meter(&tenant.name, &name));
         let context = Context {
             worker: self,
             tenant: tenant.clone(),
             queue: queue.clone(),
             share,
             account: account.clone(),
+            meter: meter.clone(),
             acks,
             awaits_database: AtomicBool::new(false),
             stop: stop.clone(),
@@ -153,7 +166,7 @@ impl Worker {
         let work = async {
             tokio::join!(
                 intake::run(Arc::new(context), &leases),
-                acks::run(&tenant, &queue, &account, ended, &stop, lease),
+                acks::run(&tenant, &queue, &account, &meter, ended, &stop, lease),
             )
         };
         tokio::select! {

@@ -124,7 +124,12 @@ impl Plan {
                 loaded().for_each(Loaded::drop_spares);
             }
         };
-        tokio::join!(judge, tidy, std::future::pending::<()>());
+        let chart = async {
+            if !self.is_imports {
+                context.meter.report(&context.queue, &self.feeds).await;
+            }
+        };
+        tokio::join!(judge, tidy, chart, std::future::pending::<()>());
     }
 }
 

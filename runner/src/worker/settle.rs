@@ -20,7 +20,7 @@ impl Attempt {
         let (tenant, queue) = (&self.context.tenant, self.context.queue.name());
         let Some(database) = &tenant.database else { return Err(otherwise.into()) };
         let Ticket { id, fence } = self.ticket();
-        let (mut backoff, mut reported) = (Backoff::default(), false);
+        let (mut backoff, mut marked, mut reported) = (Backoff::default(), false, false);
         loop {
             match database.settle(id, queue, fence).await {
                 Ok(Some(effects)) => return self.recover(effects.into(), "its receipt"),
@@ -31,6 +31,7 @@ impl Attempt {
                 }
                 Err(_) => {}
             }
+            marked = marked || self.context.queue.doubt(self.ticket()).await.is_ok();
             let pause = async { tokio::join!(database.up(), backoff.wait()) };
             self.context.stop.run_until_cancelled(pause).await.ok_or(Unfinished::InDoubt)?;
         }

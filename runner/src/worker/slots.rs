@@ -10,6 +10,7 @@ use tokio::sync::oneshot;
 pub(super) struct Slots(Mutex<State>);
 
 struct State {
+    count: usize,
     free: usize,
     tenants: u64,
     total_weight: u64,
@@ -41,11 +42,18 @@ pub(super) struct Room {
 impl Slots {
     pub fn new(count: usize) -> Arc<Self> {
         Arc::new(Self(Mutex::new(State {
+            count,
             free: count,
             tenants: 0,
             total_weight: 0,
             requests: Vec::new(),
         })))
+    }
+
+    /// Those that are taken, and all of them.
+    pub fn load(&self) -> (usize, usize) {
+        let state = self.0.lock().unwrap();
+        (state.count - state.free, state.count)
     }
 
     pub fn share(self: &Arc<Self>, weight: u32, ceiling: Option<usize>) -> Arc<Share> {

@@ -73,9 +73,9 @@ impl RedisServer {
 
     /// The runner's keys that hold jobs or anything about them, apart from the finished ones.
     pub fn leftovers(&self) -> Vec<String> {
-        let kept = [":meta", ":finished", ":queues"];
+        let kept = [":meta", ":finished", ":queues", ":chart:"];
         let keys: Vec<String> = self.ask("KEYS duly:{*");
-        keys.into_iter().filter(|key| !kept.iter().any(|end| key.ends_with(end))).collect()
+        keys.into_iter().filter(|key| !kept.iter().any(|end| key.contains(end))).collect()
     }
 }
 

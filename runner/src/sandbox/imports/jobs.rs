@@ -6,7 +6,7 @@ use crate::{
 };
 
 impl jobs::Host for Guest {
-    async fn enqueue(&mut self, job: jobs::NewJob) -> Result<String> {
+    async fn enqueue(&mut self, mut job: jobs::NewJob) -> Result<String> {
         let queue = name(&job.queue)?;
         let Loan { tenant, redis, effects, trace, .. } = &mut self.loan;
         let deployed = redis.call(tenant.store.check_deployed(&queue)).await?;
@@ -30,6 +30,7 @@ impl jobs::Host for Guest {
             jobs::Due::AtMs(ms) => (Due::AtMs(ms), ms),
         };
         let id = JobId::random(due_ms, job.priority);
+        self.loan.trace_context.pass_to(&mut job.metadata);
         let job = NewJob {
             body: Body { metadata: job.metadata, payload: job.payload.into() },
             due,

@@ -3,7 +3,8 @@
 -- KEYS   the queue, then each source's key
 -- ARGV   see the bindings below; then for each source its kind and the start of its jobs' bodies
 -- Reply  'stale' if the handler has changed, else {fence, now in ms, microseconds until there may
---        be more to claim or -1, entries as in `running`}
+--        be more to claim or -1, entries as in `running`, {index, due time} for those that were
+--        not due when their ids say}
 --
 -- Repeating it with the same token gives the same batch. When it finds nothing it writes nothing,
 -- for its reads arm the wake-ups, and a write would wake every runner.
@@ -44,7 +45,7 @@ end
 local repeated, batch = batch_of(token)
 if batch then
   call('ZADD', q.leases, now + half_lease, token)
-  return { (struct.unpack('>I7', batch)), now, 0, repeated }
+  return { (struct.unpack('>I7', batch)), now, 0, repeated, {} }
 end
 if (current or '') ~= revision then
   return 'stale'
@@ -53,7 +54,7 @@ end
 proceed_when_full(q)
 local fence = math.max((tonumber(last_fence) or 0) + 1, now_us)
 local stamp = pack('>I7I4', fence, version)
-local ids, entries, fields, count = {}, {}, {}, 0
+local ids, entries, fields, dues, count = {}, {}, {}, {}, 0
 local wake_us = math.huge
 
 local function wake_at(ms)
@@ -65,7 +66,10 @@ local function take(id, entry)
   ids[count], entries[count], fields[2 * count - 1], fields[2 * count] = id, entry, id, entry
 end
 
-local function take_job(job)
+local function take_job(job, position)
+  if position and position ~= first_position(job.id) then
+    dues[#dues + 1] = { count, due_of(position) }
+  end
   if job.lane ~= '' then
     call('HSET', q.holders, 'lane' .. job.lane, job.id)
   end
@@ -134,7 +138,7 @@ local function take_queue_holder()
   local job = id and find_waiting(q, id)
   if job and due_of(job.position) <= now then
     call('ZREM', job.set, job.member)
-    take_job(job)
+    take_job(job, job.position)
   elseif job then
     wake_at(due_of(job.position))
     room = 0
@@ -156,7 +160,7 @@ local function take_member(member)
     park(q, sub(member, 1, POSITION), job)
     return false
   end
-  take_job(job)
+  take_job(job, sub(member, 1, POSITION))
   return true
 end
 
@@ -200,10 +204,10 @@ end
 local function sorted_set_source(ms_per_unit)
   return function(key, most)
     local found = call('ZRANGEBYSCORE', key, '-inf', now / ms_per_unit, 'WITHSCORES', 'LIMIT', 0, most)
-    local payloads, dues = {}, {}
+    local payloads, times = {}, {}
     for i = 1, #found / 2 do
       payloads[i] = found[2 * i - 1]
-      dues[i] = math.max(0, math.floor(tonumber(found[2 * i]) * ms_per_unit + 0.5))
+      times[i] = math.max(0, math.floor(tonumber(found[2 * i]) * ms_per_unit + 0.5))
     end
     if #payloads > 0 then
       call('ZREMRANGEBYRANK', key, 0, #payloads - 1)
@@ -212,7 +216,7 @@ local function sorted_set_source(ms_per_unit)
     if score then
       wake_at(math.max(now + 1, math.ceil(tonumber(score) * ms_per_unit - 0.001)))
     end
-    return payloads, dues
+    return payloads, times
   end
 end
 
@@ -229,13 +233,13 @@ local function take_from_source(n)
   while room > 0 and bytes < MAX_BYTES do
     local most = math.min(room, SOURCE_STEP)
     -- A key of the wrong type stops nothing else. `status` reports it.
-    local ok, payloads, dues = pcall(drain, key, most)
+    local ok, payloads, times = pcall(drain, key, most)
     if not ok or #payloads == 0 then
       return
     end
     local number = sequence(q, #payloads)
     for i, payload in ipairs(payloads) do
-      take_job(new_job(q, new_id(dues[i] or now, number + i, NORMAL_RANK, token), '', '', body .. payload))
+      take_job(new_job(q, new_id(times[i] or now, number + i, NORMAL_RANK, token), '', '', body .. payload))
       bytes = bytes + #payload
     end
     if #payloads < most then
@@ -273,4 +277,4 @@ if count > 0 then
   wake_at(now + half_lease)
 end
 local wait_us = wake_us < 2 ^ 53 and math.max(0, math.ceil(wake_us - now_us)) or -1
-return { fence, now, wait_us, entries }
+return { fence, now, wait_us, entries, dues }

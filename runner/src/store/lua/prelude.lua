@@ -7,7 +7,7 @@ local SPILLED, AWAITED, DETAILED, IN_DOUBT, CANCELLED, UNFINISHED = 1, 2, 4, 8, 
 local HOLDS_QUEUE, FAILED_ON_CANARY = 64, 128
 
 local INLINE_BODY = 4096
-local KEPT_DEAD, KEPT_FINISHED = 100000, 1000
+local KEPT_DEAD, KEPT_FINISHED, KEPT_CAUSE = 100000, 1000, 500
 local KEPT_HISTORY, KEPT_FINISHED_HISTORY, KEPT_RESULT = 512 * 1024, 16 * 1024, 4096
 
 local call, sub, byte, find, pack = redis.call, string.sub, string.byte, string.find, struct.pack
@@ -118,7 +118,7 @@ end
 
 local function forget_details(q, id)
   call('HDEL', q.details, 'place' .. id, 'body' .. id, 'history' .. id, 'note' .. id,
-    'steps' .. id, 'rest' .. id, 'dead' .. id)
+    'steps' .. id, 'rest' .. id, 'dead' .. id, 'cause' .. id)
 end
 
 --------------------------------------------------------------------------------------- the line
@@ -268,7 +268,9 @@ local function bury(q, job, report)
   release(q, job)
   announce(q, job, 'dead', '')
   unmark(job, AWAITED + IN_DOUBT + CANCELLED + HOLDS_QUEUE)
-  call('HSET', q.details, 'dead' .. job.id, encode(job))
+  local readable, last = pcall(cjson.decode, report)
+  local cause = readable and type(last.error) == 'string' and sub(last.error, 1, KEPT_CAUSE) or ''
+  call('HSET', q.details, 'dead' .. job.id, encode(job), 'cause' .. job.id, cause)
   call('ZADD', q.dead, now, job.id)
   if call('ZCARD', q.dead) > KEPT_DEAD then
     forget_dead(q, call('ZRANGE', q.dead, 0, 0)[1])

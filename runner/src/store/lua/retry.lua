@@ -13,7 +13,7 @@ local function retry(id)
     return find_waiting(q, id) and 'waiting' or call('HEXISTS', q.running, id) == 1 and 'running' or 'missing'
   end
   call('ZREM', q.dead, id)
-  call('HDEL', q.details, 'dead' .. id)
+  call('HDEL', q.details, 'dead' .. id, 'cause' .. id)
   local job = decode(record, 0)
   job.attempts = 0
   -- A job that has committed is past being replaced or cancelled by its key.

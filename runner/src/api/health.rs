@@ -1,0 +1,28 @@
+//! What a supervisor or a load balancer asks.
+
+use std::{sync::Arc, time::Duration};
+
+use axum::{extract::State, http::StatusCode};
+use tokio::time::timeout;
+
+use super::{
+    Api,
+    error::{ApiError, Result},
+};
+
+const READY_WITHIN: Duration = Duration::from_secs(1);
+
+pub async fn alive() -> &'static str {
+    "ok\n"
+}
+
+pub async fn ready(State(api): State<Arc<Api>>) -> Result<&'static str> {
+    let unready = |why: &str| Err(ApiError::new(StatusCode::SERVICE_UNAVAILABLE, why));
+    if api.draining.is_cancelled() {
+        return unready("the runner is stopping");
+    }
+    match timeout(READY_WITHIN, api.redis.control.ping()).await {
+        Ok(Ok(())) => Ok("ready\n"),
+        _ => unready("Redis is unreachable"),
+    }
+}

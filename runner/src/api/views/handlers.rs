@@ -1,0 +1,82 @@
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use schemars::JsonSchema;
+use serde::{Deserialize, Deserializer, Serialize, de::Error};
+use serde_json::value::RawValue;
+
+use crate::{config::Manifest, model::Name};
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Upload {
+    /// As JSON, or as a string that holds a `handler.toml`. Without one, the active version's stays.
+    #[serde(default, deserialize_with = "Upload::manifest")]
+    #[schemars(with = "Option<serde_json::Value>")]
+    pub manifest: Option<Manifest>,
+    /// In base64.
+    pub component: String,
+    /// The percentage of attempts to give it, beside the active version.
+    pub canary: Option<u8>,
+}
+
+impl Upload {
+    pub const MAX_MANIFEST: usize = 1 << 20;
+
+    fn manifest<'de, D: Deserializer<'de>>(input: D) -> Result<Option<Manifest>, D::Error> {
+        let json = <&RawValue>::deserialize(input)?.get();
+        if json.len() > Self::MAX_MANIFEST {
+            return Err(Error::custom("the manifest is far too large"));
+        }
+        match serde_json::from_str::<String>(json) {
+            Ok(toml) => Manifest::from_toml(&toml).map(Some).map_err(Error::custom),
+            Err(_) => serde_json::from_str(json).map_err(Error::custom),
+        }
+    }
+}
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct Handlers {
+    pub handlers: Vec<Version>,
+}
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct Versions {
+    pub versions: Vec<Version>,
+}
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct Version {
+    pub name: Name,
+    pub version: u32,
+    pub active: bool,
+    /// Its percentage of the attempts, while it is the canary.
+    pub canary: Option<u8>,
+    /// Why it was withdrawn as a canary, if it was.
+    pub withdrawn: Option<String>,
+    pub done: u64,
+    /// Attempts.
+    pub failed: u64,
+    /// The mean run time of the jobs that are done.
+    pub mean_ms: Option<f64>,
+    pub digest: String,
+    pub size: usize,
+    #[schemars(with = "String")]
+    pub deployed_at: Timestamp,
+    pub manifest: Manifest,
+}
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct Settings {
+    pub settings: BTreeMap<String, Setting>,
+}
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+#[schemars(rename = "ShownSetting")]
+pub struct Setting {
+    /// Missing for a secret.
+    pub value: Option<String>,
+    pub secret: bool,
+    /// It comes from `duly config set`, not from the manifest.
+    pub overrides: bool,
+}

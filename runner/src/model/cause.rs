@@ -1,0 +1,51 @@
+//! Dead letters that died of the same thing.
+
+use sha2::{Digest, Sha256};
+
+/// Shorter than what is stored of an error, so that a long id does not move the cut.
+const PATTERN_CHARS: usize = 160;
+
+/// An error without the words that differ from job to job: those with a digit or an `@`.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Cause(String);
+
+impl Cause {
+    pub fn of(error: &str) -> Self {
+        let in_word = |c: char| c.is_alphanumeric() || "@._-".contains(c);
+        let error = Vec::from_iter(error.split_whitespace()).join(" ");
+        let mut pattern = String::new();
+        for piece in error.split_inclusive(|c| !in_word(c)) {
+            let word = piece.trim_end_matches(|c| !in_word(c) || c == '.');
+            let varies = word.contains(|c: char| c.is_ascii_digit() || c == '@');
+            pattern.extend([if varies { "#" } else { word }, &piece[word.len()..]]);
+        }
+        Self(pattern.chars().take(PATTERN_CHARS).collect())
+    }
+
+    pub fn pattern(&self) -> &str {
+        &self.0
+    }
+
+    pub fn id(&self) -> String {
+        hex::encode(&Sha256::digest(&self.0)[..6])
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn ids_numbers_and_addresses_do_not_split_a_group() {
+        for (error, pattern) in [
+            ("order HD17 is not there.", "order # is not there."),
+            ("no stock for 9f0c-e1ab.", "no stock for #."),
+            ("Duplicate entry '1-2' for key 'PRIMARY'", "Duplicate entry '#' for key 'PRIMARY'"),
+            ("panicked at lib.rs:12:5:\n  a@example.org", "panicked at lib.rs:#:#: #"),
+            ("订单 17 不存在", "订单 # 不存在"),
+        ] {
+            assert_eq!(Cause::of(error).pattern(), pattern);
+        }
+        assert_ne!(Cause::of("no such user").id(), Cause::of("no such order").id());
+    }
+}

@@ -1,0 +1,60 @@
+//! Dead letters, grouped by what they died of.
+
+use std::{cmp::Reverse, collections::HashMap};
+
+use redis::{Cmd, RedisResult};
+
+use super::{Queue, keys};
+use crate::model::{Cause, JobId};
+
+const PAGE: isize = 1000;
+
+pub struct Group {
+    pub cause: Cause,
+    /// The start of the latest job's error.
+    pub example: String,
+    /// Each with its time of death, the oldest first. There is at least one.
+    pub jobs: Vec<(JobId, u64)>,
+}
+
+impl Queue {
+    /// The largest group first.
+    pub async fn causes(&self) -> RedisResult<Vec<Group>> {
+        let link = &self.redis().bulk;
+        let mut groups: HashMap<Cause, Group> = HashMap::new();
+        for first in (0..).step_by(PAGE.cast_unsigned()) {
+            let read = Cmd::zrange_withscores(&self.keys.dead, first, first + PAGE - 1);
+            let page: Vec<(Vec<u8>, f64)> = link.query(&read).await?;
+            let job = |(id, died): &(Vec<u8>, f64)| Some((JobId::from_bytes(id)?, *died as u64));
+            let jobs: Vec<_> = page.iter().filter_map(job).collect();
+            if jobs.is_empty() {
+                break;
+            }
+            let fields = Vec::from_iter(jobs.iter().map(|&(id, _)| keys::detail("cause", id)));
+            let errors: Vec<Option<Vec<u8>>> =
+                link.query(&Cmd::hmget(&self.keys.details, fields)).await?;
+            // A job without one has been retried or purged since the page was read.
+            for (job, error) in
+                jobs.into_iter().zip(errors).filter_map(|(job, it)| Some((job, it?)))
+            {
+                let example = String::from_utf8_lossy(&error).into_owned();
+                let group = groups.entry(Cause::of(&example)).or_insert_with_key(|cause| Group {
+                    cause: cause.clone(),
+                    example: String::new(),
+                    jobs: Vec::new(),
+                });
+                group.example = example;
+                group.jobs.push(job);
+            }
+        }
+        let mut groups = Vec::from_iter(groups.into_values());
+        groups.sort_unstable_by_key(|group| (Reverse(group.jobs.len()), group.jobs[0]));
+        Ok(groups)
+    }
+
+    /// The jobs of the group with this id, the oldest first.
+    pub async fn died_of(&self, cause: &str) -> RedisResult<Vec<JobId>> {
+        let group = self.causes().await?.into_iter().find(|group| group.cause.id() == cause);
+        Ok(group.into_iter().flat_map(|group| group.jobs).map(|(id, _)| id).collect())
+    }
+}

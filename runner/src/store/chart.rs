@@ -1,0 +1,151 @@
+//! A queue's recent past, summed over all runners.
+
+use std::{ops::AddAssign, time::Duration};
+
+use bytes::Buf;
+use redis::{Cmd, RedisResult};
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::{Feed, Queue, scripts};
+use crate::model::Damaged;
+
+const FORMAT: u8 = 1;
+/// How long after its end every runner has reported a step.
+const REPORTED_MS: u64 = 500;
+
+#[derive(Clone, Copy, Default, Deserialize, JsonSchema)]
+pub enum Range {
+    #[default]
+    #[serde(rename = "5m")]
+    Minutes,
+    #[serde(rename = "1h")]
+    Hour,
+    #[serde(rename = "24h")]
+    Day,
+}
+
+impl Range {
+    const ALL: [Self; 3] = [Self::Minutes, Self::Hour, Self::Day];
+
+    pub const fn step_ms(self) -> u64 {
+        match self {
+            Self::Minutes => 2_000,
+            Self::Hour => 30_000,
+            Self::Day => 600_000,
+        }
+    }
+
+    pub fn steps(self) -> u64 {
+        match self {
+            Self::Minutes => 150,
+            Self::Hour => 120,
+            Self::Day => 144,
+        }
+    }
+
+    /// The steps to show at this time. The last may not be over.
+    pub fn window(self, now_ms: u64) -> Window {
+        let end_ms = now_ms - REPORTED_MS - (now_ms - REPORTED_MS) % Self::Minutes.step_ms();
+        let start_ms = (end_ms.div_ceil(self.step_ms()) - self.steps()) * self.step_ms();
+        Window { range: self, start_ms, end_ms }
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Window {
+    pub range: Range,
+    pub start_ms: u64,
+    end_ms: u64,
+}
+
+impl Window {
+    /// How much of each step has been reported.
+    pub fn lengths(self) -> impl Iterator<Item = Duration> {
+        let step = self.range.step_ms();
+        let starts = (self.start_ms..self.end_ms).step_by(step as usize);
+        starts.map(move |start| Duration::from_millis(step.min(self.end_ms - start)))
+    }
+}
+
+/// Sums over some attempts.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub struct Activity {
+    pub done: u64,
+    pub failed: u64,
+    pub run_ms: f64,
+    /// Those whose lateness is known.
+    pub timed: u64,
+    pub late_ms: f64,
+}
+
+impl AddAssign for Activity {
+    fn add_assign(&mut self, more: Self) {
+        self.done += more.done;
+        self.failed += more.failed;
+        self.run_ms += more.run_ms;
+        self.timed += more.timed;
+        self.late_ms += more.late_ms;
+    }
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct Point {
+    /// The most jobs that were seen to be due.
+    pub due: u64,
+    pub activity: Activity,
+}
+
+/// A point as `chart.lua` stores it.
+struct Stored {
+    start_ms: u64,
+    due_at_end: u64,
+    point: Point,
+}
+
+impl Stored {
+    fn decode(mut bytes: &[u8]) -> Result<Self, Damaged> {
+        Damaged::check_format(bytes.try_get_u8()?, FORMAT)?;
+        let (start_ms, due_at_end) = (bytes.try_get_uint(6)?, bytes.try_get_uint(4)?);
+        let due = bytes.try_get_uint(4)?;
+        let activity = Activity {
+            done: bytes.try_get_uint(4)?,
+            failed: bytes.try_get_uint(4)?,
+            run_ms: bytes.try_get_f64()?,
+            timed: bytes.try_get_uint(4)?,
+            late_ms: bytes.try_get_f64()?,
+        };
+        Ok(Self { start_ms, due_at_end, point: Point { due, activity } })
+    }
+}
+
+impl Queue {
+    /// Reports a step, and gives Redis's time. Each call arms [`Self::watch`].
+    pub async fn report(&self, activity: Activity, feeds: &[Feed]) -> RedisResult<u64> {
+        let charts = Range::ALL.map(|range| self.keys.chart(range.step_ms()));
+        let Activity { done, failed, run_ms, timed, late_ms } = activity;
+        let mut call = self.measuring(&scripts::CHART, feeds, &charts);
+        call.arg((done, failed, run_ms, timed, late_ms));
+        // Two more than are shown: one that is under way, and one for the backlog before the first.
+        call.arg(&Range::ALL.map(|range| (range.step_ms(), range.steps() + 1))[..]);
+        call.run(&self.redis().claims).await
+    }
+
+    /// A point for each step of the window.
+    pub async fn chart(&self, window: Window) -> RedisResult<Vec<Point>> {
+        let step = window.range.step_ms();
+        let read = Cmd::lrange(self.keys.chart(step), 0, -1);
+        let stored: Vec<Vec<u8>> = self.redis().bulk.query(&read).await?;
+        let mut stored = stored.iter().rev().filter_map(|it| Stored::decode(it).ok()).peekable();
+        let mut due = 0;
+        let point = |start_ms| {
+            let mut point = Point { due, ..Point::default() };
+            while let Some(next) = stored.next_if(|next| next.start_ms <= start_ms) {
+                due = next.due_at_end;
+                point = if next.start_ms == start_ms { next.point } else { Point { due, ..point } };
+            }
+            point
+        };
+        Ok((window.start_ms..window.end_ms).step_by(step as usize).map(point).collect())
+    }
+}

@@ -1,0 +1,117 @@
+//! Counts this runner's attempts, for Prometheus and for the fleet's charts.
+
+use std::{sync::Mutex, time::Duration};
+
+use prometheus::{
+    Histogram, HistogramVec, IntCounter, IntCounterVec, Registry, histogram_opts, opts,
+    proto::MetricFamily,
+};
+use tokio::time::sleep;
+
+use crate::{
+    model::{Charge, Name, Next},
+    store::{Activity, Completed, Failed, Feed, Queue, Range},
+};
+
+/// In seconds.
+const BUCKETS: [f64; 14] =
+    [0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1.0, 2.5, 10.0, 60.0, 300.0, 3600.0];
+
+/// Every queue's meters.
+pub struct Meters {
+    registry: Registry,
+    attempts: IntCounterVec,
+    run_time: HistogramVec,
+    lateness: HistogramVec,
+}
+
+impl Meters {
+    pub(super) fn new() -> prometheus::Result<Self> {
+        let histogram = |name: &str, help: &str| {
+            HistogramVec::new(histogram_opts!(name, help, BUCKETS.into()), &["tenant", "queue"])
+        };
+        let attempts = opts!("duly_attempts_total", "Attempts that ended on this runner.");
+        let meters = Self {
+            registry: Registry::new(),
+            attempts: IntCounterVec::new(attempts, &["tenant", "queue", "outcome"])?,
+            run_time: histogram("duly_run_seconds", "From an attempt's start to its outcome.")?,
+            lateness: histogram("duly_lateness_seconds", "From due time to an attempt's start.")?,
+        };
+        meters.registry.register(Box::new(meters.attempts.clone()))?;
+        meters.registry.register(Box::new(meters.run_time.clone()))?;
+        meters.registry.register(Box::new(meters.lateness.clone()))?;
+        Ok(meters)
+    }
+
+    pub fn gather(&self) -> Vec<MetricFamily> {
+        self.registry.gather()
+    }
+
+    pub(super) fn meter(&self, tenant: &Name, queue: &Name) -> Meter {
+        let (tenant, queue) = (&**tenant, &**queue);
+        let attempts = |outcome| self.attempts.with_label_values(&[tenant, queue, outcome]);
+        Meter {
+            done: attempts("done"),
+            failed: attempts("failed"),
+            dead: attempts("dead"),
+            deferred: attempts("deferred"),
+            run_time: self.run_time.with_label_values(&[tenant, queue]),
+            lateness: self.lateness.with_label_values(&[tenant, queue]),
+            unreported: Mutex::default(),
+        }
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Timing {
+    /// Unknown for a job in doubt, and for one whose due time is no real time.
+    pub late: Option<Duration>,
+    pub took: Duration,
+}
+
+pub(super) struct Meter {
+    done: IntCounter,
+    failed: IntCounter,
+    dead: IntCounter,
+    deferred: IntCounter,
+    run_time: Histogram,
+    lateness: Histogram,
+    unreported: Mutex<Activity>,
+}
+
+impl Meter {
+    pub fn record(&self, ending: &Result<Completed, Failed>, Timing { late, took }: Timing) {
+        let (outcome, done, failed) = match ending.as_ref().map_err(|failed| failed.next) {
+            Ok(_) => (&self.done, 1, 0),
+            Err(Next::Bury) => (&self.dead, 0, 1),
+            Err(Next::Requeue { charge: Charge::Attempt | Charge::Canary, .. }) => {
+                (&self.failed, 0, 1)
+            }
+            // Its times would only blur those of the attempt that counts.
+            Err(Next::Requeue { .. }) => return self.deferred.inc(),
+        };
+        outcome.inc();
+        self.run_time.observe(took.as_secs_f64());
+        late.inspect(|late| self.lateness.observe(late.as_secs_f64()));
+        let ms = |duration: Duration| duration.as_secs_f64() * 1000.0;
+        let (timed, late_ms) = late.map_or((0, 0.0), |late| (1, ms(late)));
+        *self.unreported.lock().unwrap() +=
+            Activity { done, failed, run_ms: ms(took), timed, late_ms };
+    }
+
+    /// Reports to the charts for ever, at the end of each step in which the queue changed.
+    pub async fn report(&self, queue: &Queue, feeds: &[Feed]) {
+        let (watch, step) = (queue.watch(feeds), Range::Minutes.step_ms());
+        loop {
+            let activity = std::mem::take(&mut *self.unreported.lock().unwrap());
+            // A report that fails is only a gap in a chart.
+            let reported = queue.report(activity, feeds).await;
+            let since = std::time::Instant::now();
+            if reported.is_ok() {
+                watch.changed(None).await;
+            }
+            let now_ms = reported.unwrap_or(0) + since.elapsed().as_millis() as u64;
+            sleep(Duration::from_millis(step - now_ms % step)).await;
+        }
+    }
+}
