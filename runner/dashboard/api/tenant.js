@@ -1,0 +1,92 @@
+/** @import { Params } from "../lib/route.js" */
+/** @import { Live } from "./live.js" */
+/** @import { ErrorGroup, History, Job, Queue, Runner, Status, Version } from "./types.js" */
+import { query } from "../lib/route.js";
+import { OFTEN, watch } from "./live.js";
+import { call } from "./session.js";
+
+const SOMETIMES = 10_000;
+const SELDOM = 30_000;
+// A history has five series for each queue, so it grows heavy.
+const MANY_QUEUES = 40;
+
+/** One tenant's part of the API, and how often each route is worth asking. */
+export class Tenant {
+  /** @param {string} name */
+  constructor(name) {
+    this.name = name;
+  }
+
+  /** The address of one of its pages. @param {string} [path] @param {Params} [params] */
+  href(path = "", params = {}) {
+    return `#/${this.name}${path && `/${path}`}${query(params)}`;
+  }
+
+  /** @param {string} method @param {string} path @param {object} [body] */
+  send(method, path, body) {
+    return call(`tenants/${this.name}/${path}`, { method, body });
+  }
+
+  /** @returns {Live<Status>} */
+  status() {
+    return this.#watch("status", OFTEN);
+  }
+
+  /** @param {string} range @param {string} [queue] @returns {Live<History>} */
+  history(range, queue) {
+    const heavy = !queue && (this.status().value?.queues.length ?? 0) > MANY_QUEUES;
+    const everyMs = range !== "5m" ? SELDOM : heavy ? SOMETIMES : OFTEN;
+    return this.#watch(`history${query({ range, queue })}`, everyMs);
+  }
+
+  /** @param {Queue} queue @returns {Live<{ errors: ErrorGroup[] }>} */
+  errors({ name, dead }) {
+    // Grouping reads every dead letter. While they are few, it can follow their count.
+    const [everyMs, tag] = dead < 1000 ? [SOMETIMES, String(dead)] : [SELDOM, ""];
+    return this.#watch(`queues/${name}/errors`, everyMs, tag);
+  }
+
+  /** @param {string} queue @param {Params} filter @returns {Live<{ jobs: Job[] }>} */
+  jobs(queue, filter) {
+    return this.#watch(`queues/${queue}/jobs${query(filter)}`, 2 * OFTEN);
+  }
+
+  /** @param {string} key @returns {Live<{ jobs: Job[] }>} */
+  jobsWithKey(key) {
+    return this.#watch(`jobs${query({ key })}`, SOMETIMES);
+  }
+
+  /** @param {string} id @returns {Live<Job>} */
+  job(id) {
+    return this.#watch(`jobs/${id}`, OFTEN);
+  }
+
+  /** @returns {Live<{ handlers: Version[] }>} */
+  handlers() {
+    return this.#watch("handlers", 2 * OFTEN);
+  }
+
+  /** @param {string} name @returns {Live<{ versions: Version[] }>} */
+  versions(name) {
+    return this.#watch(`handlers/${name}/versions`, OFTEN);
+  }
+
+  /** The same, but cheap enough to watch for every queue. @param {Queue} queue @returns {Live<{ versions: Version[] }>} */
+  releases({ name, version, canary }) {
+    const everyMs = canary ? 2 * OFTEN : 2 * SELDOM;
+    return this.#watch(`handlers/${name}/versions`, everyMs, `${version} ${canary?.version}`);
+  }
+
+  /** @param {string} path @param {number} everyMs @param {string} [tag] */
+  #watch(path, everyMs, tag) {
+    return watch(`tenants/${this.name}/${path}`, everyMs, tag);
+  }
+}
+
+/** What only the admin token sees. */
+export const fleet = {
+  /** @returns {Live<{ tenants: Status[] }>} */
+  tenants: () => watch("status", SOMETIMES),
+  /** @returns {Live<{ runners: Runner[] }>} */
+  runners: () => watch("runners", OFTEN),
+};

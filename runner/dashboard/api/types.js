@@ -1,0 +1,106 @@
+// What the API gives: the part of runner/src/api/views.rs that the dashboard reads.
+
+/** @typedef {string | { base64: string }} Data */
+/** @typedef {"running" | "waiting" | "dead" | "done" | "cancelled"} State */
+/** @typedef {{ tenant: string, admin: boolean, scope: "read" | "deploy" | "enqueue" | null }} Identity */
+/** @typedef {{ tenant: string, queues: Queue[], database_error: string | null }} Status */
+/** @typedef {{ kind: string, name: string, backlog: number, error: string | null }} Source */
+/** @typedef {{ version: number | null, canary: [number, number] | null, changed: boolean }} Switch */
+
+/**
+ * @typedef {object} Queue
+ * @property {string} name
+ * @property {number | null} version Null if its handler is undeployed.
+ * @property {{ version: number, percent: number } | null} canary
+ * @property {boolean} paused
+ * @property {number} waiting
+ * @property {number} due
+ * @property {number | null} oldest_due_ms
+ * @property {number} running
+ * @property {number} in_doubt
+ * @property {number} dead
+ * @property {number} done
+ * @property {number} failed
+ * @property {Source[]} sources
+ */
+
+/** @typedef {Record<"done" | "failed" | "backlog" | "lateness_ms" | "run_ms", (number | null)[]>} Series */
+
+/**
+ * @typedef {object} History
+ * @property {number} start_ms
+ * @property {number} step_ms
+ * @property {Series} total
+ * @property {Record<string, Series | undefined>} queues
+ */
+
+/**
+ * @typedef {object} Job
+ * @property {string} id
+ * @property {string} queue
+ * @property {State} state
+ * @property {number} attempts
+ * @property {string | null} key
+ * @property {string | null} lane
+ * @property {number} priority
+ * @property {string} due
+ * @property {string | null} since
+ * @property {number | null} version
+ * @property {Data | null} payload
+ * @property {Record<string, string>} metadata
+ * @property {string | null} error
+ * @property {Attempt[]} history Only the attempts that failed or logged.
+ * @property {Data | null} result
+ * @property {number | null} result_size
+ */
+
+/**
+ * @typedef {object} Attempt
+ * @property {number} attempt
+ * @property {number} version
+ * @property {string} at
+ * @property {string | null} error
+ * @property {{ level: "debug" | "info" | "warn" | "error", message: string }[]} log
+ */
+
+/**
+ * @typedef {object} ErrorGroup
+ * @property {string} id
+ * @property {string} pattern
+ * @property {string} example
+ * @property {number} count
+ * @property {string} first
+ * @property {string} last
+ * @property {string} job
+ */
+
+/**
+ * @typedef {object} Version
+ * @property {string} name
+ * @property {number} version
+ * @property {boolean} active
+ * @property {number | null} canary Its percentage of the attempts.
+ * @property {string | null} withdrawn
+ * @property {number} done
+ * @property {number} failed
+ * @property {number | null} mean_ms
+ * @property {string} digest
+ * @property {number} size
+ * @property {string} deployed_at
+ * @property {Record<string, unknown>} manifest
+ */
+
+/**
+ * @typedef {object} Runner
+ * @property {string} id
+ * @property {string} host
+ * @property {number} pid
+ * @property {string} version
+ * @property {string} started_at
+ * @property {string} seen_at
+ * @property {number} running
+ * @property {number} concurrency
+ * @property {boolean} draining
+ */
+
+export {};

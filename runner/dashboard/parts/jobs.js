@@ -1,0 +1,65 @@
+/** @import { Tenant } from "../api/tenant.js" */
+/** @import { Job, State } from "../api/types.js" */
+/** @import { Tone } from "../ui/blocks.js" */
+/** @import { Column } from "../ui/table.js" */
+import { h } from "../lib/dom.js";
+import { NOTHING } from "../lib/format.js";
+import { badge, figure, link, time } from "../ui/blocks.js";
+import { button } from "../ui/button.js";
+import { table } from "../ui/table.js";
+import { excerpt } from "../ui/text.js";
+import { jobActions } from "./actions.js";
+
+/** @type {Record<State, { tone: Tone, since: string }>} */
+export const STATES = {
+  waiting: { tone: "plain", since: "Due" },
+  running: { tone: "info", since: "Started" },
+  dead: { tone: "bad", since: "Died" },
+  done: { tone: "good", since: "Done" },
+  cancelled: { tone: "plain", since: "Cancelled" },
+};
+
+/** @param {State} state */
+export const stateBadge = (state) => badge(STATES[state].tone, state);
+
+/** @param {Tenant} tenant @param {Job[]} jobs @param {State} [state] If all share a queue and a state. */
+export function jobTable(tenant, jobs, state) {
+  /** @type {Column<Job>[]} */
+  const whereabouts = [
+    { title: "Queue", cell: ({ queue }) => link(tenant.href(`queues/${queue}`), queue) },
+    { title: "State", cell: (job) => stateBadge(job.state) },
+  ];
+  return table("jobs", jobs, ({ id }) => id, [
+    {
+      title: "Job",
+      // Ids that were made at about the same time differ only in their ends.
+      cell: ({ id }) =>
+        h("a.id", { href: tenant.href(`jobs/${id}`), title: id }, `…${id.slice(-10)}`),
+    },
+    ...(state ? [] : whereabouts),
+    {
+      title: "Payload",
+      kind: "wide",
+      cell: ({ payload, key, error }) => [
+        payload ? excerpt(payload) : h("span.faint", payload === null ? "not listed" : NOTHING),
+        state && key !== null && h("div.aside", "key", excerpt(key)),
+        error && h("div.aside.toned.bad", excerpt(error)),
+      ],
+    },
+    { title: "Attempts", kind: "number", cell: ({ attempts }) => figure(attempts) },
+    {
+      title: state ? STATES[state].since : "When",
+      kind: "number",
+      cell: ({ since, due }) => time(since ?? due),
+    },
+    {
+      title: "Actions",
+      kind: "actions",
+      cell: (job) =>
+        h(
+          "div.tools",
+          job.state !== "done" && jobActions(tenant, job).map((action) => button(action, "quiet")),
+        ),
+    },
+  ]);
+}

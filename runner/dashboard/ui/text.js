@@ -1,0 +1,79 @@
+// Payloads, errors, logs and keys are written by strangers. Markup in them is harmless, since it
+// is never parsed. What is left to disarm is the characters that hide or reorder text.
+
+/** @import { Data } from "../api/types.js" */
+import { h } from "../lib/dom.js";
+import { layOut } from "../lib/json.js";
+import { icon } from "./icon.js";
+
+// All controls and invisible marks, but for line breaks, tabs and the joiners that scripts need.
+const UNSEEN = /((?!\r?\n|\t|\u200c|\u200d)[\p{Cc}\p{Cf}\p{Zl}\p{Zp}])/u;
+const MAX_SHOWN = 20_000;
+const MAX_EXCERPT = 300;
+const MAX_DUMPED = 1024;
+
+/** @param {string} text */
+function reveal(text) {
+  return text.split(UNSEEN).map((part, index) => {
+    if (index % 2 === 0) return part;
+    const code = part.codePointAt(0)?.toString(16).toUpperCase().padStart(4, "0");
+    return h("span.unseen", `U+${code}`);
+  });
+}
+
+/** @param {string} text @param {number} [limit] */
+export const foreign = (text, limit = MAX_SHOWN) =>
+  h("bdi", { dir: "ltr" }, reveal(text.slice(0, limit)), text.length > limit && "…");
+
+/** One line of it, for a list. @param {Data} data */
+export const excerpt = (data) =>
+  h("code.excerpt", typeof data === "string" ? foreign(data, MAX_EXCERPT) : "(binary)");
+
+/** The API's messages start in lower case, and may quote a stranger. @param {string} message */
+export const sentence = (message) =>
+  foreign(message.replace(/^./, (first) => first.toUpperCase()).replace(/(?<![.?])$/, "."));
+
+/** @param {Data} data */
+export const toBytes = (data) =>
+  typeof data === "string"
+    ? new TextEncoder().encode(data)
+    : Uint8Array.from(atob(data.base64), (char) => char.charCodeAt(0));
+
+/** JSON is laid out, and bytes are dumped in hex. @param {Data} data */
+export function dataBlock(data) {
+  if (data === "") return h("p.note", "Empty.");
+  const isText = typeof data === "string";
+  const [size, limit] = isText ? [data.length, MAX_SHOWN] : [atob(data.base64).length, MAX_DUMPED];
+  return [
+    h("pre.block", { tabindex: 0 }, isText ? highlight(data) : dump(data.base64)),
+    size > limit && h("p.note", "Only the start is shown. Download it to see the rest."),
+  ];
+}
+
+/** @param {string} text */
+function highlight(text) {
+  const tokens = text.length <= MAX_SHOWN && layOut(text);
+  if (!tokens) return foreign(text);
+  return tokens.map(({ kind, text }) =>
+    kind === "layout" ? text : h(`bdi.json-${kind}`, { dir: "ltr" }, reveal(text)),
+  );
+}
+
+/** @param {string} base64 */
+function dump(base64) {
+  const chars = [...atob(base64).slice(0, MAX_DUMPED)];
+  const hex = chars.map((char) => char.charCodeAt(0).toString(16).padStart(2, "0"));
+  return hex.join(" ").replace(/(.{47}) /g, "$1\n");
+}
+
+/** @param {Data} data @param {string} fileName */
+export function downloadButton(data, fileName) {
+  const onclick = () => {
+    const href = URL.createObjectURL(
+      new Blob([toBytes(data)], { type: "application/octet-stream" }),
+    );
+    Object.assign(document.createElement("a"), { href, download: fileName }).click();
+    URL.revokeObjectURL(href);
+  };
+  return h("button.button.quiet", { type: "button", onclick }, icon("download"), "Download");
+}

@@ -1,0 +1,15 @@
+const KEY = "duly.theme";
+const systemIsDark = matchMedia("(prefers-color-scheme: dark)");
+
+export function applyTheme() {
+  document.documentElement.dataset.theme = localStorage.getItem(KEY) ?? "system";
+}
+
+/** Toggling back to what the system has makes the page follow the system again. */
+export function toggleTheme() {
+  const system = systemIsDark.matches ? "dark" : "light";
+  const next = (localStorage.getItem(KEY) ?? system) === "dark" ? "light" : "dark";
+  if (next === system) localStorage.removeItem(KEY);
+  else localStorage.setItem(KEY, next);
+  applyTheme();
+}

@@ -1,0 +1,40 @@
+import { redraw } from "../api/live.js";
+import { h } from "../lib/dom.js";
+import { icon } from "./icon.js";
+import { sentence } from "./text.js";
+
+const SHOWN_MS = 6000;
+
+/** @type {{ tone: "good" | "bad", message: string } | null} */
+let latest = null;
+let timer = 0;
+
+/** Tells how an action ended. A failure stays until it is dismissed. @param {"good" | "bad"} tone @param {string} message */
+export function toast(tone, message) {
+  dismissToast();
+  latest = { tone, message };
+  if (tone === "good") timer = setTimeout(dismissToast, SHOWN_MS);
+}
+
+export function dismissToast() {
+  clearTimeout(timer);
+  latest = null;
+  redraw();
+}
+
+export const toasts = () =>
+  h(
+    "div.toasts",
+    { role: "status" },
+    latest &&
+      h(
+        `div.toast.${latest.tone}`,
+        icon(latest.tone === "good" ? "check" : "alert"),
+        h("p", sentence(latest.message)),
+        h(
+          "button.button.quiet",
+          { type: "button", "aria-label": "Dismiss", onclick: dismissToast },
+          icon("close"),
+        ),
+      ),
+  );
