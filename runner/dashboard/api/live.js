@@ -21,6 +21,8 @@ import { call } from "./session.js";
  */
 
 export const OFTEN = 2000;
+/** What is watched this rarely follows its tag, and neither a click nor a drawing waits for it. */
+export const IN_BACKGROUND = 60_000;
 const PATIENCE_MS = 8000;
 // A browser opens six connections to a host, and a click must find one free.
 const MAX_REQUESTS = 4;
@@ -74,16 +76,19 @@ export function redraw() {
     drawPending = false;
     [previous, watches] = [watches, new Map()];
     draw();
-    if (![...watches.values()].some((entry) => entry.wanted > entry.shown)) {
+    if (!foreground().some((entry) => entry.wanted > entry.shown)) {
       for (const resolve of awaitingRefresh.splice(0)) resolve();
     }
     poll();
   });
 }
 
-/** Fetches everything again, and resolves once the page shows it. @returns {Promise<void>} */
+/**
+ * Fetches everything again, and resolves once the page shows it.
+ * @returns {Promise<void>}
+ */
 export function refresh() {
-  for (const entry of watches.values()) entry.wanted += 1;
+  for (const entry of foreground()) entry.wanted += 1;
   redraw();
   return new Promise((resolve) => awaitingRefresh.push(resolve));
 }
@@ -94,9 +99,14 @@ export function forget() {
   redraw();
 }
 
+function foreground() {
+  return [...watches.values()].filter(({ everyMs }) => everyMs < IN_BACKGROUND);
+}
+
 function poll() {
   if (document.hidden) return;
-  for (const [path, entry] of watches) {
+  const urgentFirst = [...watches].sort(([, a], [, b]) => a.everyMs - b.everyMs);
+  for (const [path, entry] of urgentFirst) {
     const pause = entry.live.error ? Math.min(entry.everyMs, 2 * OFTEN) : entry.everyMs;
     const due = entry.wanted > entry.shown || Date.now() >= entry.endedAt + pause;
     if (due && !entry.loading && requests < MAX_REQUESTS) load(path, entry);
@@ -116,6 +126,6 @@ async function load(path, entry) {
   }
   requests -= 1;
   Object.assign(entry, { loading: false, shown: wanted, endedAt: Date.now() });
-  redraw();
+  if (entry.everyMs < IN_BACKGROUND) redraw();
   poll();
 }

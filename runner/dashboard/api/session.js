@@ -48,14 +48,21 @@ async function firstTenant(token) {
 
 export const signOut = () => become(null);
 
-/** Decides only what is offered. The runner decides what is allowed. @param {Ability} ability */
+/**
+ * Decides only what is offered. The runner decides what is allowed.
+ * @param {Ability} ability
+ */
 export function can(ability) {
   if (!session) return false;
   if (ability === "admin") return session.admin;
   return session.scope === null || session.scope === ability;
 }
 
-/** A request with the session's token. @param {string} path @param {Options} [options] */
+/**
+ * A request with the session's token.
+ * @param {string} path
+ * @param {Options} [options]
+ */
 export async function call(path, options) {
   const caller = session;
   try {

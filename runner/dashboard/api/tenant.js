@@ -2,7 +2,7 @@
 /** @import { Live } from "./live.js" */
 /** @import { ErrorGroup, History, Job, Queue, Runner, Status, Version } from "./types.js" */
 import { query } from "../lib/route.js";
-import { OFTEN, watch } from "./live.js";
+import { IN_BACKGROUND, OFTEN, watch } from "./live.js";
 import { call } from "./session.js";
 
 const SOMETIMES = 10_000;
@@ -17,7 +17,11 @@ export class Tenant {
     this.name = name;
   }
 
-  /** The address of one of its pages. @param {string} [path] @param {Params} [params] */
+  /**
+   * The address of one of its pages.
+   * @param {string} [path]
+   * @param {Params} [params]
+   */
   href(path = "", params = {}) {
     return `#/${this.name}${path && `/${path}`}${query(params)}`;
   }
@@ -58,7 +62,9 @@ export class Tenant {
 
   /** @param {string} id @returns {Live<Job>} */
   job(id) {
-    return this.#watch(`jobs/${id}`, OFTEN);
+    const { value } = this.#watch(`jobs/${id}`, SOMETIMES);
+    const hasEnded = value && value.state !== "waiting" && value.state !== "running";
+    return this.#watch(`jobs/${id}`, hasEnded ? SOMETIMES : OFTEN);
   }
 
   /** @returns {Live<{ handlers: Version[] }>} */
@@ -71,9 +77,13 @@ export class Tenant {
     return this.#watch(`handlers/${name}/versions`, OFTEN);
   }
 
-  /** The same, but cheap enough to watch for every queue. @param {Queue} queue @returns {Live<{ versions: Version[] }>} */
+  /**
+   * The same, but cheap enough to watch for every queue.
+   * @param {Queue} queue
+   * @returns {Live<{ versions: Version[] }>}
+   */
   releases({ name, version, canary }) {
-    const everyMs = canary ? 2 * OFTEN : 2 * SELDOM;
+    const everyMs = canary ? 2 * OFTEN : IN_BACKGROUND;
     return this.#watch(`handlers/${name}/versions`, everyMs, `${version} ${canary?.version}`);
   }
 

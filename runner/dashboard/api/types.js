@@ -2,10 +2,13 @@
 
 /** @typedef {string | { base64: string }} Data */
 /** @typedef {"running" | "waiting" | "dead" | "done" | "cancelled"} State */
-/** @typedef {{ tenant: string, admin: boolean, scope: "read" | "deploy" | "enqueue" | null }} Identity */
+/** @typedef {"read" | "deploy" | "enqueue"} Scope */
+/** @typedef {{ tenant: string, admin: boolean, scope: Scope | null }} Identity */
 /** @typedef {{ tenant: string, queues: Queue[], database_error: string | null }} Status */
 /** @typedef {{ kind: string, name: string, backlog: number, error: string | null }} Source */
-/** @typedef {{ version: number | null, canary: [number, number] | null, changed: boolean }} Switch */
+/**
+ * @typedef {{ version: number | null, canary: [number, number] | null, changed: boolean }} Switch
+ */
 
 /**
  * @typedef {object} Queue
@@ -24,7 +27,8 @@
  * @property {Source[]} sources
  */
 
-/** @typedef {Record<"done" | "failed" | "backlog" | "lateness_ms" | "run_ms", (number | null)[]>} Series */
+/** @typedef {"done" | "failed" | "backlog" | "lateness_ms" | "run_ms"} Measure */
+/** @typedef {Record<Measure, (number | null)[]>} Series */
 
 /**
  * @typedef {object} History

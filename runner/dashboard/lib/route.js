@@ -25,7 +25,11 @@ export function currentRoute() {
 /** @param {string} name */
 export const param = (name) => split().params.get(name);
 
-/** Changes the view without adding to the history. @param {string} name @param {string | null} value */
+/**
+ * Changes the view without adding to the history.
+ * @param {string} name
+ * @param {string | null} value
+ */
 export function setParam(name, value) {
   const { path, params } = split();
   history.replaceState(
@@ -36,7 +40,10 @@ export function setParam(name, value) {
   dispatchEvent(new Event("paramchange"));
 }
 
-/** Leaves out what is empty. @param {Params} params */
+/**
+ * Leaves out what is empty.
+ * @param {Params} params
+ */
 export function query(params) {
   const search = new URLSearchParams();
   for (const [name, value] of Object.entries(params)) {

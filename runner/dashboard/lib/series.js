@@ -15,13 +15,25 @@ export function mean(values) {
   return length > 0 ? sum(values) / length : null;
 }
 
-/** The points of the last `ms`, and at least one. @param {Values} values @param {number} stepMs @param {number} ms */
+/**
+ * The points of the last `ms`, and at least one.
+ * @param {Values} values
+ * @param {number} stepMs
+ * @param {number} ms
+ */
 export const last = (values, stepMs, ms) => values.slice(-Math.ceil(ms / stepMs));
 
-/** A present value that does not flicker with every point. @param {Values} values @param {number} stepMs */
+/**
+ * A present value that does not flicker with every point.
+ * @param {Values} values
+ * @param {number} stepMs
+ */
 export const current = (values, stepMs) => mean(last(values, stepMs, 10_000));
 
-/** The top of an axis: a round number whose half is round too. @param {number} value */
+/**
+ * The top of an axis: a round number whose half is round too.
+ * @param {number} value
+ */
 export function ceiling(value) {
   if (value <= 0) return 2;
   const magnitude = 10 ** Math.floor(Math.log10(value));
@@ -29,21 +41,23 @@ export function ceiling(value) {
 }
 
 /**
- * SVG paths in a box that is one unit wide for each step, and 100 high. Nulls leave gaps.
+ * SVG paths in a box that is one unit wide for each step, and 100 high. Nulls leave gaps,
+ * and a point between two gaps is a dot.
  * @param {Values} values
  * @param {number} top
  */
 export function trace(values, top) {
   let line = "";
   let area = "";
+  let dots = "";
   values.forEach((value, x) => {
     if (value === null) return;
     const point = `${x},${(100 - (100 * value) / top).toFixed(1)}`;
     const starts = (values[x - 1] ?? null) === null;
     const ends = (values[x + 1] ?? null) === null;
-    // A segment of no length makes a lone point visible.
-    line += starts ? `M${point}h0` : `L${point}`;
+    if (starts && ends) dots += `M${point}h0`;
+    line += `${starts ? "M" : "L"}${point}`;
     area += `${starts ? `M${x},100` : ""}L${point}${ends ? "V100z" : ""}`;
   });
-  return { line, area };
+  return { line, area, dots };
 }

@@ -78,7 +78,12 @@ function inService(tenant, name, versions) {
   );
 }
 
-/** @param {"Active" | "Canary"} role @param {Version} version @param {number} share @param {Child} tools */
+/**
+ * @param {"Active" | "Canary"} role
+ * @param {Version} version
+ * @param {number} share
+ * @param {Child} tools
+ */
 function versionCard(role, version, share, tools) {
   const tone = role === "Active" ? "good" : "info";
   const manifest = JSON.stringify(version.manifest, (_, value) => value ?? undefined);

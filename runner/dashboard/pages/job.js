@@ -97,7 +97,12 @@ function result({ id, result, result_size: size }) {
   return result && size !== null && dataCard("Result", id, result, size);
 }
 
-/** @param {string} title @param {string} id @param {Data} data @param {number} [fullSize] */
+/**
+ * @param {string} title
+ * @param {string} id
+ * @param {Data} data
+ * @param {number} [fullSize]
+ */
 function dataCard(title, id, data, fullSize = 0) {
   const { length } = toBytes(data);
   const size =
@@ -110,7 +115,11 @@ function dataCard(title, id, data, fullSize = 0) {
   );
 }
 
-/** An attempt that has neither failed nor logged leaves no report, so it is made up from the job. @param {Job} job @returns {Attempt[]} */
+/**
+ * An attempt that has neither failed nor logged leaves no report, so the job itself stands in.
+ * @param {Job} job
+ * @returns {Attempt[]}
+ */
 function everyAttempt({ history, state, attempts, version, since }) {
   const unreported = state === "running" || (state === "done" && history.at(-1)?.error !== null);
   if (!unreported || version === null || since === null) return history;

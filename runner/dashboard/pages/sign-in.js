@@ -9,7 +9,9 @@ import { sentence } from "../ui/text.js";
 const BLANK = { busy: false, needsTenant: false, failure: "" };
 let state = BLANK;
 
-/** Signs in from `#token=TOKEN&tenant=NAME`, and first takes that out of the address and the history. */
+/**
+ * Signs in from `#token=TOKEN&tenant=NAME`, which it first takes out of the history.
+ */
 export function signInFromLink() {
   // A `+` is part of the token, not a space.
   const params = new URLSearchParams(location.hash.slice(1).replaceAll("+", "%2B"));

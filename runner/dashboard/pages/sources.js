@@ -17,10 +17,7 @@ export function sourcesPage(tenant) {
         ? empty(
             "source",
             "No handler has a source",
-            h(
-              "p",
-              "A [[sources]] table in handler.toml takes jobs from a sorted set, a list, a table, expiring keys or a schedule.",
-            ),
+            h("p", "A source in handler.toml takes jobs from Redis, a table or a schedule."),
           )
         : [
             sourceTable(rows, [

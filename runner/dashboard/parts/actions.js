@@ -21,7 +21,12 @@ async function actOnDead(tenant, verb, queues, group) {
   return plural(total, "dead letter");
 }
 
-/** @param {Tenant} tenant @param {Queue[]} queues @param {ErrorGroup} [group] @returns {Action} */
+/**
+ * @param {Tenant} tenant
+ * @param {Queue[]} queues
+ * @param {ErrorGroup} [group]
+ * @returns {Action}
+ */
 export const retryDead = (tenant, queues, group) => ({
   label: group ? "Retry" : "Retry all",
   icon: "retry",
@@ -29,20 +34,32 @@ export const retryDead = (tenant, queues, group) => ({
   run: async () => `retried ${await actOnDead(tenant, "retry", queues, group)}`,
 });
 
-/** @param {Tenant} tenant @param {Queue} queue @param {ErrorGroup} [group] @returns {Action} */
+/**
+ * @param {Tenant} tenant
+ * @param {Queue} queue
+ * @param {ErrorGroup} [group]
+ * @returns {Action}
+ */
 export const purgeDead = (tenant, queue, group) => ({
   label: group ? "Purge" : "Purge all",
   icon: "trash",
   needs: "operate",
   question: {
     title: `Purge ${plural(group?.count ?? queue.dead, "dead letter")}?`,
-    body: `Every dead letter of ${queue.name}${group ? " with this error" : ""} is deleted for good, with its payload and history. So is any that arrives before you confirm.`,
+    body:
+      `Every dead letter of ${queue.name}${group ? " with this error" : ""} is deleted for ` +
+      "good, with its payload and history. So is any that arrives before you confirm.",
     verb: "Purge",
   },
   run: async () => `purged ${await actOnDead(tenant, "purge", [queue], group)}`,
 });
 
-/** What a job's state allows. @param {Tenant} tenant @param {Job} job @returns {Action[]} */
+/**
+ * What a job's state allows.
+ * @param {Tenant} tenant
+ * @param {Job} job
+ * @returns {Action[]}
+ */
 export function jobActions(tenant, { id, state }) {
   /** @param {string} verb */
   const act = (verb) => async () => {

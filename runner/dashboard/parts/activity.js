@@ -2,15 +2,21 @@
 /** @import { History } from "../api/types.js" */
 import { h } from "../lib/dom.js";
 import { compact, duration, rate, timeUnit } from "../lib/format.js";
-import { ceiling, current, peak } from "../lib/series.js";
+import { ceiling, current, peak, sum } from "../lib/series.js";
 import { choice, chosen, when } from "../ui/blocks.js";
 import { chart } from "../ui/chart.js";
 
 const RANGES = /** @type {const} */ (["5m", "1h", "24h"]);
 const RANGE_NAMES = { "5m": "5 min", "1h": "1 hour", "24h": "24 hours" };
 
-/** The four charts, of one queue or of all. @param {Tenant} tenant @param {string} [queue] */
+/**
+ * The four charts, of one queue or of all.
+ * @param {Tenant} tenant
+ * @param {string} [queue]
+ */
 export function activity(tenant, queue) {
+  const queues = tenant.status().value?.queues.filter(({ name }) => !queue || name === queue) ?? [];
+  const due = sum(queues.map(({ due }) => due));
   const ranges = choice("range", RANGES, (range) => RANGE_NAMES[range]);
   return h(
     "section.activity",
@@ -18,14 +24,14 @@ export function activity(tenant, queue) {
     h("header", h("h2", "Activity"), ranges),
     h(
       "div.charts",
-      when(tenant.history(chosen("range", RANGES), queue), (history) => charts(history, queue)),
+      when(tenant.history(chosen("range", RANGES), queue), (history) => charts(history, due)),
     ),
   );
 }
 
-/** @param {History} history @param {string} [queue] */
-function charts({ total, queues, start_ms: startMs, step_ms: stepMs }, queue) {
-  const { done, backlog, lateness_ms: lateness, failed } = (queue && queues[queue]) || total;
+/** @param {History} history @param {number} due */
+function charts({ total, start_ms: startMs, step_ms: stepMs }, due) {
+  const { done, backlog, lateness_ms: lateness, failed } = total;
   /** @param {(number | null)[]} values */
   const plot = (values) => ({
     values,
@@ -40,10 +46,10 @@ function charts({ total, queues, start_ms: startMs, step_ms: stepMs }, queue) {
     chart({
       ...plot(backlog),
       title: "Backlog",
-      caption: "jobs due",
+      caption: "due to run",
       tone: "calm",
       format: compact,
-      now: backlog.at(-1) ?? null,
+      now: due,
       top: ceiling(Math.max(2, peak(backlog))),
     }),
     chart({

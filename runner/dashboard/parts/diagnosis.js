@@ -19,14 +19,19 @@ import { endCanary, failureRate, redeploy, serving } from "./releases.js";
  */
 
 /** @typedef {Finding & { kind: string, queue?: Queue }} Problem */
-/** @typedef {{ history?: History, versionsOf?: (queue: Queue) => Version[] | undefined }} Evidence */
+/**
+ * @typedef {{ history?: History, versionsOf?: (queue: Queue) => Version[] | undefined }} Evidence
+ */
 /** @typedef {{ done: number, failed: number, leastDue: number }} Minute */
 /** @typedef {{ tenant: Tenant, queue: Queue, minute: Minute, versions: Version[] }} Case */
 
 export const LATE_MS = 60_000;
 const ENOUGH_FAILURES = 5;
 
-/** The gravest first. @type {Record<string, (it: Case) => Finding | undefined>} */
+/**
+ * The gravest first.
+ * @type {Record<string, (it: Case) => Finding | undefined>}
+ */
 const CHECKS = {
   undeployed({ tenant, queue: { name, version, waiting } }) {
     if (version !== null || waiting === 0) return;
@@ -55,9 +60,10 @@ const CHECKS = {
     if (queue.paused) return;
     // Jobs that fail and do not wait for another attempt are told of as dead letters.
     if (failed < ENOUGH_FAILURES || failed < done || queue.waiting + queue.running === 0) return;
+    const share = percent(failed / (done + failed));
     return {
       tone: "bad",
-      title: `${queue.name} failed ${percent(failed / (done + failed))} of its attempts in the last minute`,
+      title: `${queue.name} failed ${share} of its attempts in the last minute`,
       advice: "Pausing it saves the attempts that its jobs have left.",
       href: tenant.href(`queues/${queue.name}`),
       mend: togglePause(tenant, queue),
@@ -78,10 +84,11 @@ const CHECKS = {
     const { active, canary } = serving(versions);
     if (!active || !canary || canary.failed === 0) return;
     if (failureRate(canary) <= 2 * failureRate(active)) return;
+    const [its, usual] = [canary, active].map(failureRate).map(percent);
     return {
       tone: "warn",
       title: `The canary of ${name} is failing`,
-      advice: `Version ${canary.version} fails ${percent(failureRate(canary))} of its attempts, and version ${active.version} fails ${percent(failureRate(active))}.`,
+      advice: `It fails ${its} of its attempts, and the active version ${usual}.`,
       href: tenant.href(`handlers/${name}`),
       mend: endCanary(tenant, active, canary),
     };
@@ -92,9 +99,10 @@ const CHECKS = {
     // The items of a list have no age, but a line that moves too slowly gives them away.
     const isSlow = Math.min(due, minute.leastDue) > minute.done + minute.failed;
     if (paused || version === null || !(isOld || isSlow)) return;
+    const how = isOld ? duration(waited) : "falling";
     return {
       tone: "warn",
-      title: `${name} is ${isOld ? duration(waited) : "falling"} behind, with ${plural(due, "job")} due`,
+      title: `${name} is ${how} behind, with ${plural(due, "job")} due`,
       advice: "Check the handler's concurrency and rate, or start another runner.",
       href: tenant.href(`queues/${name}`),
     };
@@ -105,8 +113,7 @@ const CHECKS = {
     return {
       tone: "warn",
       title: `${name} has ${plural(in_doubt, "job")} in doubt`,
-      advice:
-        "A runner went silent, or a commit got no answer. This settles itself once the database answers.",
+      advice: "A runner or a commit went silent. This settles itself if the database is up.",
       href: tenant.href(`queues/${name}`, { state: "running" }),
     };
   },

@@ -22,7 +22,11 @@ export const STATES = {
 /** @param {State} state */
 export const stateBadge = (state) => badge(STATES[state].tone, state);
 
-/** @param {Tenant} tenant @param {Job[]} jobs @param {State} [state] If all share a queue and a state. */
+/**
+ * @param {Tenant} tenant
+ * @param {Job[]} jobs
+ * @param {State} [state] If all share a queue and a state.
+ */
 export function jobTable(tenant, jobs, state) {
   /** @type {Column<Job>[]} */
   const whereabouts = [
@@ -30,12 +34,7 @@ export function jobTable(tenant, jobs, state) {
     { title: "State", cell: (job) => stateBadge(job.state) },
   ];
   return table("jobs", jobs, ({ id }) => id, [
-    {
-      title: "Job",
-      // Ids that were made at about the same time differ only in their ends.
-      cell: ({ id }) =>
-        h("a.id", { href: tenant.href(`jobs/${id}`), title: id }, `…${id.slice(-10)}`),
-    },
+    { title: "Job", cell: ({ id }) => h("a.id", { href: tenant.href(`jobs/${id}`) }, id) },
     ...(state ? [] : whereabouts),
     {
       title: "Payload",
@@ -43,7 +42,7 @@ export function jobTable(tenant, jobs, state) {
       cell: ({ payload, key, error }) => [
         payload ? excerpt(payload) : h("span.faint", payload === null ? "not listed" : NOTHING),
         state && key !== null && h("div.aside", "key", excerpt(key)),
-        error && h("div.aside.toned.bad", excerpt(error)),
+        error && h("div.aside.bad", excerpt(error)),
       ],
     },
     { title: "Attempts", kind: "number", cell: ({ attempts }) => figure(attempts) },

@@ -18,7 +18,12 @@ export function problemList(tenant, problems) {
   return h("section.card.problems", { "aria-label": "Problems" }, h("ul", rows), more);
 }
 
-/** Adds the commonest error to a problem of dead letters. @param {Tenant} tenant @param {Problem} problem @returns {Problem} */
+/**
+ * Adds the commonest error to a problem of dead letters.
+ * @param {Tenant} tenant
+ * @param {Problem} problem
+ * @returns {Problem}
+ */
 function withCause(tenant, problem) {
   if (problem.kind !== "dead" || !problem.queue) return problem;
   const [commonest, ...others] = tenant.errors(problem.queue).value?.errors ?? [];
@@ -40,7 +45,7 @@ function row({ kind, queue, tone, title, advice, quote, href, mend }) {
     ),
     h(
       "div.tools",
-      elsewhere && h("a.button.quiet", { href }, "Inspect"),
+      elsewhere && h("a.button", { href, class: mend && "quiet" }, "Inspect"),
       mend && button(mend, "primary"),
     ),
   );

@@ -1,5 +1,5 @@
 /** @import { Tenant } from "../api/tenant.js" */
-/** @import { Queue, Series } from "../api/types.js" */
+/** @import { Measure, Queue } from "../api/types.js" */
 /** @import { Problem } from "./diagnosis.js" */
 import { h } from "../lib/dom.js";
 import { count, duration, NOTHING, rate } from "../lib/format.js";
@@ -16,16 +16,21 @@ export const queueBadges = ({ version, paused, canary }) => [
   canary && badge("info", `canary ${canary.percent}%`),
 ];
 
-/** Queues with problems come first. @param {Tenant} tenant @param {Queue[]} queues @param {Problem[]} problems */
+/**
+ * Queues with problems come first.
+ * @param {Tenant} tenant
+ * @param {Queue[]} queues
+ * @param {Problem[]} problems
+ */
 export function queueTable(tenant, queues, problems) {
   const history = tenant.history("5m").value;
   const tones = new Map(problems.toReversed().map(({ queue, tone }) => [queue, tone]));
   const ordered = queues.toSorted((a, b) => Number(tones.has(b)) - Number(tones.has(a)));
   const [rows, box] = filter("queues", ordered, ({ name }) => name);
 
-  /** @param {Queue} queue @param {keyof Series} name */
+  /** @param {Queue} queue @param {Measure} name */
   const series = (queue, name) => history?.queues[queue.name]?.[name] ?? [];
-  /** @param {Queue} queue @param {keyof Series} name */
+  /** @param {Queue} queue @param {Measure} name */
   const now = (queue, name) => current(series(queue, name), history?.step_ms ?? 1);
   /** @param {number | null} value @param {(value: number) => string} format */
   const measure = (value, format) => (value ? format(value) : h("span.faint", NOTHING));

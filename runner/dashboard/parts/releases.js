@@ -35,7 +35,12 @@ async function change(tenant, name, verb, expected) {
   return `version ${version} of ${name} now runs every job`;
 }
 
-/** @param {Tenant} tenant @param {Version} active @param {Version} canary @returns {Action} */
+/**
+ * @param {Tenant} tenant
+ * @param {Version} active
+ * @param {Version} canary
+ * @returns {Action}
+ */
 export const promote = (tenant, active, canary) => ({
   label: "Promote",
   icon: "up",
@@ -44,7 +49,12 @@ export const promote = (tenant, active, canary) => ({
     change(tenant, active.name, "promote", { active: active.version, canary: canary.version }),
 });
 
-/** @param {Tenant} tenant @param {Version} active @param {Version} canary @returns {Action} */
+/**
+ * @param {Tenant} tenant
+ * @param {Version} active
+ * @param {Version} canary
+ * @returns {Action}
+ */
 export const endCanary = (tenant, active, canary) => ({
   label: "Roll back canary",
   icon: "undo",
@@ -60,13 +70,18 @@ export const rollBack = (tenant, { name, version }) => ({
   needs: "deploy",
   question: {
     title: `Roll back ${name}?`,
-    body: `The version that was active before takes over. To return to version ${version}, you would upload it again.`,
+    body: `The version before takes over. Only a new upload brings version ${version} back.`,
     verb: "Roll back",
   },
   run: () => change(tenant, name, "rollback", { active: version }),
 });
 
-/** A rollback undoes an undeploy. @param {Tenant} tenant @param {string} name @returns {Action} */
+/**
+ * A rollback undoes an undeploy.
+ * @param {Tenant} tenant
+ * @param {string} name
+ * @returns {Action}
+ */
 export const redeploy = (tenant, name) => ({
   label: "Redeploy",
   icon: "undo",

@@ -39,7 +39,10 @@ export const link = (href, label) => h("a", { href }, label);
 /** @param {string} at */
 export const time = (at) => h("time", { datetime: at, title: moment(at) }, relative(at));
 
-/** A count that recedes when it is nought. @param {number} value */
+/**
+ * A count that recedes when it is nought.
+ * @param {number} value
+ */
 export const figure = (value) => h("span", { class: value === 0 && "faint" }, count(value));
 
 /** @param {[Child, Child][]} pairs Those without a value are left out. */
@@ -69,7 +72,12 @@ export function when({ value, error }, view) {
   return h("div.loading", { role: "progressbar", "aria-label": "Loading" });
 }
 
-/** The value of a parameter that has fixed options. @template {string} T @param {string} name @param {readonly T[]} options */
+/**
+ * The value of a parameter that has fixed options.
+ * @template {string} T
+ * @param {string} name
+ * @param {readonly T[]} options
+ */
 export const chosen = (name, options) =>
   options.find((option) => option === param(name)) ?? options[0];
 
@@ -120,7 +128,12 @@ export function field(label, hint, input) {
   );
 }
 
-/** A page for what is not there. @param {string} title @param {string} reason @param {Child[]} more */
+/**
+ * A page for what is not there.
+ * @param {string} title
+ * @param {string} reason
+ * @param {Child[]} more
+ */
 export const missing = (title, reason, ...more) => [
   heading(title),
   h("div.card", empty("search", reason, more)),

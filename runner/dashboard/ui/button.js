@@ -18,7 +18,11 @@ import { toast } from "./toast.js";
  * @property {() => Promise<string>} run Gives what to tell the user, if anything.
  */
 
-/** Nothing, if the token may not do it. @param {Action} action @param {"primary" | "quiet"} [look] */
+/**
+ * Nothing, if the token may not do it.
+ * @param {Action} action
+ * @param {"primary" | "quiet"} [look]
+ */
 export function button(action, look) {
   if (!can(action.needs)) return null;
   /** @param {MouseEvent} event */

@@ -22,7 +22,10 @@ import { ceiling, mean, peak, trace } from "../lib/series.js";
 const MINUTE = 60_000;
 const TICKS_MS = [2 * MINUTE, 20 * MINUTE, 480 * MINUTE];
 
-/** The time being read out. All charts share it, and it stays on its point as they scroll. @type {number | null} */
+/**
+ * The time being read out. All charts share it, and it stays on its point as they scroll.
+ * @type {number | null}
+ */
 let cursorMs = null;
 
 /** @param {number | null} ms */
@@ -101,9 +104,15 @@ export const sparkline = (values) =>
 
 /** @param {Values} values @param {number} top */
 function curve(values, top) {
-  const { line, area } = trace(values, top);
+  const { line, area, dots } = trace(values, top);
   const box = { viewBox: `0 0 ${values.length - 1} 100`, preserveAspectRatio: "none" };
-  return h("svg.curve", box, h("path.area", { d: area }), h("path.line", { d: line }));
+  return h(
+    "svg.curve",
+    box,
+    h("path.area", { d: area }),
+    h("path.line", { d: line }),
+    h("path.dots", { d: dots }),
+  );
 }
 
 /** @param {Chart} chart */
@@ -117,7 +126,10 @@ function valueAxis({ top, format }) {
   });
 }
 
-/** Marks round times of the reader's own zone. @param {Chart} chart */
+/**
+ * Marks round times of the reader's own zone.
+ * @param {Chart} chart
+ */
 function timeAxis({ values, startMs, stepMs }) {
   const spanMs = (values.length - 1) * stepMs;
   const everyMs = TICKS_MS.find((ms) => spanMs / ms <= 3) ?? spanMs;

@@ -26,7 +26,11 @@ export function closeDialogs() {
   for (const dialog of document.querySelectorAll("dialog")) dialog.close();
 }
 
-/** The way out comes first, so that it has the focus. @param {HTMLDialogElement} dialog @param {Child} proceed */
+/**
+ * The way out comes first, so that it has the focus.
+ * @param {HTMLDialogElement} dialog
+ * @param {Child} proceed
+ */
 export const dialogButtons = (dialog, proceed) =>
   h(
     "footer",

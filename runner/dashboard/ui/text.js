@@ -25,11 +25,17 @@ function reveal(text) {
 export const foreign = (text, limit = MAX_SHOWN) =>
   h("bdi", { dir: "ltr" }, reveal(text.slice(0, limit)), text.length > limit && "…");
 
-/** One line of it, for a list. @param {Data} data */
+/**
+ * One line of it, for a list.
+ * @param {Data} data
+ */
 export const excerpt = (data) =>
   h("code.excerpt", typeof data === "string" ? foreign(data, MAX_EXCERPT) : "(binary)");
 
-/** The API's messages start in lower case, and may quote a stranger. @param {string} message */
+/**
+ * The API's messages start in lower case, and may quote a stranger.
+ * @param {string} message
+ */
 export const sentence = (message) =>
   foreign(message.replace(/^./, (first) => first.toUpperCase()).replace(/(?<![.?])$/, "."));
 
@@ -39,7 +45,10 @@ export const toBytes = (data) =>
     ? new TextEncoder().encode(data)
     : Uint8Array.from(atob(data.base64), (char) => char.charCodeAt(0));
 
-/** JSON is laid out, and bytes are dumped in hex. @param {Data} data */
+/**
+ * JSON is laid out, and bytes are dumped in hex.
+ * @param {Data} data
+ */
 export function dataBlock(data) {
   if (data === "") return h("p.note", "Empty.");
   const isText = typeof data === "string";

@@ -9,7 +9,11 @@ const SHOWN_MS = 6000;
 let latest = null;
 let timer = 0;
 
-/** Tells how an action ended. A failure stays until it is dismissed. @param {"good" | "bad"} tone @param {string} message */
+/**
+ * Tells how an action ended. A failure stays until it is dismissed.
+ * @param {"good" | "bad"} tone
+ * @param {string} message
+ */
 export function toast(tone, message) {
   dismissToast();
   latest = { tone, message };
