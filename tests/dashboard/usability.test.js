@@ -1,0 +1,125 @@
+import assert from "node:assert/strict";
+import { describe, it } from "node:test";
+import { until } from "./support/runner.js";
+import { button, heading, isFocused, link, sees, setStage, visit } from "./support/stage.js";
+
+async function tabTo(page, target) {
+  await target.waitFor();
+  for (let presses = 0; !(await isFocused(target)); presses++) {
+    assert.ok(presses < 40, `the Tab key does not reach ${target}`);
+    await page.keyboard.press("Tab");
+  }
+}
+
+describe("usability", () => {
+  const stage = setStage();
+
+  it("works by keyboard alone", async (t) => {
+    const tenant = stage.tenant("default");
+    await tenant.deploy("ship");
+    const [id] = await tenant.bury("ship", "no address");
+    await tenant.call("POST", "queues/ship/pause");
+    const page = await stage.tab(t);
+    const use = async (target) => {
+      await tabTo(page, target);
+      await page.keyboard.press("Enter");
+    };
+
+    await page.goto("/");
+    await tabTo(page, page.getByLabel("Token"));
+    await page.keyboard.type(`${stage.runner.token}\n`);
+    await use(link(page, "Inspect").first());
+    await use(button(page, "Purge all"));
+    await page.getByRole("dialog").waitFor();
+    assert.ok(await isFocused(button(page, "Cancel")), "Enter twice must not purge");
+    await page.keyboard.press("Escape");
+    await page.getByRole("dialog").waitFor({ state: "detached" });
+    assert.ok(await isFocused(button(page, "Purge all")));
+
+    await use(button(page, "Retry"));
+    await sees(page, "No dead letters");
+    assert.ok(await isFocused(page.getByRole("main")), "the focus went with the button");
+    await page.keyboard.type(`/${id}\n`);
+    await heading(page, `Job ${id}`).waitFor();
+    await tenant.reaches("ship", { dead: 0, waiting: 1 });
+  });
+
+  it("fits a phone, however long the names, errors and payloads are", async (t) => {
+    const tenant = stage.tenant();
+    const [name, long] = ["q".repeat(64), "W".repeat(250)];
+    await tenant.deploy(name, { sources: [{ kind: "list", push: "right", key: long }] });
+    const [id] = await tenant.enqueue(name, {
+      payload: JSON.stringify([{ log: long }, { fatal: long.repeat(8) }]),
+      lane: long,
+    });
+    await tenant.enqueue(name, { payload: long, key: long, in: "1h" });
+    await tenant.reaches(name, { dead: 1 });
+    await tenant.deploy(name, { config: { long } }, 10);
+    const { errors } = await tenant.call("GET", `queues/${name}/errors`);
+
+    const page = await stage.open(t, tenant, "", {
+      token: stage.runner.token,
+      viewport: { width: 360, height: 740 },
+    });
+    const paths = [
+      "",
+      `dead?open=${name}/${errors[0].id}`,
+      `queues/${name}`,
+      `jobs/${id}`,
+      `search?key=${long}`,
+      "handlers",
+      `handlers/${name}`,
+      "sources",
+      "runners",
+      "tenants",
+    ];
+    for (const path of paths) {
+      await visit(page, tenant, path);
+      // A card clips what sticks out of it, so the page's own width does not tell all.
+      const tooWide = await page
+        .locator("html, .menu, .card, .table")
+        .evaluateAll((boxes) =>
+          boxes.filter((box) => box.scrollWidth > box.clientWidth).map((box) => box.className),
+        );
+      assert.deepEqual(tooWide, [], path);
+    }
+  });
+
+  it("follows the system's theme until it is told otherwise", async (t) => {
+    const page = await stage.open(t, stage.tenant(), "", { colorScheme: "dark" });
+    const isDark = () =>
+      page.evaluate(
+        () => Number(getComputedStyle(document.body).backgroundColor.match(/\d+/)) < 128,
+      );
+
+    assert.equal(await isDark(), true);
+    await button(page, "Switch between light and dark").click();
+    assert.equal(await isDark(), false);
+    await page.reload();
+    assert.equal(await isDark(), false);
+    await button(page, "Switch between light and dark").click();
+    assert.equal(await isDark(), true);
+    await page.emulateMedia({ colorScheme: "light" });
+    assert.equal(await isDark(), false);
+  });
+
+  it("asks nothing while its tab is hidden, and never the same thing twice at once", async (t) => {
+    const tenant = stage.tenant();
+    const page = await stage.open(t, tenant, "sources");
+    await page.clock.install();
+    await page.reload();
+    await sees(page, "No handler has a source");
+    await page.evaluate(() => {
+      window.asked = [];
+      window.fetch = (url) => new Promise(() => asked.push(url));
+      Object.defineProperty(document, "hidden", { value: true, configurable: true });
+    });
+
+    await page.clock.runFor(6000);
+    assert.deepEqual(await page.evaluate(() => asked), []);
+    await page.evaluate(() => delete document.hidden);
+    await until("it asks again", () => page.evaluate(() => asked.length));
+    await page.clock.runFor(6000);
+    assert.deepEqual(await page.evaluate(() => asked), [`v1/tenants/${tenant.name}/status`]);
+  });
+});
