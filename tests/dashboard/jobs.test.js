@@ -89,6 +89,10 @@ describe("jobs", () => {
     );
     assert.deepEqual(JSON.parse(await region(page, "Payload").locator("pre").innerText()), steps);
     await sees(region(page, "Result"), '"xxx"');
+
+    const [snoozed] = await tenant.enqueue("ship", [{ snooze: ["closed", 3_600_000] }]);
+    await visit(page, tenant, `jobs/${snoozed}`);
+    await sees(region(page, "Attempts"), /^snoozed$/);
   });
 
   it("shows a payload as it is: big numbers, bytes, and more than fits", async (t) => {

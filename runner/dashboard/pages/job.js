@@ -144,12 +144,6 @@ function attempts(job) {
 
 /** @param {Attempt} attempt @param {boolean} open @param {boolean} running */
 function attemptRow({ attempt, version, at, error, log }, open, running) {
-  const outcome =
-    error !== null
-      ? badge("bad", "failed")
-      : running
-        ? badge("info", "running")
-        : badge("good", "succeeded");
   const lines = log.map(({ level, message }) =>
     h(`li.${level}-line`, h("span.level", level), foreign(message)),
   );
@@ -160,7 +154,7 @@ function attemptRow({ attempt, version, at, error, log }, open, running) {
       "summary",
       icon("chevron"),
       h("strong", `Attempt ${attempt}`),
-      outcome,
+      outcome(error, running),
       excerpt(error ?? ""),
       h("span.muted", version > 0 && `v${version} · `, time(at)),
     ),
@@ -173,4 +167,10 @@ function attemptRow({ attempt, version, at, error, log }, open, running) {
         )
       : h("p.muted", running ? "Its log appears when it ends." : "It logged nothing."),
   );
+}
+
+/** @param {string | null} error @param {boolean} running */
+function outcome(error, running) {
+  if (error === null) return running ? badge("info", "running") : badge("good", "succeeded");
+  return error.startsWith("snoozed: ") ? badge("plain", "snoozed") : badge("bad", "failed");
 }
