@@ -54,7 +54,7 @@ fn metrics_count_outcomes_and_backlog_and_pass_promtool() {
     let (_, all) = runner.http("GET", "/metrics", "");
     let file = std::fs::File::open(runner.write("metrics", &all)).unwrap();
     output(Command::new("promtool").args(["check", "metrics"]).stdin(file));
-    assert_says(all, &["secret-plan", "duly_redis_up 1"]);
+    assert_says(all, &["secret-plan", r#"duly_redis_up{tenant="acme"} 1"#]);
     let token = runner.duly(&["token", "create", "--scope", "read"]);
     let (status, own) = runner.http_as(&token, "GET", "metrics", b"");
     assert!(status == 200 && own.contains("duly_attempts_total") && !own.contains("acme"), "{own}");
@@ -92,7 +92,10 @@ fn a_job_counts_as_in_doubt_until_it_is_settled() {
     world.db_mut().stop();
     proxy.cut_all();
     eventually(|| metric(&runner, "duly_jobs_in_doubt", ""), 1.0);
-    eventually(|| runner.http("GET", "/metrics", "").1.contains("up{tenant=\"default\"} 0"), true);
+    eventually(
+        || runner.http("GET", "/metrics", "").1.contains("database_up{tenant=\"default\"} 0"),
+        true,
+    );
     world.db_mut().restart();
     runner.until_done("probe", 1);
     assert_eq!(runner.queue("probe")["in_doubt"], 0);

@@ -21,8 +21,9 @@ pub async fn ready(State(api): State<Arc<Api>>) -> Result<&'static str> {
     if api.draining.is_cancelled() {
         return unready("the runner is stopping");
     }
-    match timeout(READY_WITHIN, api.redis.control.ping()).await {
+    match timeout(READY_WITHIN, api.redis.check()).await {
         Ok(Ok(())) => Ok("ready\n"),
-        _ => unready("Redis is unreachable"),
+        // The cause is in the log. It names servers, and this route needs no token.
+        _ => unready("Redis is unreachable, or is no primary"),
     }
 }

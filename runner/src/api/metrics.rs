@@ -1,9 +1,11 @@
 //! Prometheus text: this runner's counters and histograms, and gauges that are read from Redis.
 
-use std::{collections::HashSet, sync::Arc};
+use std::{collections::HashSet, sync::Arc, time::Duration};
 
 use axum::{extract::State, http::StatusCode};
+use futures_util::{StreamExt, stream};
 use prometheus::{GaugeVec, Registry, TextEncoder, opts, proto::Metric};
+use tokio::time::{Instant, timeout_at};
 
 use super::{
     Api,
@@ -13,6 +15,9 @@ use super::{
     views::{Queue, Status},
 };
 use crate::tenant::Tenant;
+
+/// Prometheus gives a scrape 10 s by default.
+const REDIS_WITHIN: Duration = Duration::from_secs(8);
 
 type Figure = fn(&Queue) -> f64;
 
@@ -31,24 +36,26 @@ const QUEUE_GAUGES: [(&str, &str, Figure); 7] = [
 ];
 
 pub async fn of_all(_: Admin, State(api): State<Arc<Api>>) -> Result<String> {
-    // What the runner counts itself matters most while Redis is away.
-    let statuses = queues::of_all(&api.tenants).await.ok();
-    render(&api, &api.tenants.all(), statuses).map_err(failed)
+    scrape(&api, api.tenants.all()).await
 }
 
 pub async fn of_tenant(InTenant(tenant): InTenant, State(api): State<Arc<Api>>) -> Result<String> {
-    let status = queues::of_tenant(tenant.clone()).await.ok();
-    render(&api, &[tenant], status.map(|status| vec![status])).map_err(failed)
+    scrape(&api, vec![tenant]).await
 }
 
-fn failed(error: prometheus::Error) -> ApiError {
-    ApiError::new(StatusCode::INTERNAL_SERVER_ERROR, error)
+/// What the runner counts itself matters most while Redis is away, so that fails no scrape.
+async fn scrape(api: &Api, tenants: Vec<Arc<Tenant>>) -> Result<String> {
+    let deadline = Instant::now() + REDIS_WITHIN;
+    let status = async |tenant| timeout_at(deadline, queues::of_tenant(tenant)).await.ok()?.ok();
+    let statuses = stream::iter(tenants.clone()).map(status).buffered(queues::TENANTS_AT_ONCE);
+    render(api, &tenants, &statuses.collect::<Vec<_>>().await)
+        .map_err(|error| ApiError::new(StatusCode::INTERNAL_SERVER_ERROR, error))
 }
 
 fn render(
     api: &Api,
     tenants: &[Arc<Tenant>],
-    statuses: Option<Vec<Status>>,
+    statuses: &[Option<Status>],
 ) -> prometheus::Result<String> {
     let mut families = gauges(tenants, statuses)?.gather();
     let names: HashSet<&str> = tenants.iter().map(|tenant| &*tenant.name).collect();
@@ -62,17 +69,17 @@ fn render(
     TextEncoder::new().encode_to_string(&families)
 }
 
-fn gauges(tenants: &[Arc<Tenant>], statuses: Option<Vec<Status>>) -> prometheus::Result<Registry> {
+fn gauges(tenants: &[Arc<Tenant>], statuses: &[Option<Status>]) -> prometheus::Result<Registry> {
     let registry = Registry::new();
     let gauge = |name: &str, help: &str, labels: &[&str]| {
         let gauge = GaugeVec::new(opts!(name, help), labels)?;
         registry.register(Box::new(gauge.clone())).map(|()| gauge)
     };
 
-    let redis = gauge("duly_redis_up", "1 if Redis answered this scrape.", &[])?;
-    redis.with_label_values::<&str>(&[]).set(statuses.is_some().into());
+    let redis = gauge("duly_redis_up", "1 if Redis answered this scrape.", &["tenant"])?;
     let database = gauge("duly_database_up", "0 while this runner cannot use it.", &["tenant"])?;
-    for tenant in tenants {
+    for (tenant, status) in tenants.iter().zip(statuses) {
+        redis.with_label_values(&[&*tenant.name]).set(status.is_some().into());
         let up = tenant.database.as_ref().map(|database| database.outage().is_none());
         up.inspect(|&up| database.with_label_values(&[&*tenant.name]).set(up.into()));
     }

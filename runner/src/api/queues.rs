@@ -1,28 +1,25 @@
 use std::sync::Arc;
 
-use axum::Json;
+use axum::{Json, extract::State};
 use futures_util::{StreamExt, TryStreamExt, future::try_join_all, stream};
 
 use super::{
-    access::{InQueue, InTenant},
+    Api,
+    access::{Admin, InQueue, InTenant},
     error::Result,
     views,
 };
-use crate::{
-    model::Name,
-    sources,
-    store::Feed,
-    tenant::{Tenant, Tenants},
-};
+use crate::{model::Name, sources, store::Feed, tenant::Tenant};
 
-const TENANTS_AT_ONCE: usize = 16;
+pub const TENANTS_AT_ONCE: usize = 16;
 
 pub async fn status(InTenant(tenant): InTenant) -> Result<Json<views::Status>> {
     of_tenant(tenant).await.map(Json)
 }
 
-pub async fn of_all(tenants: &Tenants) -> Result<Vec<views::Status>> {
-    stream::iter(tenants.all()).map(of_tenant).buffered(TENANTS_AT_ONCE).try_collect().await
+pub async fn of_all(_: Admin, State(api): State<Arc<Api>>) -> Result<Json<views::Statuses>> {
+    let statuses = stream::iter(api.tenants.all()).map(of_tenant).buffered(TENANTS_AT_ONCE);
+    Ok(Json(views::Statuses { tenants: statuses.try_collect().await? }))
 }
 
 pub async fn of_tenant(tenant: Arc<Tenant>) -> Result<views::Status> {

@@ -114,7 +114,7 @@ fn administering() -> Routes {
     Routes::new()
         .api_route("/metrics", get(metrics::of_all, about("allMetrics", "Prometheus text for every tenant")))
         .api_route("/openapi.json", get(document, about("openapi", "This document")))
-        .api_route("/v1/status", get(tenants::status, about("allStatus", "Every tenant's figures")))
+        .api_route("/v1/status", get(queues::of_all, about("allStatus", "Every tenant's figures")))
         .api_route("/v1/runners", get(tenants::runners, about("runners", "The runners that are alive")))
         .api_route("/v1/tenants", get(tenants::list, about("tenants", "The tenants that this runner serves")))
         .api_route("/v1/tenants/{tenant}", delete(tenants::purge, about("purgeTenant", "Delete a removed tenant")))

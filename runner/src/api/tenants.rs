@@ -14,13 +14,9 @@ use super::{
     Api,
     access::{Admin, Caller, InTenant},
     error::{ApiError, Result},
-    queues, read_small, views,
+    read_small, views,
 };
 use crate::model::Name;
-
-pub async fn status(_: Admin, State(api): State<Arc<Api>>) -> Result<Json<views::Statuses>> {
-    Ok(Json(views::Statuses { tenants: queues::of_all(&api.tenants).await? }))
-}
 
 pub async fn list(_: Admin, State(api): State<Arc<Api>>) -> Json<views::Tenants> {
     Json(views::Tenants { tenants: api.tenants.all().iter().map(|it| it.name.clone()).collect() })

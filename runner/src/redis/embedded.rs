@@ -8,7 +8,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, bail, ensure};
-use redis::{ConnectionAddr, ConnectionInfo, IntoConnectionInfo};
+use redis::{ConnectionAddr, IntoConnectionInfo};
 use rustix::process::{Pid, Signal, kill_process};
 use tempfile::TempDir;
 use tokio::{
@@ -16,7 +16,7 @@ use tokio::{
     time::sleep,
 };
 
-use super::{Link, TIMEOUT};
+use super::{Address, Link, Redis};
 
 const PROGRAMS: [&str; 2] = ["redis-server", "valkey-server"];
 const SOCKET: &str = "redis.sock";
@@ -27,7 +27,7 @@ const POLL: Duration = Duration::from_millis(10);
 
 /// The way to the private server of a data folder.
 pub struct Socket {
-    address: ConnectionInfo,
+    address: Address,
     /// Holds a short path to the folder, where its own is too long for a socket.
     _shortcut: Option<TempDir>,
 }
@@ -43,16 +43,13 @@ impl Socket {
             socket = link.join(SOCKET);
         }
         Ok(Self {
-            address: ConnectionAddr::Unix(socket).into_connection_info()?,
+            address: Address::single(ConnectionAddr::Unix(socket).into_connection_info()?),
             _shortcut: shortcut,
         })
     }
 
-    pub fn address(&self) -> ConnectionInfo {
-        let settings = self.address.redis_settings().clone();
-        self.address
-            .clone()
-            .set_redis_settings(settings.set_protocol(redis::ProtocolVersion::RESP3))
+    pub fn address(&self) -> Address {
+        self.address.clone()
     }
 }
 
@@ -75,10 +72,10 @@ impl Embedded {
     /// Returns once the server has loaded its data.
     pub async fn start(folder: &Path) -> Result<Self> {
         let socket = Socket::in_folder(folder)?;
-        Ok(Self { child: launch(folder, &socket.address()).await?, folder: folder.into(), socket })
+        Ok(Self { child: launch(folder, socket.address()).await?, folder: folder.into(), socket })
     }
 
-    pub fn address(&self) -> ConnectionInfo {
+    pub fn address(&self) -> Address {
         self.socket.address()
     }
 
@@ -87,7 +84,7 @@ impl Embedded {
         loop {
             let status = self.child.wait().await?;
             tracing::warn!(%status, "the private Redis stopped; starting it again");
-            self.child = launch(&self.folder, &self.address()).await?;
+            self.child = launch(&self.folder, self.address()).await?;
         }
     }
 
@@ -100,9 +97,9 @@ impl Embedded {
     }
 }
 
-async fn launch(folder: &Path, address: &ConnectionInfo) -> Result<Child> {
-    let link = Link::new(address.clone(), TIMEOUT, None);
-    let lock = outlast_predecessor(folder, &link).await?;
+async fn launch(folder: &Path, address: Address) -> Result<Child> {
+    let link = &Redis::new(address).control;
+    let lock = outlast_predecessor(folder, link).await?;
     let mut child = spawn(folder, &lock)?;
     while link.ping().await.is_err() {
         if let Some(status) = child.try_wait()? {

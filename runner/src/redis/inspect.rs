@@ -3,12 +3,16 @@
 use anyhow::{Result, ensure};
 use redis::{InfoDict, RedisResult};
 
-use super::Redis;
+use super::{Redis, node::online_replicas};
 
 const OLDEST: (u32, u32) = (6, 2);
 
 pub struct Profile {
     pub version: String,
+    pub replicas: usize,
+    pub is_primary: bool,
+    /// `standalone`, `sentinel` or `cluster`, and what the address says that it is.
+    mode: (String, &'static str),
     eviction: String,
     append_only: bool,
     /// Unknown where `CONFIG` is forbidden, as on most managed services.
@@ -20,6 +24,12 @@ impl Profile {
         let info: InfoDict = redis.jobs.query(&redis::cmd("INFO")).await?;
         Ok(Self {
             version: info.get("redis_version").unwrap_or_default(),
+            replicas: online_replicas(&info),
+            is_primary: info.get::<String>("role").is_none_or(|role| role == "master"),
+            mode: (
+                info.get("redis_mode").or(info.get("server_mode")).unwrap_or_default(),
+                if redis.is_cluster() { "cluster" } else { "standalone" },
+            ),
             eviction: info.get("maxmemory_policy").unwrap_or_default(),
             append_only: info.get("aof_enabled") == Some(1),
             fsync: redis.setting("appendfsync").await,
@@ -28,7 +38,11 @@ impl Profile {
 
     /// Refuses a server that cannot run duly's scripts, or that may drop its keys.
     pub fn check(&self) -> Result<()> {
-        let Self { version, eviction, .. } = self;
+        let Self { version, eviction, mode: (mode, expected), .. } = self;
+        ensure!(
+            mode == expected || mode.is_empty(),
+            "this Redis runs in {mode} mode: start `redis` with redis+{mode}://"
+        );
         let mut parts = version.split('.').map(|part| part.parse().unwrap_or(0));
         let found = (parts.next().unwrap_or(0), parts.next().unwrap_or(0));
         ensure!(found >= OLDEST, "Redis {version} is too old: duly needs 6.2 or later");

@@ -1,51 +1,68 @@
-//! A connection that replaces itself.
+//! The way to whichever primary has a slot.
 
 use std::{
-    sync::{Arc, Mutex},
-    time::Duration,
+    sync::{Arc, Mutex, Weak},
+    time::{Duration, Instant},
 };
 
-use async_trait::async_trait;
-use futures_util::{
-    FutureExt,
-    future::{BoxFuture, Shared},
-};
-use redis::{
-    AsyncConnectionConfig, Client, Cmd, ConnectionInfo, ErrorKind, FromRedisValue, PushInfo,
-    RedisError, RedisResult, aio::MultiplexedConnection,
-};
-use tokio::runtime::Handle;
+use redis::{Cmd, FromRedisValue, RedisError, RedisResult};
+use tokio::{runtime::Handle, time::sleep};
 
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
+use super::{
+    Listener,
+    address::place,
+    connection::{Connection, TIMEOUT, Wire},
+    node::Node,
+    topology::Topology,
+};
 
-/// Hears what the server sends unasked.
-#[async_trait]
-pub trait Listener: Send + Sync + 'static {
-    /// Prepares each new connection before any other command is sent on it.
-    async fn connected(&self, connection: &mut MultiplexedConnection) -> RedisResult<()>;
-    fn pushed(&self, push: PushInfo);
+const WHILE_MOVING: Duration = Duration::from_millis(20);
+
+/// A command runs at most once. After an error that [`super::is_outage`], it may or may not have.
+pub struct Link {
+    topology: Arc<Topology>,
+    slot: u16,
+    route: Route,
 }
 
-type Connecting = Shared<BoxFuture<'static, RedisResult<MultiplexedConnection>>>;
+enum Route {
+    /// One of the primary's own connections. Redirects are followed.
+    Shared(fn(&Node) -> &Connection),
+    /// A redirect is an error here, since what the listener has heard no longer holds.
+    Own(Subscriber),
+}
 
-/// Commands are sent at most once. After an error that [`is_outage`], the command may or may not
-/// have run, and the next one gets a new connection.
-pub struct Link {
-    address: ConnectionInfo,
-    timeout: Duration,
-    listener: Option<Arc<dyn Listener>>,
-    runtime: Handle,
-    /// The connection in use, and how many came before it.
-    current: Arc<Mutex<(u64, Option<Connecting>)>>,
+/// A connection of a listener's own, with the primary that it was made to.
+struct Subscriber {
+    listener: Arc<dyn Listener>,
+    made: Mutex<Option<(Weak<Node>, Arc<Connection>)>>,
+}
+
+/// A reply that its server may yet forget, in a failover.
+pub struct Answer<T> {
+    pub reply: T,
+    node: Arc<Node>,
+    wire: Wire,
+}
+
+impl<T> Answer<T> {
+    /// The reply, once a replica has the write, if the primary has replicas.
+    pub async fn replicated(self) -> RedisResult<T> {
+        self.node.replicated(self.wire).await.map(|()| self.reply)
+    }
 }
 
 impl Link {
-    pub(super) fn new(
-        address: ConnectionInfo,
-        timeout: Duration,
-        listener: Option<Arc<dyn Listener>>,
+    pub(super) fn shared(
+        topology: Arc<Topology>,
+        slot: u16,
+        which: fn(&Node) -> &Connection,
     ) -> Self {
-        Self { address, timeout, listener, runtime: Handle::current(), current: Arc::default() }
+        Self { topology, slot, route: Route::Shared(which) }
+    }
+
+    pub(super) fn own(topology: Arc<Topology>, slot: u16, listener: Arc<dyn Listener>) -> Self {
+        Self { topology, slot, route: Route::Own(Subscriber { listener, made: Mutex::default() }) }
     }
 
     pub async fn ping(&self) -> RedisResult<()> {
@@ -59,74 +76,78 @@ impl Link {
     }
 
     pub async fn query<T: FromRedisValue>(&self, command: &Cmd) -> RedisResult<T> {
-        let (generation, connecting) = {
-            let (generation, connecting) = &mut *self.current.lock().unwrap();
-            (*generation, connecting.get_or_insert_with(|| self.connect(*generation)).clone())
-        };
-        let (result, broken) = match connecting.await {
-            Ok(mut connection) => {
-                let result = command.query_async(&mut connection).await;
-                let broken = result.as_ref().is_err_and(is_outage);
-                (result, broken)
-            }
-            Err(error) => (Err(error), true),
-        };
-        if broken {
-            forget(&self.current, generation);
-        }
-        result
+        Ok(self.send(command).await?.reply)
     }
 
-    fn connect(&self, generation: u64) -> Connecting {
-        let (address, listener) = (self.address.clone(), self.listener.clone());
-        let (current, heard_by) = (Arc::downgrade(&self.current), self.listener.clone());
-        let config = AsyncConnectionConfig::new()
-            .set_connection_timeout(Some(CONNECT_TIMEOUT))
-            .set_response_timeout(Some(self.timeout))
-            .set_push_sender(move |push: PushInfo| {
-                // Forgotten at once, so that the first command after a restart does not fail.
-                if push.kind == redis::PushKind::Disconnection
-                    && let Some(current) = current.upgrade()
-                {
-                    forget(&current, generation);
+    /// For a write that someone is about to be told of.
+    pub async fn write<T: FromRedisValue>(&self, command: &Cmd) -> RedisResult<T> {
+        self.send(command).await?.replicated().await
+    }
+
+    pub async fn send<T: FromRedisValue>(&self, command: &Cmd) -> RedisResult<Answer<T>> {
+        let (mut node, mut asking) = (self.topology.owner(self.slot).await?, false);
+        let mut refused_since = None;
+        loop {
+            let sent = match &self.route {
+                Route::Shared(which) => which(&node).send(command, asking).await,
+                Route::Own(own) => {
+                    own.connection_to(&node, &self.topology.runtime).send(command, false).await
                 }
-                heard_by.iter().for_each(|listener| listener.pushed(push.clone()));
-                Ok::<(), ()>(())
-            });
-        // Spawned, so that the connection's driver does not run among guests.
-        let task = self.runtime.spawn(async move {
-            let client = Client::open(address)?;
-            let mut connection =
-                client.get_multiplexed_async_connection_with_config(&config).await?;
-            if let Some(listener) = listener {
-                listener.connected(&mut connection).await?;
+            };
+            let error = match sent {
+                Ok((reply, wire)) => return Ok(Answer { reply, node, wire }),
+                Err(error) => error,
+            };
+            let is_repeat = refused_since.is_some();
+            let waited = refused_since.get_or_insert_with(Instant::now).elapsed();
+            (node, asking) =
+                self.reroute(&node, &error).filter(|_| waited < TIMEOUT).ok_or(error)?;
+            if is_repeat {
+                sleep(WHILE_MOVING).await;
             }
-            Ok(connection)
-        });
-        task.map(|joined| joined.map_err(std::io::Error::from)?).boxed().shared()
+        }
+    }
+
+    /// Where to send a command that a node has refused unrun, and whether to say `ASKING` first.
+    fn reroute(&self, node: &Arc<Node>, error: &RedisError) -> Option<(Arc<Node>, bool)> {
+        let named = || {
+            let (host, port) = error.redirect_node()?.0.rsplit_once(':')?;
+            // No host means the same one.
+            let host = if host.is_empty() { place(node.address())?.0 } else { host.into() };
+            Some((host, port.parse().ok()?))
+        };
+        let next = match error.code()? {
+            "MOVED" => (self.topology.redirect(named()?, Some(self.slot)), false),
+            "ASK" => (self.topology.redirect(named()?, None), true),
+            "TRYAGAIN" => (self.topology.known_owner(self.slot)?, false),
+            "READONLY" => {
+                self.topology.abandon(node);
+                return None;
+            }
+            _ => return None,
+        };
+        matches!(self.route, Route::Shared(_)).then_some(next)
+    }
+
+    /// Whether a listener's next command will go over a new connection, to a new primary.
+    pub fn has_moved(&self) -> bool {
+        let Route::Own(Subscriber { made, .. }) = &self.route else { return false };
+        let owner = self.topology.known_owner(self.slot);
+        let stayed =
+            |(node, _): &(Weak<Node>, _)| owner.iter().any(|it| Arc::as_ptr(it) == node.as_ptr());
+        !made.lock().unwrap().as_ref().is_none_or(stayed)
     }
 }
 
-fn forget(current: &Mutex<(u64, Option<Connecting>)>, generation: u64) {
-    let mut current = current.lock().unwrap();
-    if current.0 == generation {
-        *current = (generation + 1, None);
+impl Subscriber {
+    fn connection_to(&self, owner: &Arc<Node>, runtime: &Handle) -> Arc<Connection> {
+        let mut made = self.made.lock().unwrap();
+        made.take_if(|(node, _)| node.as_ptr() != Arc::as_ptr(owner));
+        let connect = || {
+            let (address, listener) = (owner.address().clone(), Some(self.listener.clone()));
+            let connection = Connection::new(address, TIMEOUT, listener, runtime.clone());
+            (Arc::downgrade(owner), Arc::new(connection))
+        };
+        made.get_or_insert_with(connect).1.clone()
     }
-}
-
-/// Whether the server is away or cannot serve for now, as opposed to refusing this one command.
-pub fn is_outage(error: &RedisError) -> bool {
-    const AWAY: [&str; 8] = [
-        "LOADING",
-        "READONLY",
-        "MASTERDOWN",
-        "BUSY",
-        "MISCONF",
-        "NOREPLICAS",
-        "TRYAGAIN",
-        "CLUSTERDOWN",
-    ];
-    error.is_io_error()
-        || error.kind() == ErrorKind::AuthenticationFailed
-        || error.code().is_some_and(|code| AWAY.contains(&code))
 }

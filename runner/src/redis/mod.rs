@@ -1,30 +1,37 @@
-//! Connections to Redis, and the private server that runs when none is configured.
+//! Connections to Redis: one server, a primary behind Sentinels, or a cluster. Also the private
+//! server that runs when none is configured.
 
+mod address;
+mod connection;
+mod discovery;
 mod embedded;
 mod inspect;
 mod link;
+mod node;
 mod scan;
 mod script;
+mod topology;
 mod watch;
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
-use anyhow::{Context, Result};
-use redis::{ConnectionInfo, IntoConnectionInfo, ProtocolVersion, io::tcp::TcpSettings};
+use redis::RedisResult;
 
+pub use address::Address;
+pub use connection::{Listener, is_outage};
 pub use embedded::{Embedded, Socket};
 pub use inspect::Profile;
-pub use link::{Link, Listener, is_outage};
+pub use link::Link;
 pub use scan::glob_escape;
 pub use script::{Call, Script};
 pub use watch::{Watch, Watcher};
 
-const TIMEOUT: Duration = Duration::from_secs(5);
-const BULK_TIMEOUT: Duration = Duration::from_secs(60);
+use self::{address::Kind, topology::Topology};
 
-/// One server, with a connection for each kind of traffic so that none waits behind another.
+/// The primary that has one slot, wherever it is at the moment. Outside a cluster it has them all.
+/// There is a link for each kind of traffic, so that none waits behind another.
 pub struct Redis {
-    /// Claims, whose reads also arm the wake-ups.
+    /// Claims, and the other reads that arm wake-ups.
     pub claims: Link,
     /// Lease renewals and readiness: small and never late.
     pub control: Link,
@@ -32,44 +39,60 @@ pub struct Redis {
     pub jobs: Link,
     /// Handlers' reads and `write-now`.
     pub guests: Link,
-    /// Components, which run to tens of megabytes.
+    /// Components, which run to tens of megabytes, and long listings.
     pub bulk: Link,
-    pub watcher: Arc<Watcher>,
-    address: ConnectionInfo,
+    topology: Arc<Topology>,
+    slot: u16,
 }
 
 impl Redis {
     /// Connections are made on first use, and are driven by the runtime that this is called on.
-    pub fn new(address: impl IntoConnectionInfo) -> Result<Arc<Self>> {
-        let address = address
-            .into_connection_info()
-            .ok()
-            .context("`redis` is not a Redis URL such as redis://127.0.0.1:6379")?;
-        let settings = address.redis_settings().clone().set_protocol(ProtocolVersion::RESP3);
-        let address = address
-            .set_redis_settings(settings)
-            .set_tcp_settings(TcpSettings::default().set_nodelay(true));
-        let watcher = Arc::new(Watcher::default());
-        let link = |timeout| Link::new(address.clone(), timeout, None);
-        Ok(Arc::new(Self {
-            claims: Link::new(address.clone(), TIMEOUT, Some(watcher.clone())),
-            control: link(TIMEOUT),
-            jobs: link(TIMEOUT),
-            guests: link(TIMEOUT),
-            bulk: link(BULK_TIMEOUT),
-            watcher,
-            address,
-        }))
+    pub fn new(address: Address) -> Arc<Self> {
+        Arc::new(Self::of_slot(Arc::new(Topology::new(address)), 0))
+    }
+
+    /// The primary for a key, or for all keys with its hash tag. It shares this one's connections.
+    pub fn at(&self, key: &str) -> Self {
+        let hashed = hash_tag(key).unwrap_or(key).as_bytes();
+        let slot = crc16::State::<crc16::XMODEM>::calculate(hashed) % discovery::SLOTS;
+        Self::of_slot(self.topology.clone(), slot)
+    }
+
+    /// Every primary.
+    pub async fn shards(&self) -> RedisResult<Vec<Self>> {
+        let slots = self.topology.shards().await?.into_iter();
+        Ok(slots.map(|slot| Self::of_slot(self.topology.clone(), slot)).collect())
+    }
+
+    fn of_slot(topology: Arc<Topology>, slot: u16) -> Self {
+        let link = |which| Link::shared(topology.clone(), slot, which);
+        Self {
+            claims: link(|node| &node.claims),
+            control: link(|node| &node.control),
+            jobs: link(|node| &node.jobs),
+            guests: link(|node| &node.guests),
+            bulk: link(|node| &node.bulk),
+            topology,
+            slot,
+        }
     }
 
     /// A connection of the listener's own, for subscriptions.
     pub fn subscribe(&self, listener: Arc<dyn Listener>) -> Link {
-        Link::new(self.address.clone(), TIMEOUT, Some(listener))
+        Link::own(self.topology.clone(), self.slot, listener)
+    }
+
+    pub fn watch(&self, keys: Vec<Vec<u8>>) -> Watch {
+        self.topology.watcher.watch(keys)
+    }
+
+    pub fn is_cluster(&self) -> bool {
+        matches!(self.topology.address.kind, Kind::Cluster { .. })
     }
 
     /// The number of the logical database.
     pub fn database(&self) -> i64 {
-        self.address.redis_settings().db()
+        self.topology.address.primary.redis_settings().db()
     }
 
     /// One of the server's settings, unless `CONFIG` is forbidden.
@@ -79,29 +102,26 @@ impl Redis {
         pairs.into_iter().next().map(|(_, value)| value)
     }
 
-    /// Where the server is, without its password.
+    /// Where the server is, or else where it is looked for. Without its password.
     pub fn place(&self) -> String {
-        self.address.addr().to_string()
-    }
-
-    /// Pings for ever. This finds a connection that has gone silent, replaces it, and says once
-    /// when Redis goes away and once when it is back.
-    pub async fn keep_alive(self: Arc<Self>) {
-        let mut up = true;
-        loop {
-            let pause = if up { 1000 } else { 100 };
-            self.watcher.disconnected_or(Duration::from_millis(pause)).await;
-            match (up, self.claims.ping().await) {
-                (true, Err(error)) => {
-                    tracing::warn!(%error, "Redis is unreachable; jobs wait until it is back");
-                    up = false;
-                }
-                (false, Ok(())) => {
-                    tracing::info!("Redis is back");
-                    up = true;
-                }
-                _ => {}
-            }
+        match self.topology.known_owner(self.slot) {
+            Some(node) => node.address().addr().to_string(),
+            None => self.topology.address.to_string(),
         }
     }
+
+    /// Whether every primary answers, and still is one.
+    pub async fn check(&self) -> RedisResult<()> {
+        self.topology.check(|node| &node.control).await
+    }
+
+    pub async fn keep_alive(self: Arc<Self>) {
+        self.topology.keep_alive().await;
+    }
+}
+
+/// The part of a key, between its first braces, that alone decides its slot.
+pub fn hash_tag(key: &str) -> Option<&str> {
+    let (tag, _) = key.split_once('{')?.1.split_once('}')?;
+    Some(tag).filter(|tag| !tag.is_empty())
 }

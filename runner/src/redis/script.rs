@@ -2,7 +2,7 @@ use std::sync::OnceLock;
 
 use redis::{Cmd, FromRedisValue, RedisResult, ToRedisArgs};
 
-use super::Link;
+use super::{Link, link::Answer};
 
 /// A Lua script that is sent by its digest, and whole only if the server has forgotten it.
 pub struct Script {
@@ -39,7 +39,16 @@ impl Call {
     }
 
     pub async fn run<T: FromRedisValue>(&self, link: &Link) -> RedisResult<T> {
-        match link.query(&self.command).await {
+        Ok(self.send(link).await?.reply)
+    }
+
+    /// For a write that someone is about to be told of, or that SQL is about to be committed on.
+    pub async fn write<T: FromRedisValue>(&self, link: &Link) -> RedisResult<T> {
+        self.send(link).await?.replicated().await
+    }
+
+    pub async fn send<T: FromRedisValue>(&self, link: &Link) -> RedisResult<Answer<T>> {
+        match link.send(&self.command).await {
             Err(error) if error.code() == Some("NOSCRIPT") => {
                 let mut whole = redis::cmd("EVAL");
                 whole.arg(self.script.source);
@@ -48,7 +57,7 @@ impl Call {
                         whole.arg(bytes);
                     }
                 }
-                link.query(&whole).await
+                link.send(&whole).await
             }
             result => result,
         }

@@ -30,7 +30,7 @@ pub struct Watcher {
 }
 
 impl Watcher {
-    pub fn watch(self: &Arc<Self>, keys: Vec<Vec<u8>>) -> Watch {
+    pub(super) fn watch(self: &Arc<Self>, keys: Vec<Vec<u8>>) -> Watch {
         let changed = Arc::new(Notify::new());
         let mut watches = self.watches.lock().unwrap();
         for key in &keys {
@@ -43,7 +43,7 @@ impl Watcher {
         let _ = timeout(limit, self.disconnected.notified()).await;
     }
 
-    fn wake_all(&self) {
+    pub(super) fn wake_all(&self) {
         self.watches.lock().unwrap().values().flatten().for_each(|watch| watch.notify_one());
     }
 }

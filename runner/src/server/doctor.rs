@@ -8,9 +8,10 @@ use super::Options;
 use crate::{
     config::{Config, TenantConfig},
     model::Name,
-    redis::{Embedded, Profile, Redis},
+    redis::{Address, Embedded, Profile, Redis},
     sources,
     sql::{Database, Examination},
+    store::Registry,
     tenant::Tenant,
 };
 
@@ -45,6 +46,11 @@ impl Diagnosis {
         self.findings.iter().map(|finding| finding.severity).max().unwrap_or(Severity::Ok)
     }
 
+    fn unusable(&mut self, redis: &Redis, error: redis::RedisError) {
+        let detail = format!("cannot use {}: {error}. Start it, or mend `redis`", redis.place());
+        self.add(Severity::Failure, "Redis", detail);
+    }
+
     fn add(&mut self, severity: Severity, subject: &str, detail: impl ToString) {
         self.findings.push(Finding {
             severity,
@@ -75,9 +81,9 @@ pub async fn diagnose(options: &Options) -> Diagnosis {
 
 async fn examine(config: &Config, options: &Options, found: &mut Diagnosis) {
     found.add(Severity::Ok, "configuration", "it is valid");
-    match config.redis.as_ref().map(|url| Redis::new(url.expose())) {
-        Some(Ok(redis)) => examine_redis(&redis, found).await,
-        Some(Err(error)) => found.add(Severity::Failure, "Redis", error),
+    match config.redis.as_ref().map(|url| Address::parse(url.expose())) {
+        Some(Ok(address)) => examine_redis(Redis::new(address), config, found).await,
+        Some(Err(error)) => found.add(Severity::Failure, "Redis", format!("{error:#}")),
         None => match Embedded::program() {
             Ok(program) => found.add(
                 Severity::Ok,
@@ -100,22 +106,50 @@ async fn examine(config: &Config, options: &Options, found: &mut Diagnosis) {
     }
 }
 
-async fn examine_redis(redis: &Arc<Redis>, found: &mut Diagnosis) {
-    let profile = match Profile::read(redis).await {
-        Ok(profile) => profile,
-        Err(error) => {
-            let detail =
-                format!("cannot use {}: {error}. Start it, or mend `redis`", redis.place());
+async fn examine_redis(redis: Arc<Redis>, config: &Config, found: &mut Diagnosis) {
+    let shards = match redis.shards().await {
+        Ok(shards) => shards,
+        Err(error) => return found.unusable(&redis, error),
+    };
+    for shard in shards {
+        match Profile::read(&shard).await {
+            Ok(profile) => examine_shard(&shard, profile, found).await,
+            Err(error) => found.unusable(&shard, error),
+        }
+    }
+    if found.worst() == Severity::Failure {
+        return;
+    }
+    let registry = Registry::new(redis);
+    let admitted = async {
+        registry.check_layout().await?;
+        let prefixes = registry.prefixes().await?;
+        for (name, tenant) in &config.tenants {
+            prefixes.check(name, &tenant.key_prefix(name))?;
+            // Its first script shows whether the account may run any.
+            let store = registry.visit(name, &tenant.key_prefix(name)).await?;
+            store.queue(name).counts().await?;
+        }
+        anyhow::Ok(())
+    };
+    if let Err(error) = admitted.await {
+        found.add(Severity::Failure, "Redis", error);
+    }
+}
+
+async fn examine_shard(redis: &Redis, profile: Profile, found: &mut Diagnosis) {
+    let (Profile { version, replicas, .. }, place) = (&profile, redis.place());
+    match profile.check() {
+        Err(error) => return found.add(Severity::Failure, "Redis", error),
+        Ok(()) if !profile.is_primary => {
+            let detail = format!("{place} is a replica: name its primary, or its Sentinels");
             return found.add(Severity::Failure, "Redis", detail);
         }
-    };
-    match profile.check() {
-        Ok(()) => found.add(
-            Severity::Ok,
-            "Redis",
-            format!("version {} at {}", profile.version, redis.place()),
-        ),
-        Err(error) => found.add(Severity::Failure, "Redis", error),
+        Ok(()) => found.add(Severity::Ok, "Redis", format!("version {version} at {place}")),
+    }
+    if *replicas > 0 {
+        let detail = format!("claims and enqueues wait for a replica, of which it has {replicas}");
+        found.add(Severity::Ok, "Redis", detail);
     }
     profile.forgets().inspect(|warning| found.add(Severity::Warning, "Redis", warning));
     if let Err(error) = sources::check_notifications(redis).await {

@@ -33,7 +33,7 @@ use crate::{
     api::{self, Api},
     config::{Config, Secret},
     deploy::{Cache, Deployer},
-    redis::{Embedded, Profile, Redis},
+    redis::{Address, Embedded, Profile, Redis},
     sandbox::Sandbox,
     store::{Components, Fleet, Registry},
     tenant::Tenants,
@@ -84,11 +84,11 @@ async fn with_redis(options: &Options, config: Config, guests: &Handle) -> Resul
         format!("cannot listen on {address} (choose another address with --listen)")
     })?;
     if let Some(url) = &config.redis {
-        let redis = Redis::new(url.expose())?;
+        let redis = Redis::new(Address::parse(url.expose())?);
         return serve(options, config, redis, listener, signals, guests).await;
     }
     let mut embedded = Embedded::start(options.data_dir.path()).await?;
-    let redis = Redis::new(embedded.address())?;
+    let redis = Redis::new(embedded.address());
     let served = tokio::select! {
         served = serve(options, config, redis, listener, signals, guests) => served,
         Err(error) = embedded.supervise() => return Err(error),
@@ -104,7 +104,7 @@ async fn serve(
     mut signals: Signals,
     guests: &Handle,
 ) -> Result<()> {
-    vet(&redis).await?.forgets().inspect(|warning| tracing::warn!("{warning}"));
+    vet(&redis).await?.inspect(|warning| tracing::warn!("{warning}"));
     let registry = Arc::new(Registry::open(redis.clone()).await?);
     let components = Arc::new(Components::new(redis.clone()));
     let sandbox = Sandbox::new(config.concurrency + SPARE_INSTANCES, config.max_stack)?;
@@ -112,7 +112,7 @@ async fn serve(
     let worker = Worker::new(cache.clone(), guests, config.concurrency, config.lease.0);
     let tenants = Arc::new(Tenants::default());
     let (draining, closing) = (CancellationToken::new(), CancellationToken::new());
-    let fleet = Arc::new(Fleet::new(redis.clone()));
+    let fleet = Arc::new(Fleet::new(&redis));
     let api = Api {
         admin_token: options
             .admin_token
@@ -159,20 +159,26 @@ async fn serve(
     Ok(())
 }
 
-/// Refuses a Redis that cannot keep jobs.
-async fn vet(redis: &Redis) -> Result<Profile> {
+/// Refuses a Redis that cannot keep jobs. Gives what a crash of it would lose, if anything.
+async fn vet(redis: &Redis) -> Result<Option<&'static str>> {
     let start = Instant::now();
-    let profile = loop {
+    loop {
         match redis.jobs.ping().await {
-            Ok(()) => break Profile::read(redis).await?,
+            Ok(()) => break,
             Err(error) if error.code() == Some("LOADING") => {}
             Err(error) if error.is_io_error() && start.elapsed() < REDIS_START => {}
             Err(error) => bail!("cannot use Redis at {}: {error}", redis.place()),
         }
         sleep(Duration::from_millis(50)).await;
-    };
-    profile.check()?;
-    Ok(profile)
+    }
+    let mut forgets = None;
+    for shard in redis.shards().await? {
+        let profile = Profile::read(&shard).await;
+        let profile = profile.with_context(|| format!("cannot use Redis at {}", shard.place()))?;
+        profile.check()?;
+        forgets = forgets.or(profile.forgets());
+    }
+    Ok(forgets)
 }
 
 async fn reload(options: &Options, running: &Config, roster: &mut Roster) -> Result<()> {

@@ -48,6 +48,10 @@ impl Roster {
             Tenant::check(name, config).with_context(|| format!("tenant {name}"))?;
             prefixes.check(name, &config.key_prefix(name))?;
         }
+        let tag = async |(name, config): &(Name, TenantConfig)| {
+            self.registry.tag(name, &config.key_prefix(name)).await
+        };
+        try_join_all(changed.iter().map(tag)).await?;
         let enrol = async |(name, config): &(Name, TenantConfig)| {
             self.registry.enrol(name, &config.key_prefix(name)).await
         };

@@ -6,10 +6,10 @@ use anyhow::{Context, Result};
 
 use super::{Options, vet};
 use crate::{
-    config::Manifest,
+    config::{Config, Manifest},
     deploy::{Cache, Wasm},
     model::{Body, JobId, Name},
-    redis::{Embedded, Redis, Socket},
+    redis::{Address, Embedded, Redis, Socket},
     sandbox::Sandbox,
     store::{Components, Registry},
     tenant::Tenant,
@@ -34,33 +34,40 @@ pub async fn try_handler(options: &Options, trial: Trial) -> Result<Rehearsal> {
     let folder = &options.data_dir;
     folder.create()?;
     if let Some(url) = &config.redis {
-        return on(Redis::new(url.expose())?, options, trial).await;
+        return on(Address::parse(url.expose())?, config, options, trial).await;
     }
     // Tries take turns, so that none finds the private Redis of another that is about to stop.
     let turn = File::create(folder.path().join("try.lock"))?;
     turn.lock()?;
     let Ok(_lock) = folder.lock() else {
         let of_the_runner = Socket::in_folder(folder.path())?;
-        return on(Redis::new(of_the_runner.address())?, options, trial).await;
+        return on(of_the_runner.address(), config, options, trial).await;
     };
     let embedded = Embedded::start(folder.path()).await?;
-    let rehearsal = on(Redis::new(embedded.address())?, options, trial).await;
+    let rehearsal = on(embedded.address(), config, options, trial).await;
     embedded.stop().await.and(rehearsal)
 }
 
-async fn on(redis: Arc<Redis>, options: &Options, trial: Trial) -> Result<Rehearsal> {
+async fn on(
+    redis: Address,
+    mut config: Config,
+    options: &Options,
+    trial: Trial,
+) -> Result<Rehearsal> {
     let Trial { tenant: name, manifest, wasm, input } = trial;
-    let mut config = options.load()?;
     let mut grants =
         config.tenants.remove(&name).with_context(|| format!("there is no tenant {name}"))?;
     manifest.check(&grants)?;
     // A write to one of these could not be undone.
     grants.non_transactional_tables.clear();
 
+    let redis = Redis::new(redis);
     vet(&redis).await?;
     let registry = Registry::open(redis.clone()).await?;
-    let store = registry.visit(&name, &grants.key_prefix(&name)).await?;
-    let tenant = Arc::new(Tenant::new(name, grants, store, &registry.prefixes().await?)?);
+    let (prefix, prefixes) = (grants.key_prefix(&name), registry.prefixes().await?);
+    prefixes.check(&name, &prefix)?;
+    let store = registry.visit(&name, &prefix).await?;
+    let tenant = Arc::new(Tenant::new(name, grants, store, &prefixes)?);
     tenant.database.iter().for_each(|database| database.do_without_receipts());
     let (body, stored) = match input {
         Input::Payload(payload) => (Body { metadata: Vec::new(), payload: payload.into() }, None),

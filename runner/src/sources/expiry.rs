@@ -92,7 +92,7 @@ pub(super) async fn run(
         loop {
             let keys = tenant.keys();
             heard.retain(|event: &KeyEvent| keys.check(&event.key).is_ok());
-            let wait = state.expire(source, &prefix, &heard).await?;
+            let wait = state.expire(&link, source, &prefix, &heard).await?;
             heard.clear();
             let _ = timeout(
                 wait.unwrap_or(Duration::MAX),
@@ -120,6 +120,10 @@ struct Ear {
 #[async_trait]
 impl Listener for Ear {
     async fn connected(&self, _: &mut MultiplexedConnection) -> RedisResult<()> {
+        // A second connection, such as one to a new primary, has no subscription.
+        if self.since_ms.load(Relaxed) != 0 {
+            self.missed.notify_one();
+        }
         Ok(())
     }
 

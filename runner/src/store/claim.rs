@@ -126,10 +126,14 @@ impl Queue {
         for feed in claim.feeds {
             call.arg((feed.kind, &feed.body));
         }
-        let reply @ Value::Array(_) = call.run(&self.redis().claims).await? else {
-            return Ok(None);
-        };
+        let mut answer = call.send(&self.redis().claims).await?;
+        let reply @ Value::Array(_) = std::mem::take(&mut answer.reply) else { return Ok(None) };
         let (fence, now_ms, wait_us, entries, dues): Taken = from_redis_value(reply)?;
+        // After a failover, a job whose claim was forgotten would be claimed again: one from a source
+        // under a new id, which no receipt could stop.
+        if !entries.is_empty() {
+            answer.replicated().await?;
+        }
         let jobs = entries.into_iter().map(|entry| Claimed::decode(entry.into()));
         let mut jobs: Vec<_> = jobs.collect::<Result<_, _>>()?;
         for (index, due_ms) in dues {
@@ -147,7 +151,7 @@ impl Queue {
     pub fn watch(&self, feeds: &[Feed]) -> Watch {
         let own = [&self.keys.waiting, &self.keys.running, &self.keys.holders, &self.keys.meta];
         let own = own.map(|key| key.clone().into_bytes()).into_iter();
-        self.redis().watcher.watch(own.chain(feeds.iter().map(|feed| feed.key.clone())).collect())
+        self.redis().watch(own.chain(feeds.iter().map(|feed| feed.key.clone())).collect())
     }
 
     /// Extends leases, and gives for each the jobs that are to go on.

@@ -88,7 +88,7 @@ impl Queue {
     pub async fn read(&self, command: &Command, bounds: Bounds) -> Result<Reply, CommandError> {
         let mut call = self.bounded(&scripts::READ, bounds);
         bounds.add(&mut call, command)?;
-        self.run_bounded(&call, bounds).await.map(Reply::from)
+        bounds.outcome(call.run(&self.redis().guests).await?).map(Reply::from)
     }
 
     /// Adds a write to those that one script will apply, unless that would keep Redis busy for long,
@@ -148,7 +148,7 @@ impl Queue {
             bounds.add(&mut call, write)?;
         }
         call.arg(ticket);
-        Ok(match self.run_bounded(&call, bounds).await? {
+        Ok(match bounds.outcome(call.write(&self.redis().guests).await?)? {
             Value::Array(replies) => {
                 Verdict::Applied(replies.into_iter().map(Reply::from).collect())
             }
@@ -160,20 +160,6 @@ impl Queue {
         let mut call = script.call(self.keys.all());
         call.arg((bounds.elements, bounds.reply.as_u64()));
         call
-    }
-
-    async fn run_bounded(&self, call: &Call, bounds: Bounds) -> Result<Value, CommandError> {
-        let mut reply = call.run::<Vec<Value>>(&self.redis().guests).await?.into_iter();
-        let text = |value: Value| redis::from_redis_value::<String>(value).unwrap_or_default();
-        let (kind, detail) =
-            (text(reply.next().unwrap_or_default()), reply.next().unwrap_or_default());
-        match kind.as_str() {
-            "stale" => Err(CommandError::Interrupted),
-            "limit" if text(detail.clone()) == "max-elements" => Err(bounds.too_many().into()),
-            "limit" => Err(ImportError::limit("the reply", "max-reply", bounds.reply).into()),
-            "error" => Err(refusal(text(detail))),
-            _ => Ok(detail),
-        }
     }
 }
 
@@ -189,6 +175,21 @@ fn refusal(message: String) -> CommandError {
 impl Bounds {
     fn check(self, elements: u64) -> Result<(), ImportError> {
         if elements <= self.elements { Ok(()) } else { Err(self.too_many()) }
+    }
+
+    /// Reads the reply of a script that `commands.lua` comes before.
+    fn outcome(self, reply: Vec<Value>) -> Result<Value, CommandError> {
+        let mut reply = reply.into_iter();
+        let text = |value: Value| redis::from_redis_value::<String>(value).unwrap_or_default();
+        let (kind, detail) =
+            (text(reply.next().unwrap_or_default()), reply.next().unwrap_or_default());
+        match kind.as_str() {
+            "stale" => Err(CommandError::Interrupted),
+            "limit" if text(detail.clone()) == "max-elements" => Err(self.too_many().into()),
+            "limit" => Err(ImportError::limit("the reply", "max-reply", self.reply).into()),
+            "error" => Err(refusal(text(detail))),
+            _ => Ok(detail),
+        }
     }
 
     fn too_many(self) -> ImportError {

@@ -18,23 +18,22 @@ impl Components {
 
     /// Records a use of the component, and stores it if it is new.
     pub async fn retain(&self, digest: &str, usage: &str, wasm: &[u8]) -> RedisResult<()> {
-        let (key, link) = (keys::component(digest), &self.0.bulk);
-        link.query::<()>(&Cmd::hset(&key, usage, "")).await?;
+        let key = keys::component(digest);
+        let link = &self.0.at(&key).bulk;
+        link.write::<()>(&Cmd::hset(&key, usage, "")).await?;
         if !link.query::<bool>(&Cmd::hexists(&key, WASM)).await? {
-            link.query::<()>(&Cmd::hset(&key, WASM, wasm)).await?;
+            link.write::<()>(&Cmd::hset(&key, WASM, wasm)).await?;
         }
         Ok(())
     }
 
     pub async fn release(&self, digest: &str, usage: &str) -> RedisResult<()> {
-        scripts::RELEASE_COMPONENT
-            .call([keys::component(digest)])
-            .arg(usage)
-            .run(&self.0.bulk)
-            .await
+        let key = keys::component(digest);
+        scripts::RELEASE_COMPONENT.call([&key]).arg(usage).run(&self.0.at(&key).bulk).await
     }
 
     pub async fn fetch(&self, digest: &str) -> RedisResult<Option<Vec<u8>>> {
-        self.0.bulk.query(&Cmd::hget(keys::component(digest), WASM)).await
+        let key = keys::component(digest);
+        self.0.at(&key).bulk.query(&Cmd::hget(&key, WASM)).await
     }
 }

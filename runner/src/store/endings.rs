@@ -16,7 +16,11 @@ use crate::{
     redis::{Link, Listener, Redis},
 };
 
-pub(super) struct Endings {
+/// A subscriber for each primary, so that no tenant depends on another's shard.
+#[derive(Default)]
+pub(super) struct Endings(Mutex<HashMap<String, Arc<Subscriber>>>);
+
+struct Subscriber {
     link: Link,
     inbox: Arc<Inbox>,
 }
@@ -30,9 +34,14 @@ struct Inbox {
 }
 
 impl Endings {
-    pub fn new(redis: &Redis) -> Arc<Self> {
-        let inbox = Arc::new(Inbox::default());
-        Arc::new(Self { link: redis.subscribe(inbox.clone()), inbox })
+    fn on(&self, redis: &Redis) -> Arc<Subscriber> {
+        let subscribe = || {
+            let inbox = Arc::new(Inbox::default());
+            Arc::new(Subscriber { link: redis.subscribe(inbox.clone()), inbox })
+        };
+        let mut subscribers = self.0.lock().unwrap();
+        subscribers.retain(|_, subscriber| !subscriber.link.has_moved());
+        subscribers.entry(redis.place()).or_insert_with(subscribe).clone()
     }
 }
 
@@ -69,16 +78,16 @@ impl Inbox {
 pub struct Ending {
     nonce: Nonce,
     heard: oneshot::Receiver<(State, Bytes)>,
-    endings: Arc<Endings>,
+    subscriber: Arc<Subscriber>,
 }
 
 impl Queue {
     pub async fn listen(&self) -> RedisResult<Ending> {
-        let endings = self.store.endings.clone();
+        let subscriber = self.store.endings.on(self.redis());
         let (nonce, (tell, heard)) = (rand::random(), oneshot::channel());
-        endings.inbox.waiting.lock().unwrap().insert(nonce, tell);
-        let ending = Ending { nonce, heard, endings };
-        let Endings { link, inbox } = &*ending.endings;
+        subscriber.inbox.waiting.lock().unwrap().insert(nonce, tell);
+        let ending = Ending { nonce, heard, subscriber };
+        let Subscriber { link, inbox } = &*ending.subscriber;
         let channel = &self.keys.finished;
         if !inbox.channels.lock().unwrap().contains(channel) {
             link.query::<()>(redis::cmd("SUBSCRIBE").arg(channel)).await?;
@@ -101,6 +110,6 @@ impl Ending {
 
 impl Drop for Ending {
     fn drop(&mut self) {
-        self.endings.inbox.waiting.lock().unwrap().remove(&self.nonce);
+        self.subscriber.inbox.waiting.lock().unwrap().remove(&self.nonce);
     }
 }

@@ -48,7 +48,7 @@ impl Queue {
         for job in jobs {
             call.arg(JobId::rank(job.priority)).arg(&job.fields()[..]);
         }
-        match call.run(&self.redis().jobs).await? {
+        match call.write(&self.redis().jobs).await? {
             Value::BulkString(refusal) if refusal == b"full" => {
                 Err(EnqueueError::Full(too_many_waiting(max_waiting)))
             }

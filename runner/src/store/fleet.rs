@@ -1,6 +1,6 @@
 //! The runners that are alive. It is for people to look at: no job's fate depends on it.
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, time::Duration};
 
 use jiff::Timestamp;
 use redis::{Cmd, RedisResult};
@@ -33,13 +33,13 @@ pub struct Runner {
     pub draining: bool,
 }
 
-pub struct Fleet(Arc<Redis>);
+pub struct Fleet(Redis);
 
 impl Fleet {
     pub const HEARTBEAT: Duration = Duration::from_secs(3);
 
-    pub fn new(redis: Arc<Redis>) -> Self {
-        Self(redis)
+    pub fn new(redis: &Redis) -> Self {
+        Self(redis.at(keys::RUNNERS))
     }
 
     pub async fn announce(&self, runner: Runner) -> RedisResult<()> {

@@ -6,6 +6,7 @@ use sha2::{Digest, Sha256};
 use crate::{
     config::Source,
     model::{JobId, KeySpace, Name},
+    redis::hash_tag,
 };
 
 /// The version of this layout.
@@ -25,8 +26,7 @@ pub fn component(digest: &str) -> String {
 /// The hash tag for a new tenant: the one in its prefix, so that in a cluster the runner's keys and
 /// the tenant's own share a slot.
 pub fn tag<'a>(tenant: &'a Name, prefix: &'a str) -> &'a str {
-    let braced = prefix.split_once('{').and_then(|(_, rest)| rest.split_once('}'));
-    braced.map(|(tag, _)| tag).filter(|tag| !tag.is_empty()).unwrap_or(tenant)
+    hash_tag(prefix).unwrap_or(tenant)
 }
 
 pub struct TenantKeys {
@@ -56,6 +56,7 @@ impl TenantKeys {
             dead: key("dead"),
             finished: key("finished"),
             meta: key("meta"),
+            absent: key("absent"),
         }
     }
 }
@@ -83,6 +84,9 @@ pub struct QueueKeys {
     pub finished: String,
     /// A hash: the release and its revision, the pause, the clocks and the counters.
     pub meta: String,
+    /// Never written. While a cluster moves a slot, a script is refused whole if it declares a key
+    /// that is missing. Without one it could fail midway, at a handler's key that has moved already.
+    absent: String,
 }
 
 /// What one source keeps. A source that is changed in any way starts afresh.
@@ -117,10 +121,20 @@ impl QueueKeys {
     }
 
     /// In the order in which `prelude.lua` binds them.
-    pub fn all(&self) -> [&str; 9] {
-        let Self { waiting, parked, running, leases, holders, details, dead, finished, meta } =
-            self;
-        [waiting, parked, running, leases, holders, details, dead, finished, meta]
+    pub fn all(&self) -> [&str; 10] {
+        let Self {
+            waiting,
+            parked,
+            running,
+            leases,
+            holders,
+            details,
+            dead,
+            finished,
+            meta,
+            absent,
+        } = self;
+        [waiting, parked, running, leases, holders, details, dead, finished, meta, absent]
     }
 }
 

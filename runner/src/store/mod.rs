@@ -54,12 +54,12 @@ use self::{
 };
 use crate::{
     model::{Damaged, Name},
-    redis::{Redis, Watch},
+    redis::{Link, Redis, Watch},
 };
 
 /// One tenant's queues.
 pub struct Store {
-    redis: Arc<Redis>,
+    redis: Redis,
     keys: TenantKeys,
     endings: Arc<Endings>,
     /// As last read.
@@ -97,10 +97,18 @@ impl Store {
         Queue { store: self.clone(), name: name.clone(), keys: self.keys.queue(name) }
     }
 
-    /// Reading the catalog arms [`Self::watch_catalog`].
     pub async fn catalog(&self) -> RedisResult<Catalog> {
+        self.read_catalog(&self.redis.jobs).await
+    }
+
+    /// The catalog, read so as to arm [`Self::watch_catalog`].
+    pub async fn watched_catalog(&self) -> RedisResult<Catalog> {
+        self.read_catalog(&self.redis.claims).await
+    }
+
+    async fn read_catalog(&self, link: &Link) -> RedisResult<Catalog> {
         let read = redis::Cmd::hgetall(&self.keys.catalog);
-        let stored: BTreeMap<String, bool> = self.redis.claims.query(&read).await?;
+        let stored: BTreeMap<String, bool> = link.query(&read).await?;
         let entry = |(name, deployed): (String, bool)| Some((name.parse().ok()?, deployed));
         let catalog: Catalog = stored.into_iter().filter_map(entry).collect();
         self.catalog.write().unwrap().clone_from(&catalog);
@@ -108,7 +116,7 @@ impl Store {
     }
 
     pub fn watch_catalog(&self) -> Watch {
-        self.redis.watcher.watch(vec![self.keys.catalog.clone().into()])
+        self.redis.watch(vec![self.keys.catalog.clone().into()])
     }
 
     /// Asks Redis only if the queue had no handler when the catalog was last read.

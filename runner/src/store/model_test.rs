@@ -283,7 +283,7 @@ impl Model {
 async fn the_scripts_agree_with_the_model() {
     let folder = tempfile::tempdir().unwrap();
     let server = Embedded::start(folder.path()).await.unwrap();
-    let redis = Redis::new(server.address()).unwrap();
+    let redis = Redis::new(server.address());
     redis.jobs.query::<()>(redis::cmd("CONFIG").arg(("SET", "appendonly", "no"))).await.unwrap();
     let store =
         Registry::open(redis).await.unwrap().enrol(&Name::default_tenant(), "").await.unwrap();

@@ -145,7 +145,7 @@ impl Queue {
         };
         let ids: Vec<_> = ids.iter().map(JobId::as_bytes).collect();
         let replies: Vec<String> =
-            script.call(self.keys.all()).arg(ids).run(&self.redis().jobs).await?;
+            script.call(self.keys.all()).arg(ids).write(&self.redis().jobs).await?;
         Ok(replies.iter().map(|reply| word(reply)).collect::<Result<_, _>>()?)
     }
 
@@ -157,6 +157,6 @@ impl Queue {
     pub async fn set_paused(&self, paused: bool) -> RedisResult<()> {
         let meta = &self.keys.meta;
         let write = if paused { Cmd::hset(meta, "paused", 1) } else { Cmd::hdel(meta, "paused") };
-        self.redis().jobs.query(&write).await
+        self.redis().jobs.write(&write).await
     }
 }

@@ -8,7 +8,7 @@ use redis::{Cmd, RedisResult};
 use super::{Components, Store, endings::Endings, keys};
 use crate::{
     model::{KeySpace, Name},
-    redis::{Redis, Watch, glob_escape},
+    redis::{Redis, Watch, glob_escape, hash_tag},
 };
 
 const LAYOUT: u32 = 1;
@@ -47,17 +47,33 @@ impl Prefixes {
 }
 
 impl Registry {
-    /// Refuses a Redis that a newer duly has written to.
+    /// Writes nothing.
+    pub fn new(redis: Arc<Redis>) -> Self {
+        Self { endings: Arc::default(), redis }
+    }
+
+    /// Checks the layout, and records it in a Redis that has none.
     pub async fn open(redis: Arc<Redis>) -> Result<Self> {
-        match redis.jobs.query::<Option<u32>>(&Cmd::get(keys::LAYOUT)).await? {
-            Some(found) => ensure!(
-                found <= LAYOUT,
-                "this Redis holds duly's data in layout {found}, and this runner knows only \
-                 {LAYOUT}: upgrade it"
-            ),
-            None => redis.jobs.query(&Cmd::set_nx(keys::LAYOUT, LAYOUT)).await?,
+        let registry = Self::new(redis);
+        if !registry.check_layout().await? {
+            let link = &registry.redis.at(keys::LAYOUT).jobs;
+            link.query::<()>(&Cmd::set_nx(keys::LAYOUT, LAYOUT)).await?;
         }
-        Ok(Self { endings: Endings::new(&redis), redis })
+        Ok(registry)
+    }
+
+    /// Refuses a Redis that a newer duly has written to. `false` if none has.
+    pub async fn check_layout(&self) -> Result<bool> {
+        let link = &self.redis.at(keys::LAYOUT).jobs;
+        let Some(found) = link.query::<Option<u32>>(&Cmd::get(keys::LAYOUT)).await? else {
+            return Ok(false);
+        };
+        ensure!(
+            found <= LAYOUT,
+            "this Redis holds duly's data in layout {found}, and this runner knows only {LAYOUT}: \
+             upgrade it"
+        );
+        Ok(true)
     }
 
     /// Records the tenant's prefix for good, so that its keys never pass to another tenant.
@@ -70,15 +86,27 @@ impl Registry {
 
     /// The tenant's queues, with nothing recorded.
     pub async fn visit(&self, tenant: &Name, prefix: &str) -> Result<Arc<Store>> {
-        self.prefixes().await?.check(tenant, prefix)?;
-        let tag: Option<String> = self.redis.jobs.query(&Cmd::hget(keys::TAGS, &**tenant)).await?;
-        Ok(self.store(tenant, tag.as_deref().unwrap_or(keys::tag(tenant, prefix))))
+        Ok(self.store(tenant, &self.tag(tenant, prefix).await?))
+    }
+
+    /// The tenant's hash tag. In a cluster one script must reach both its queues and its own keys,
+    /// so its prefix has to have that tag.
+    pub async fn tag(&self, tenant: &Name, prefix: &str) -> Result<String> {
+        let recorded = self.recorded(keys::TAGS, tenant).await?;
+        let tag = recorded.unwrap_or_else(|| keys::tag(tenant, prefix).into());
+        ensure!(
+            !self.redis.is_cluster() || hash_tag(prefix) == Some(&tag),
+            "in a cluster, the keys of tenant {tenant} need the hash tag {{{tag}}}, which its prefix \
+             {prefix:?} lacks: set `key-prefix = \"{{{tag}}}:\"`, and have the application use it too"
+        );
+        Ok(tag)
     }
 
     fn store(&self, tenant: &Name, tag: &str) -> Arc<Store> {
+        let keys = keys::TenantKeys::new(tenant, tag);
         Arc::new(Store {
-            redis: self.redis.clone(),
-            keys: keys::TenantKeys::new(tenant, tag),
+            redis: self.redis.at(&keys.stem),
+            keys,
             endings: self.endings.clone(),
             catalog: Default::default(),
             backlog: Default::default(),
@@ -88,7 +116,7 @@ impl Registry {
     /// Deletes all that a removed tenant has in Redis, and counts the keys. Its prefixes stay
     /// recorded. Under an empty prefix the keys are the application's, so those stay too.
     pub async fn purge(&self, tenant: &Name) -> RedisResult<Option<u64>> {
-        let tag: Option<String> = self.redis.jobs.query(&Cmd::hget(keys::TAGS, &**tenant)).await?;
+        let tag = self.recorded(keys::TAGS, tenant).await?;
         let Some(store) = tag.map(|tag| self.store(tenant, &tag)) else { return Ok(None) };
         let components = Components::new(self.redis.clone());
         for name in store.catalog().await?.keys() {
@@ -108,11 +136,12 @@ impl Registry {
     }
 
     async fn unlink(&self, prefix: &str, chosen: impl Fn(&[u8]) -> bool) -> RedisResult<u64> {
-        let (mut scan, mut count) = (self.redis.scan(glob_escape(prefix) + "*"), 0);
+        let redis = self.redis.at(prefix);
+        let (mut scan, mut count) = (redis.scan(glob_escape(prefix) + "*"), 0);
         while let Some(mut keys) = scan.next().await? {
             keys.retain(|key| chosen(key));
             if !keys.is_empty() {
-                count += self.redis.jobs.query::<u64>(&Cmd::unlink(keys)).await?;
+                count += redis.jobs.query::<u64>(&Cmd::unlink(keys)).await?;
             }
         }
         Ok(count)
@@ -121,20 +150,29 @@ impl Registry {
     /// Sets a field unless it is set, and gives its value. It reads first, so that a runner can
     /// start on a full Redis and drain it.
     async fn record(&self, hash: &str, field: &str, value: &str) -> RedisResult<String> {
-        let link = &self.redis.jobs;
-        if let Some(recorded) = link.query(&Cmd::hget(hash, field)).await? {
+        if let Some(recorded) = self.recorded(hash, field).await? {
             return Ok(recorded);
         }
+        let link = &self.redis.at(hash).jobs;
         link.query::<()>(&Cmd::hset_nx(hash, field, value)).await?;
         link.query(&Cmd::hget(hash, field)).await
     }
 
+    async fn recorded(&self, hash: &str, field: &str) -> RedisResult<Option<String>> {
+        self.redis.at(hash).jobs.query(&Cmd::hget(hash, field)).await
+    }
+
     /// Reading them arms [`Self::watch_prefixes`].
     pub async fn prefixes(&self) -> RedisResult<Prefixes> {
-        self.redis.claims.query(&Cmd::hgetall(keys::PREFIXES)).await.map(Prefixes)
+        self.redis
+            .at(keys::PREFIXES)
+            .claims
+            .query(&Cmd::hgetall(keys::PREFIXES))
+            .await
+            .map(Prefixes)
     }
 
     pub fn watch_prefixes(&self) -> Watch {
-        self.redis.watcher.watch(vec![keys::PREFIXES.into()])
+        self.redis.watch(vec![keys::PREFIXES.into()])
     }
 }

@@ -105,7 +105,7 @@ impl Queue {
             .call(keys)
             .arg((&*self.name, &read_at.0, hex::encode(rand::random::<[u8; 8]>())))
             .arg((json.expect("a release is plain data"), release.active.is_some()))
-            .run(&self.redis().jobs)
+            .write(&self.redis().jobs)
             .await
     }
 }

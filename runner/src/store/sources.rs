@@ -8,6 +8,7 @@ use super::{Queue, keys::SourceKeys, scripts};
 use crate::{
     config::{ExpirySource, Source},
     model::{Body, Nonce},
+    redis::Link,
 };
 
 /// Where a cron source stands.
@@ -55,8 +56,12 @@ impl SourceState<'_> {
     }
 
     /// Reports events and fires due timers. Gives the time until the next is due. Safe to repeat.
+    ///
+    /// The link is the one that heard them. A cluster announces each key that it moves as deleted,
+    /// and then refuses this call on that link, so no timer is lost to a move.
     pub async fn expire(
         &self,
+        link: &Link,
         expiry: &ExpirySource,
         tenant_prefix: &str,
         events: &[KeyEvent],
@@ -72,7 +77,7 @@ impl SourceState<'_> {
         for event in events {
             call.arg((&event.key, event.kind, event.since_ms));
         }
-        let wait_ms: i64 = call.run(&self.queue.redis().jobs).await?;
+        let wait_ms: i64 = call.run(link).await?;
         Ok(wait_ms.try_into().ok().map(Duration::from_millis))
     }
 

@@ -67,7 +67,7 @@ impl Store {
             expires_at,
         };
         let json = serde_json::to_string(&token).expect("a token is plain data");
-        self.redis.jobs.query::<()>(&Cmd::hset(&self.keys.tokens, hash, json)).await?;
+        self.redis.jobs.write::<()>(&Cmd::hset(&self.keys.tokens, hash, json)).await?;
         Ok((secret, token))
     }
 
@@ -90,7 +90,7 @@ impl Store {
     /// `false` if no token has this id.
     pub async fn revoke_token(&self, id: &str) -> RedisResult<bool> {
         match self.stored_tokens().await?.into_keys().find(|hash| hash.get(..ID_LEN) == Some(id)) {
-            Some(hash) => self.redis.jobs.query(&Cmd::hdel(&self.keys.tokens, hash)).await,
+            Some(hash) => self.redis.jobs.write(&Cmd::hdel(&self.keys.tokens, hash)).await,
             None => Ok(false),
         }
     }

@@ -5,6 +5,7 @@ use std::{
     time::Duration,
 };
 
+use redis::RedisError;
 use tokio::time::sleep;
 
 use super::{Backoff, Context, attempt::Attempt, lease::Leases, plan::Plan, slots::Room};
@@ -42,27 +43,24 @@ async fn load(context: &Context) -> Plan {
 /// Claims under one plan, until it is out of date or the runner stops.
 async fn follow(context: &Arc<Context>, plan: &Arc<Plan>, leases: &Leases) -> Option<()> {
     let watch = context.queue.watch(&plan.feeds);
-    let mut most = *BATCH.start();
+    let (mut most, mut backoff) = (*BATCH.start(), Backoff::default());
     while plan.time_left(context) != Some(Duration::ZERO) {
-        let mut room = context.stop.run_until_cancelled(make_room(context, most)).await?;
+        let room = context.stop.run_until_cancelled(make_room(context, most)).await?;
         let (token, asked) = (rand::random(), room.size());
-        let batch = claim(context, plan, token, asked).await?;
-        let (claimed, wait) = (batch.jobs.len(), batch.wait);
-
-        if claimed > 0 {
-            let lease = leases.hold(token, &batch);
-            for job in batch.jobs {
-                let attempt = Attempt {
-                    context: context.clone(),
-                    plan: plan.clone(),
-                    lease: lease.clone(),
-                    stalls: Arc::default(),
-                    job,
-                };
-                context.account.spawn(attempt.stalls.clone(), attempt.run(room.split_one()));
+        let batch = match context.queue.claim(&plan.claim(token, asked, context.worker.lease)).await
+        {
+            Ok(batch) => batch?,
+            Err(error) => {
+                // In a cluster, the tenants of other shards can use it meanwhile.
+                drop(room);
+                let batch = recover(context, plan, token, error, &mut backoff).await?;
+                start(context, plan, leases, (token, batch), None).await;
+                continue;
             }
-        }
-        drop(room);
+        };
+        backoff = Backoff::default();
+        let (claimed, wait) = (batch.jobs.len(), batch.wait);
+        start(context, plan, leases, (token, batch), Some(room)).await;
 
         if claimed == asked {
             most = (most * 2).min(*BATCH.end());
@@ -75,6 +73,29 @@ async fn follow(context: &Arc<Context>, plan: &Arc<Plan>, leases: &Leases) -> Op
         }
     }
     Some(())
+}
+
+/// Starts a batch's attempts, waiting for whatever room it lacks.
+async fn start(
+    context: &Arc<Context>,
+    plan: &Arc<Plan>,
+    leases: &Leases,
+    (token, batch): (Nonce, Batch),
+    mut room: Option<Room>,
+) {
+    if batch.jobs.is_empty() {
+        return;
+    }
+    let (lease, count) = (leases.hold(token, &batch), batch.jobs.len());
+    for (started, job) in batch.jobs.into_iter().enumerate() {
+        let slot = match &mut room {
+            Some(room) if room.size() > 0 => room.split_one(),
+            spent => spent.insert(context.share.take(count - started).await).split_one(),
+        };
+        let (stalls, lease) = (Arc::default(), lease.clone());
+        let attempt = Attempt { context: context.clone(), plan: plan.clone(), lease, stalls, job };
+        context.account.spawn(attempt.stalls.clone(), attempt.run(slot));
+    }
 }
 
 async fn make_room(context: &Context, most: usize) -> Room {
@@ -92,15 +113,21 @@ async fn make_room(context: &Context, most: usize) -> Room {
     context.share.take(most).await
 }
 
-/// A claim that got no answer may have taken jobs, so it is repeated with the same token until it
-/// gets one. `None` if the plan is out of date, or if the runner stops first.
-async fn claim(context: &Context, plan: &Plan, token: Nonce, room: usize) -> Option<Batch> {
-    let mut backoff = Backoff::default();
-    loop {
-        match context.queue.claim(&plan.claim(token, room, context.worker.lease)).await {
+/// A claim that got no answer may have taken jobs. Repeated with the same token and no room, it gives
+/// those and no others. `None` if the plan is out of date, or if the runner stops first.
+async fn recover(
+    context: &Context,
+    plan: &Plan,
+    token: Nonce,
+    mut error: RedisError,
+    backoff: &mut Backoff,
+) -> Option<Batch> {
+    while !context.stop.is_cancelled() {
+        backoff.after(&error, &context.tenant, &context.queue, "claim").await;
+        match context.queue.claim(&plan.claim(token, 0, context.worker.lease)).await {
             Ok(batch) => return batch,
-            Err(_) if context.stop.is_cancelled() => return None,
-            Err(error) => backoff.after(&error, &context.tenant, &context.queue, "claim").await,
+            Err(again) => error = again,
         }
     }
+    None
 }

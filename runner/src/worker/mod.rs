@@ -105,7 +105,7 @@ impl Worker {
                 (tenant.store.watch_catalog(), HashSet::new(), Backoff::default());
             let mut had_handlers = false;
             loop {
-                let Ok(catalog) = tenant.store.catalog().await else {
+                let Ok(catalog) = tenant.store.watched_catalog().await else {
                     backoff.wait().await;
                     continue;
                 };

@@ -2,7 +2,10 @@
 
 use std::{
     fs,
-    os::unix::{fs::PermissionsExt, process::CommandExt},
+    os::unix::{
+        fs::{MetadataExt, PermissionsExt, chown},
+        process::CommandExt,
+    },
     path::{Path, PathBuf},
     process::Command,
     sync::{LazyLock, Mutex},
@@ -16,7 +19,7 @@ use tempfile::TempDir;
 use tokio::runtime::Runtime;
 use tokio_postgres::{NoTls, SimpleQueryMessage};
 
-use super::{Process, free_port, output, process::program};
+use super::{Certificate, Process, free_port, output, process::program};
 
 /// PostgreSQL will not run as root.
 const NOBODY: u32 = 65534;
@@ -36,12 +39,20 @@ pub struct Database {
     pub process: Option<Process>,
     pub engine: Engine,
     pub port: u16,
+    /// More for the server's command line, from its next start on.
+    options: Vec<String>,
     folder: TempDir,
 }
 
 impl Database {
     pub fn start(engine: Engine) -> Self {
-        let mut database = Self { process: None, engine, port: free_port(), folder: open_folder() };
+        let mut database = Self {
+            process: None,
+            engine,
+            port: free_port(),
+            options: Vec::new(),
+            folder: open_folder(),
+        };
         if engine != Engine::Sqlite {
             output(Command::new("cp").arg("-a").arg(template(engine)).arg(database.data()));
             database.restart();
@@ -85,13 +96,39 @@ impl Database {
             command.arg("-D").arg(&data).args(["-h", "127.0.0.1", "-k", "", "-p", &port]);
             command.args(["-c", "timezone=Asia/Shanghai", "-c", "shared_buffers=32MB"]);
         }
-        let mut process = Process::start(&mut command, &self.folder.path().join("database.log"));
+        let mut process =
+            Process::start(command.args(&self.options), &self.folder.path().join("database.log"));
         if self.engine == Engine::Postgres {
             // A crash stop that takes the backends along.
             process.last_signal = Signal::QUIT;
         }
         process.until_ready(|| Session::open(&self.admin_url()).ok());
         self.process = Some(process);
+    }
+
+    /// Restarts the server so that the account can connect only over TLS.
+    pub fn require_tls(&mut self, certificate: &Certificate) {
+        let [file, key] =
+            [("cert", &certificate.file), ("key", &certificate.key)].map(|(name, from)| {
+                let to = self.data().join(name);
+                fs::copy(from, &to).unwrap();
+                fs::set_permissions(&to, fs::Permissions::from_mode(0o600)).unwrap();
+                chown(&to, Some(fs::metadata(self.data()).unwrap().uid()), None).unwrap();
+                to.display().to_string()
+            });
+        self.options = if self.engine == Engine::MySql {
+            self.admin("ALTER USER shop@'127.0.0.1' REQUIRE SSL");
+            vec![format!("--ssl-cert={file}"), format!("--ssl-key={key}")]
+        } else {
+            let rules = "host all admin all trust\nhostssl all shop all scram-sha-256\n";
+            fs::write(self.data().join("pg_hba.conf"), rules).unwrap();
+            vec![
+                "--ssl=on".into(),
+                format!("--ssl-cert-file={file}"),
+                format!("--ssl-key-file={key}"),
+            ]
+        };
+        self.restart();
     }
 
     pub fn stop(&mut self) {

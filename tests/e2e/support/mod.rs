@@ -5,8 +5,10 @@ mod guests;
 mod peers;
 mod process;
 mod proxy;
+mod redis_groups;
 mod redis_server;
 mod runner;
+mod workload;
 mod world;
 
 use std::{
@@ -21,8 +23,10 @@ pub use guests::handler_module;
 pub use peers::{Certificate, SmtpServer, WebServer};
 pub use process::{Process, free_port, output};
 pub use proxy::{At, Proxy, Then};
+pub use redis_groups::{Cluster, Sentinels};
 pub use redis_server::RedisServer;
 pub use runner::{Runner, Setup};
+pub use workload::Workload;
 pub use world::World;
 
 /// Far longer than anything should take, even on a busy machine.

@@ -16,7 +16,7 @@ use tempfile::TempDir;
 
 use super::{Process, free_port, output, repository};
 
-/// A self-signed certificate for `localhost`.
+/// A self-signed certificate for `localhost` and its address.
 pub struct Certificate {
     pub file: PathBuf,
     pub key: PathBuf,
@@ -27,7 +27,7 @@ impl Certificate {
     pub fn new() -> Self {
         let folder = TempDir::new().unwrap();
         let request = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes -subj /CN=localhost \
-             -addext subjectAltName=DNS:localhost -addext basicConstraints=CA:FALSE -keyout key -out file";
+             -addext subjectAltName=DNS:localhost,IP:127.0.0.1 -addext basicConstraints=CA:FALSE -keyout key -out file";
         output(Command::new("openssl").args(request.split_whitespace()).current_dir(&folder));
         Self { file: folder.path().join("file"), key: folder.path().join("key"), _folder: folder }
     }

@@ -6,7 +6,7 @@ use std::{
     net::{Shutdown, TcpListener, TcpStream},
     sync::{
         Arc, Mutex,
-        atomic::{AtomicBool, Ordering::SeqCst},
+        atomic::{AtomicBool, AtomicU16, Ordering::SeqCst},
     },
     thread::{self, sleep},
     time::Duration,
@@ -55,6 +55,7 @@ impl Trap {
 struct State {
     traps: Mutex<Vec<Arc<Trap>>>,
     sockets: Mutex<Vec<TcpStream>>,
+    server: AtomicU16,
     swallowing: AtomicBool,
     closed: AtomicBool,
 }
@@ -68,15 +69,21 @@ impl Proxy {
     pub fn to(server: u16) -> Self {
         let (port, state) = (free_port(), Arc::<State>::default());
         let (listener, shared) = (TcpListener::bind(("127.0.0.1", port)).unwrap(), state.clone());
+        state.server.store(server, SeqCst);
         thread::spawn(move || {
             for client in listener.incoming().flatten().take_while(|_| !shared.closed.load(SeqCst))
             {
-                if let Ok(server) = TcpStream::connect(("127.0.0.1", server)) {
+                if let Ok(server) = TcpStream::connect(("127.0.0.1", shared.server.load(SeqCst))) {
                     join(client, server, &shared);
                 }
             }
         });
         Self { port, state }
+    }
+
+    /// New connections go to this server, and those that are open stay where they are.
+    pub fn switch_to(&self, server: u16) {
+        self.state.server.store(server, SeqCst);
     }
 
     pub fn trap(&self, at: At, then: Then) -> Arc<Trap> {

@@ -1,9 +1,12 @@
-use std::{fs, process::Command};
+use std::{
+    fs::{self, File},
+    process::Command,
+};
 
 use redis::{FromRedisValue, ToRedisArgs};
 use tempfile::TempDir;
 
-use super::{Process, free_port, process::program, repository};
+use super::{Process, free_port, process::program, repository, until};
 
 pub struct RedisServer {
     pub process: Process,
@@ -22,6 +25,25 @@ impl RedisServer {
         let (folder, port) = (TempDir::new().unwrap(), free_port());
         let options: Vec<_> = options.iter().map(|option| option.to_string()).collect();
         Self { process: launch(&folder, port, &options), port, options, folder }
+    }
+
+    /// Returns when it has its first copy. `port` is the primary's, or a proxy's.
+    pub fn replica_of(port: u16) -> Self {
+        let replica = Self::with(&["--replicaof", "127.0.0.1", &port.to_string()]);
+        until("the copy", || replica.info("master_link_status").filter(|link| link == "up"));
+        replica
+    }
+
+    pub fn info(&self, field: &str) -> Option<String> {
+        self.ask::<redis::InfoDict>("INFO").get(field)
+    }
+
+    /// Runs a write as a careful producer would: it returns when this many replicas have it.
+    pub fn write_to_replicas(&self, words: impl ToRedisArgs, replicas: u32) {
+        let mut connection = connect(self.port).unwrap();
+        redis::Cmd::new().arg(words).exec(&mut connection).unwrap();
+        let confirmed = redis::cmd("WAIT").arg((replicas, 60_000)).query(&mut connection);
+        assert_eq!(confirmed, Ok(replicas));
     }
 
     pub fn restart(&mut self) {
@@ -49,6 +71,10 @@ impl RedisServer {
         self.ask(&format!("LRANGE {key} 0 -1"))
     }
 
+    pub fn try_call(&self, words: impl ToRedisArgs) -> redis::RedisResult<()> {
+        redis::Cmd::new().arg(words).exec(&mut connect(self.port)?)
+    }
+
     pub fn now_ms(&self) -> u64 {
         let (seconds, micros): (u64, u64) = self.ask("TIME");
         seconds * 1000 + micros / 1000
@@ -64,7 +90,8 @@ impl RedisServer {
 
     /// Cancels a running job of the default tenant, with no runner's help.
     pub fn cancel(&self, queue: &str, id: &str) {
-        let keys = "waiting parked running leases holders details dead finished meta".split(' ');
+        let keys =
+            "waiting parked running leases holders details dead finished meta absent".split(' ');
         let keys =
             Vec::from_iter(keys.map(|key| format!("duly:{{default}}:default:{queue}:{key}")));
         let call = ("EVALSHA", self.script("cancel"), keys.len(), keys, hex::decode(id).unwrap());
@@ -85,7 +112,12 @@ fn connect(port: u16) -> redis::RedisResult<redis::Connection> {
 
 fn launch(folder: &TempDir, port: u16, options: &[String]) -> Process {
     let mut command = Command::new(program("DULY_TEST_REDIS", "redis-server"));
-    command.args(["--bind", "127.0.0.1", "--port", &port.to_string(), "--save", ""]);
+    // A Sentinel rewrites its file, and takes few of a server's options.
+    match options.first().is_some_and(|first| first == "--sentinel") {
+        true => command.arg(File::create(folder.path().join("conf")).map(|_| "conf").unwrap()),
+        false => command.args(["--save", "", "--repl-diskless-sync-delay", "0"]),
+    };
+    command.args(["--bind", "127.0.0.1", "--port", &port.to_string()]);
     let mut process =
         Process::start(command.args(options).current_dir(folder), &folder.path().join("redis.log"));
     process.until_ready(|| redis::cmd("PING").exec(&mut connect(port).ok()?).ok());

@@ -21,7 +21,7 @@ local function after(ms)
   return ms == 0 and now or now + 1 + ms
 end
 
-local QUEUE_KEYS = 9
+local QUEUE_KEYS = 10 -- the last is only declared
 
 -- The nth queue in KEYS.
 local function queue(n)

@@ -1,0 +1,199 @@
+//! The `redis` setting: one server, some Sentinels, or some nodes of a cluster.
+
+use anyhow::{Context, Result, bail, ensure};
+use redis::{
+    Client, ClientTlsConfig, ConnectionAddr, ConnectionInfo, IntoConnectionInfo, ProtocolVersion,
+    RedisConnectionInfo, TlsCertificates, io::tcp::TcpSettings,
+};
+
+const MALFORMED: &str = "`redis` is not a URL such as redis://HOST:PORT, \
+     redis+sentinel://HOST:PORT,.../NAME or redis+cluster://HOST:PORT,... \
+     (special characters in a password need %XX)";
+
+/// A host and a port.
+pub(super) type Place = (String, u16);
+
+#[derive(Clone)]
+pub struct Address {
+    /// How to connect to a primary, wherever it is.
+    pub(super) primary: ConnectionInfo,
+    pub(super) kind: Kind,
+}
+
+#[derive(Clone)]
+pub(super) enum Kind {
+    Single,
+    Sentinel { name: String, sentinels: Vec<ConnectionInfo> },
+    Cluster { seeds: Vec<Place> },
+}
+
+/// The URL's query, as far as the driver does not know it.
+#[derive(Default)]
+struct Options {
+    cacert: Option<Vec<u8>>,
+    cert: Option<Vec<u8>>,
+    key: Option<Vec<u8>>,
+    sentinel: RedisConnectionInfo,
+}
+
+impl Address {
+    pub(super) fn single(server: ConnectionInfo) -> Self {
+        Self { primary: tuned(server), kind: Kind::Single }
+    }
+
+    /// No error quotes the URL, which may hold a password.
+    pub fn parse(url: &str) -> Result<Self> {
+        let (scheme, rest) = url.split_once("://").unwrap_or_default();
+        let (scheme, topology) = scheme.split_once('+').unwrap_or((scheme, ""));
+        if !matches!(scheme, "redis" | "rediss") || topology == "unix" {
+            return Ok(Self::single(url.into_connection_info().ok().context(MALFORMED)?));
+        }
+        let (rest, query) = rest.split_once('?').unwrap_or((rest, ""));
+        let (authority, path) = rest.split_once('/').unwrap_or((rest, ""));
+        let (login, hosts) = authority.split_at(authority.rfind('@').map_or(0, |at| at + 1));
+        let options = Options::parse(query)?;
+        let each = |database: &str| -> Result<Vec<_>> {
+            let url = |host: &str| format!("{scheme}://{login}{}/{database}", host.trim());
+            hosts.split(',').map(|host| options.apply(&url(host))).collect()
+        };
+
+        match topology {
+            "" if !hosts.contains(',') => Ok(Self::single(each(path)?.remove(0))),
+            "sentinel" => {
+                let (name, database) = path.split_once('/').unwrap_or((path, ""));
+                ensure!(!name.is_empty(), "`redis` must end with the primary's name: .../NAME");
+                let mut sentinels = each(database)?;
+                let primary = tuned(sentinels[0].clone());
+                for sentinel in &mut sentinels {
+                    *sentinel =
+                        tuned(sentinel.clone().set_redis_settings(options.sentinel.clone()));
+                }
+                Ok(Self { primary, kind: Kind::Sentinel { name: name.into(), sentinels } })
+            }
+            "cluster" => {
+                ensure!(matches!(path, "" | "0"), "a cluster has no numbered databases");
+                let nodes = each("")?;
+                let seeds = nodes.iter().filter_map(place).collect();
+                Ok(Self { primary: tuned(nodes[0].clone()), kind: Kind::Cluster { seeds } })
+            }
+            _ => bail!(MALFORMED),
+        }
+    }
+
+    /// How to connect to the server at a place that Sentinel or the cluster has named.
+    pub(super) fn at(&self, (host, port): Place) -> ConnectionInfo {
+        self.primary.clone().set_addr(match self.primary.addr().clone() {
+            ConnectionAddr::TcpTls { insecure, tls_params, .. } => {
+                ConnectionAddr::TcpTls { host, port, insecure, tls_params }
+            }
+            _ => ConnectionAddr::Tcp(host, port),
+        })
+    }
+}
+
+/// Without any password.
+impl std::fmt::Display for Address {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let first = self.primary.addr();
+        match &self.kind {
+            Kind::Single => first.fmt(f),
+            Kind::Sentinel { name, .. } => write!(f, "{name}, by way of the Sentinel at {first}"),
+            Kind::Cluster { .. } => write!(f, "the cluster of {first}"),
+        }
+    }
+}
+
+impl Options {
+    fn parse(query: &str) -> Result<Self> {
+        let mut options = Self::default();
+        for pair in query.split('&').filter(|pair| !pair.is_empty()) {
+            let (name, value) = pair.split_once('=').unwrap_or_default();
+            let value = percent_encoding::percent_decode_str(value).decode_utf8()?;
+            let read = || {
+                let file = std::fs::read(&*value);
+                file.map(Some).with_context(|| format!("cannot read `{name}` of `redis`, {value}"))
+            };
+            match name {
+                "cacert" => options.cacert = read()?,
+                "cert" => options.cert = read()?,
+                "key" => options.key = read()?,
+                "sentinel-username" => options.sentinel = options.sentinel.set_username(value),
+                "sentinel-password" => options.sentinel = options.sentinel.set_password(value),
+                _ => bail!(
+                    "after its `?`, `redis` takes only cacert, cert, key, sentinel-username and \
+                     sentinel-password (special characters in a password need %XX)"
+                ),
+            }
+        }
+        ensure!(
+            options.cert.is_some() == options.key.is_some(),
+            "`redis` needs both `cert` and `key`"
+        );
+        Ok(options)
+    }
+
+    fn apply(&self, url: &str) -> Result<ConnectionInfo> {
+        let server = url.into_connection_info().ok().context(MALFORMED)?;
+        if self.cacert.is_none() && self.cert.is_none() {
+            return Ok(server);
+        }
+        ensure!(url.starts_with("rediss:"), "certificates need TLS: start `redis` with rediss");
+        let client_tls = (self.cert.clone().zip(self.key.clone()))
+            .map(|(client_cert, client_key)| ClientTlsConfig { client_cert, client_key });
+        let certificates = TlsCertificates { client_tls, root_cert: self.cacert.clone() };
+        let client = Client::build_with_tls(server, certificates);
+        Ok(client.context("the certificates of `redis` are not PEM")?.get_connection_info().clone())
+    }
+}
+
+pub(super) fn place(server: &ConnectionInfo) -> Option<Place> {
+    match server.addr() {
+        ConnectionAddr::Tcp(host, port) | ConnectionAddr::TcpTls { host, port, .. } => {
+            Some((host.clone(), *port))
+        }
+        _ => None,
+    }
+}
+
+/// Wake-ups and subscriptions need RESP3.
+fn tuned(server: ConnectionInfo) -> ConnectionInfo {
+    let settings = server.redis_settings().clone().set_protocol(ProtocolVersion::RESP3);
+    server.set_redis_settings(settings).set_tcp_settings(TcpSettings::default().set_nodelay(true))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn sentinels_and_their_primary_have_logins_of_their_own() {
+        let url = "redis+sentinel://duly:p%40ss@a:1, [::1]:2/shop/3?sentinel-password=s%26+";
+        let Address { primary, kind } = Address::parse(url).unwrap();
+        let Kind::Sentinel { name, sentinels } = kind else { panic!("not Sentinel") };
+        let login = |server: &ConnectionInfo| {
+            let settings = server.redis_settings();
+            format!("{:?} {:?} {}", settings.username(), settings.password(), settings.db())
+        };
+        assert_eq!(login(&primary), r#"Some("duly") Some("p@ss") 3"#);
+        assert_eq!(login(&sentinels[1]), r#"None Some("s&+") 0"#);
+        assert_eq!((&*name, place(&sentinels[1])), ("shop", Some(("::1".into(), 2))));
+    }
+
+    #[test]
+    fn a_mistake_is_named_and_the_password_is_not() {
+        for (url, mend) in [
+            ("redis://:hunter2@a:1,b:2", "redis+cluster://"),
+            ("redis://:hunter2/x@a", "%XX"),
+            ("redis://:x?hunter2@a", "%XX"),
+            ("redis+sentinel://:hunter2@a:1", "primary's name"),
+            ("redis+cluster://:hunter2@a:1/2", "no numbered databases"),
+            ("redis://:hunter2@a?cacert=Cargo.toml", "need TLS"),
+            ("rediss://:hunter2@a?cacert=nowhere", "cannot read `cacert`"),
+            ("rediss://:hunter2@a?cert=Cargo.toml", "both `cert` and `key`"),
+            ("localhost:6379", "not a URL"),
+        ] {
+            let error = format!("{:#}", Address::parse(url).err().unwrap());
+            assert!(error.contains(mend) && !error.contains("hunter2"), "{url}: {error}");
+        }
+    }
+}

@@ -1,0 +1,181 @@
+//! A connection to one server that replaces itself.
+
+use std::{
+    io,
+    sync::{Arc, Mutex},
+    time::{Duration, Instant},
+};
+
+use async_trait::async_trait;
+use futures_util::{
+    FutureExt,
+    future::{BoxFuture, Shared},
+};
+use redis::{
+    AsyncConnectionConfig, Client, Cmd, ConnectionInfo, ErrorKind, FromRedisValue, PushInfo,
+    RedisError, RedisResult,
+    aio::{ConnectionLike, MultiplexedConnection},
+};
+use tokio::runtime::Handle;
+
+pub(super) const TIMEOUT: Duration = Duration::from_secs(5);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
+const REPLICA_TIMEOUT: Duration = Duration::from_secs(3);
+/// `WAIT` holds up all that is sent after it, so a long wait is made of short ones.
+const WAIT_MS: u64 = 200;
+
+/// Hears what the server sends unasked.
+#[async_trait]
+pub trait Listener: Send + Sync + 'static {
+    /// Prepares each new connection before any other command is sent on it.
+    async fn connected(&self, connection: &mut MultiplexedConnection) -> RedisResult<()>;
+    fn pushed(&self, push: PushInfo);
+}
+
+type Connecting = Shared<BoxFuture<'static, RedisResult<Wire>>>;
+
+/// Commands are sent at most once. After an error that [`is_outage`], the command may or may not
+/// have run, and the next one gets a new wire.
+pub(super) struct Connection {
+    pub address: ConnectionInfo,
+    timeout: Duration,
+    listener: Option<Arc<dyn Listener>>,
+    runtime: Handle,
+    /// The wire in use, and how many came before it.
+    current: Arc<Mutex<(u64, Option<Connecting>)>>,
+}
+
+/// One socket.
+#[derive(Clone)]
+pub(super) struct Wire {
+    socket: MultiplexedConnection,
+    /// A replica has all that was answered before this.
+    replicated: Arc<tokio::sync::Mutex<Instant>>,
+}
+
+impl Connection {
+    pub fn new(
+        address: ConnectionInfo,
+        timeout: Duration,
+        listener: Option<Arc<dyn Listener>>,
+        runtime: Handle,
+    ) -> Self {
+        Self { address, timeout, listener, runtime, current: Arc::default() }
+    }
+
+    pub async fn query<T: FromRedisValue>(&self, command: &Cmd) -> RedisResult<T> {
+        Ok(self.send(command, false).await?.0)
+    }
+
+    /// With `asking`, for a key that is on its way to this node of a cluster.
+    pub async fn send<T: FromRedisValue>(
+        &self,
+        command: &Cmd,
+        asking: bool,
+    ) -> RedisResult<(T, Wire)> {
+        let (generation, connecting) = {
+            let (generation, connecting) = &mut *self.current.lock().unwrap();
+            (*generation, connecting.get_or_insert_with(|| self.connect(*generation)).clone())
+        };
+        let mut wire = connecting.await.inspect_err(|_| forget(&self.current, generation))?;
+        let reply = match asking {
+            false => command.query_async(&mut wire.socket).await,
+            true => Box::pin(wire.ask(command)).await,
+        };
+        if reply.as_ref().is_err_and(|error| is_outage(error) && !is_redirect(error)) {
+            forget(&self.current, generation);
+        }
+        Ok((reply?, wire))
+    }
+
+    fn connect(&self, generation: u64) -> Connecting {
+        let (address, listener) = (self.address.clone(), self.listener.clone());
+        let (current, heard_by) = (Arc::downgrade(&self.current), self.listener.clone());
+        let config = AsyncConnectionConfig::new()
+            .set_connection_timeout(Some(CONNECT_TIMEOUT))
+            .set_response_timeout(Some(self.timeout))
+            .set_push_sender(move |push: PushInfo| {
+                // Forgotten at once, so that the first command after a restart does not fail.
+                if push.kind == redis::PushKind::Disconnection
+                    && let Some(current) = current.upgrade()
+                {
+                    forget(&current, generation);
+                }
+                heard_by.iter().for_each(|listener| listener.pushed(push.clone()));
+                Ok::<(), ()>(())
+            });
+        // Spawned, so that the connection's driver does not run among guests.
+        let task = self.runtime.spawn(async move {
+            let client = Client::open(address)?;
+            let mut socket = client.get_multiplexed_async_connection_with_config(&config).await?;
+            if let Some(listener) = listener {
+                listener.connected(&mut socket).await?;
+            }
+            Ok(Wire { socket, replicated: Arc::new(Instant::now().into()) })
+        });
+        task.map(|joined| joined.map_err(io::Error::from)?).boxed().shared()
+    }
+}
+
+impl Wire {
+    /// A pipeline, so that no other command comes between the two.
+    async fn ask<T: FromRedisValue>(&mut self, command: &Cmd) -> RedisResult<T> {
+        let mut both = redis::pipe();
+        both.cmd("ASKING").add_command(command.clone());
+        let reply = self.socket.req_packed_commands(&both, 1, 1).await?.pop().unwrap_or_default();
+        Ok(redis::from_redis_value(reply.extract_error()?)?)
+    }
+
+    /// Whether a replica has all that has been answered on this wire, waiting for it if need be.
+    /// Callers that come while one waits share the next `WAIT`.
+    pub async fn is_replicated(&mut self) -> RedisResult<bool> {
+        let wanted = Instant::now();
+        let mut replicated = self.replicated.lock().await;
+        while *replicated <= wanted && wanted.elapsed() < REPLICA_TIMEOUT {
+            let (asked, mut wait) = (Instant::now(), redis::cmd("WAIT"));
+            let replicas: u32 = wait.arg((1, WAIT_MS)).query_async(&mut self.socket).await?;
+            if replicas > 0 {
+                *replicated = asked;
+            }
+        }
+        Ok(*replicated > wanted)
+    }
+}
+
+fn forget(current: &Mutex<(u64, Option<Connecting>)>, generation: u64) {
+    let mut current = current.lock().unwrap();
+    if current.0 == generation {
+        *current = (generation + 1, None);
+    }
+}
+
+/// An outage that the runner has found out by itself.
+pub(super) fn outage(why: impl Into<String>) -> RedisError {
+    io::Error::other(why.into()).into()
+}
+
+/// Whether the server is away or cannot serve for now, as opposed to refusing this one command.
+pub fn is_outage(error: &RedisError) -> bool {
+    const AWAY: [&str; 10] = [
+        "LOADING",
+        "READONLY",
+        "MASTERDOWN",
+        "BUSY",
+        "MISCONF",
+        "NOREPLICAS",
+        "CLUSTERDOWN",
+        "UNBLOCKED",
+        "WRONGPASS",
+        "NOAUTH",
+    ];
+    error.is_io_error()
+        || error.kind() == ErrorKind::AuthenticationFailed
+        || error.code().is_some_and(|code| AWAY.contains(&code))
+        || is_redirect(error)
+}
+
+/// Whether a cluster's node refused the command, before running it, because its slot has moved or
+/// is moving.
+fn is_redirect(error: &RedisError) -> bool {
+    matches!(error.code(), Some("MOVED" | "ASK" | "TRYAGAIN"))
+}

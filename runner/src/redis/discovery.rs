@@ -1,0 +1,113 @@
+//! Asks the Sentinels or the cluster where the primaries are.
+
+use std::{collections::HashMap, ops::RangeInclusive, sync::Arc, time::Duration};
+
+use futures_util::{
+    FutureExt,
+    future::{join_all, select_ok},
+};
+use redis::{RedisResult, Value, from_redis_value};
+use tokio::{runtime::Handle, time::timeout};
+
+use super::{
+    Address,
+    address::{Kind, Place, place},
+    connection::{Connection, TIMEOUT, outage},
+};
+
+pub(super) const SLOTS: u16 = 16384;
+/// One that is slower must not keep the others' news waiting.
+const SENTINEL_TIMEOUT: Duration = Duration::from_secs(1);
+
+/// Which primary has which slots.
+pub(super) type Layout = Vec<(RangeInclusive<u16>, Place)>;
+
+pub(super) struct Discovery {
+    address: Address,
+    runtime: Handle,
+    /// The Sentinels, or the cluster's seeds and every node that it last named.
+    informants: Vec<Arc<Connection>>,
+}
+
+impl Discovery {
+    pub fn new(address: Address, runtime: Handle) -> Self {
+        let open = |server| Arc::new(Connection::new(server, TIMEOUT, None, runtime.clone()));
+        let informants = match &address.kind {
+            Kind::Single => Vec::new(),
+            Kind::Sentinel { sentinels, .. } => sentinels.iter().cloned().map(open).collect(),
+            Kind::Cluster { seeds } => {
+                seeds.iter().map(|seed| open(address.at(seed.clone()))).collect()
+            }
+        };
+        Self { address, runtime, informants }
+    }
+
+    /// `None` for a single server, which is always at its address.
+    pub async fn ask(&mut self) -> RedisResult<Option<Layout>> {
+        match self.address.kind.clone() {
+            Kind::Single => Ok(None),
+            Kind::Sentinel { name, .. } => {
+                Ok(Some(vec![(0..=SLOTS - 1, self.primary(&name).await?)]))
+            }
+            Kind::Cluster { seeds } => self.shards(seeds.len()).await.map(Some),
+        }
+    }
+
+    /// A Sentinel that is cut off from the others still names the old primary, with an older epoch.
+    async fn primary(&self, name: &str) -> RedisResult<Place> {
+        let ask = async |sentinel: &Arc<Connection>| {
+            let answer = timeout(SENTINEL_TIMEOUT, opinion(sentinel, name)).await;
+            answer.unwrap_or_else(|_| Err(outage("the Sentinel does not answer")))
+        };
+        let opinions = join_all(self.informants.iter().map(ask)).await;
+        let epoch = |opinion: &RedisResult<(u64, Place)>| opinion.as_ref().ok().map(|it| it.0);
+        Ok(opinions.into_iter().max_by_key(epoch).expect("the address names a Sentinel")?.1)
+    }
+
+    /// Any node will do: if its view is old, the owner that it names redirects.
+    async fn shards(&mut self, seeds: usize) -> RedisResult<Layout> {
+        let answers = self.informants.iter().map(|node| slots(node).boxed());
+        let ranges = select_ok(answers).await?.0;
+
+        let named = Vec::from_iter(ranges.iter().flat_map(|(_, nodes)| nodes));
+        let is_at = |node: &Connection, at: &Place| place(&node.address).as_ref() == Some(at);
+        let is_gone = |node: &mut Arc<Connection>| !named.iter().any(|at| is_at(node, at));
+        self.informants.extract_if(seeds.., is_gone).for_each(drop);
+        for at in named {
+            if !self.informants.iter().any(|node| is_at(node, at)) {
+                let server = self.address.at(at.clone());
+                self.informants
+                    .push(Connection::new(server, TIMEOUT, None, self.runtime.clone()).into());
+            }
+        }
+        let owned = |(slots, nodes): (_, Vec<Place>)| Some((slots, nodes.into_iter().next()?));
+        Ok(ranges.into_iter().filter_map(owned).collect())
+    }
+}
+
+/// The epoch is read first, so that the place is never older than it.
+async fn opinion(sentinel: &Connection, name: &str) -> RedisResult<(u64, Place)> {
+    let ask = |what: &str| redis::cmd("SENTINEL").arg((what, name)).take();
+    let state: HashMap<String, String> = sentinel.query(&ask("MASTER")).await?;
+    let epoch = state.get("config-epoch").and_then(|epoch| epoch.parse().ok()).unwrap_or(0);
+    Ok((epoch, sentinel.query(&ask("GET-MASTER-ADDR-BY-NAME")).await?))
+}
+
+/// Each range of slots with its nodes, the primary first.
+async fn slots(node: &Connection) -> RedisResult<Vec<(RangeInclusive<u16>, Vec<Place>)>> {
+    let ranges: Vec<Vec<Value>> = node.query(redis::cmd("CLUSTER").arg("SLOTS")).await?;
+    let (own_host, _) = place(&node.address).unwrap_or_default();
+    let holder = |holder: &Value| {
+        let [host, port, ..] = holder.as_sequence()? else { return None };
+        // No host means the one that was asked.
+        let host = from_redis_value::<String>(host.clone()).ok().filter(|host| !host.is_empty());
+        Some((host.unwrap_or(own_host.clone()), from_redis_value(port.clone()).ok()?))
+    };
+    let range = |range: &Vec<Value>| {
+        let [Value::Int(first), Value::Int(last), holders @ ..] = &range[..] else { return None };
+        let slots = u16::try_from(*first).ok()?..=u16::try_from(*last).ok()?.min(SLOTS - 1);
+        Some((slots, holders.iter().map(holder).collect::<Option<_>>()?))
+    };
+    let ranges = Vec::from_iter(ranges.iter().filter_map(range));
+    if ranges.is_empty() { Err(outage("the cluster has no slots assigned")) } else { Ok(ranges) }
+}
