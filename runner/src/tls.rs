@@ -11,7 +11,7 @@ static SYSTEM_ROOTS: LazyLock<Arc<RootCertStore>> = LazyLock::new(|| {
 });
 
 /// Chooses the cryptography for every library that makes TLS connections.
-#[expect(deprecated, reason = "sqlx and ureq bring ring, and one provider is enough")]
+#[expect(deprecated, reason = "sqlx brings ring, and one provider is enough")]
 pub fn provider() -> Arc<CryptoProvider> {
     let _ = rustls::crypto::ring::default_provider().install_default();
     CryptoProvider::get_default().expect("it was just installed").clone()

@@ -65,7 +65,7 @@ describe("handlers", () => {
   it("does not roll back a version that the button did not show", async (t) => {
     const tenant = stage.tenant();
     for (const attempts of [1, 2]) await tenant.deploy("greet", { attempts });
-    const page = await stage.open(t, tenant, "handlers/greet");
+    const page = await stage.open(t, tenant, "handlers/greet", { refusals: /422/ });
     await button(page, "Roll back").click();
     await tenant.deploy("greet", { attempts: 3 });
     await answer(page, "Roll back greet?", "Roll back");

@@ -107,31 +107,3 @@ fn a_redis_that_cannot_be_used_is_named_without_its_password() {
     assert_says(&complaint, &["cannot use Redis at 127.0.0.1"]);
     assert!(!complaint.contains("hunter2"));
 }
-
-#[test]
-fn the_manuals_sample_files_load() {
-    let mut setup = Setup::new();
-    for variable in ["SHOP_DATABASE_URL", "ACME_DATABASE_URL"] {
-        setup.environment.push((variable.into(), "sqlite://shop.db".into()));
-    }
-    let pages = std::fs::read_dir(repository().join("docs")).unwrap();
-    let text: String =
-        pages.map(|page| std::fs::read_to_string(page.unwrap().path()).unwrap()).collect();
-    let samples: Vec<_> =
-        text.split("```toml\n").skip(1).map(|rest| rest.split("```").next().unwrap()).collect();
-    assert!(samples.len() > 5);
-
-    // Each complaint comes only after the file has been read and accepted.
-    for sample in samples {
-        if sample.starts_with("name =") {
-            setup.write("a/handler.toml", sample);
-            assert_says(setup.refused(&["deploy", "a"]), &["is it built?"]);
-        } else {
-            setup.write("duly.toml", sample);
-            assert_says(
-                setup.refused(&["sql", "SELECT 1", "--tenant", "nobody"]),
-                &["no tenant nobody"],
-            );
-        }
-    }
-}

@@ -10,9 +10,6 @@ use serde_json::{Value, json};
 
 use crate::support::*;
 
-/// Building and compiling a JavaScript or Python component takes both cores for a while.
-static HEAVY: std::sync::Mutex<()> = std::sync::Mutex::new(());
-
 fn build(runner: &Runner) {
     // This finds a Rust with a wasm target, as an author's own would be.
     let script = r#". "$0"; cd "$1"; with_wasm_target ./build"#;

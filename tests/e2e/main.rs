@@ -16,6 +16,7 @@ mod http;
 mod jobs;
 mod languages;
 mod mail;
+mod manual;
 mod observability;
 mod outages;
 mod redis_import;

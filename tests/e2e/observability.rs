@@ -150,13 +150,18 @@ fn dead_letters_are_grouped_by_error_and_a_group_is_mended_at_once() {
         3
     );
 
+    for selection in ["state=dead".into(), format!("error={missing}")] {
+        let purge = format!("queues/probe/jobs/purge?{selection}&limit=100");
+        assert_eq!(runner.api("POST", &purge, "")["count"], 100);
+    }
+    assert_eq!(runner.http("POST", "queues/probe/jobs/purge?state=waiting&limit=1", "").0, 400);
     runner.duly(&["pause", "probe"]);
     assert_eq!(
         runner.duly(&["retry", "--queue", "probe", "--error", missing]),
-        "1200 jobs retried"
+        "1000 jobs retried"
     );
     assert_eq!(runner.duly(&["purge", "--queue", "probe", "--error", stock]), "3 jobs purged");
-    assert_eq!(runner.counts("probe"), [1200, 0, 0, 0]);
+    assert_eq!(runner.counts("probe"), [1000, 0, 0, 0]);
     assert_eq!(runner.duly(&["errors", "probe"]), "No dead letters.");
     assert_says(
         runner.refused(&["purge", "--queue", "probe", "--error", stock]),

@@ -127,3 +127,15 @@ fn a_database_over_tls_is_verified(engine: Engine) {
     assert_says(trusting(&stranger).refused(&["sql", "SELECT 1"]), &["certificate"]);
     Setup::with_config(&plain).refused(&["sql", "SELECT 1"]);
 }
+
+#[test]
+fn the_cli_trusts_the_systems_roots_and_no_others() {
+    let certificate = Certificate::new();
+    let proxy = WebServer::start(&["418 Teapot"], Some(&certificate));
+    let mut setup = Setup::new();
+    let url = format!("https://localhost:{}", proxy.port);
+    setup.environment = vec![("DULY_URL".into(), url), ("DULY_TOKEN".into(), "t".into())];
+    assert_says(setup.refused(&["status"]), &["certificate"]);
+    setup.environment.push(certificate.trust());
+    assert_says(setup.refused(&["status"]), &["answered 418"]);
+}

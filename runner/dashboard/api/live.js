@@ -21,8 +21,6 @@ import { call } from "./session.js";
  */
 
 export const OFTEN = 2000;
-/** What is watched this rarely follows its tag, and neither a click nor a drawing waits for it. */
-export const IN_BACKGROUND = 60_000;
 const PATIENCE_MS = 8000;
 // A browser opens six connections to a host, and a click must find one free.
 const MAX_REQUESTS = 4;
@@ -76,7 +74,7 @@ export function redraw() {
     drawPending = false;
     [previous, watches] = [watches, new Map()];
     draw();
-    if (!foreground().some((entry) => entry.wanted > entry.shown)) {
+    if (![...watches.values()].some((entry) => entry.wanted > entry.shown)) {
       for (const resolve of awaitingRefresh.splice(0)) resolve();
     }
     poll();
@@ -88,7 +86,7 @@ export function redraw() {
  * @returns {Promise<void>}
  */
 export function refresh() {
-  for (const entry of foreground()) entry.wanted += 1;
+  for (const entry of watches.values()) entry.wanted += 1;
   redraw();
   return new Promise((resolve) => awaitingRefresh.push(resolve));
 }
@@ -97,10 +95,6 @@ export function refresh() {
 export function forget() {
   watches.clear();
   redraw();
-}
-
-function foreground() {
-  return [...watches.values()].filter(({ everyMs }) => everyMs < IN_BACKGROUND);
 }
 
 function poll() {
@@ -126,6 +120,6 @@ async function load(path, entry) {
   }
   requests -= 1;
   Object.assign(entry, { loading: false, shown: wanted, endedAt: Date.now() });
-  if (entry.everyMs < IN_BACKGROUND) redraw();
+  redraw();
   poll();
 }

@@ -2,7 +2,7 @@
 /** @import { Live } from "./live.js" */
 /** @import { ErrorGroup, History, Job, Queue, Runner, Status, Version } from "./types.js" */
 import { query } from "../lib/route.js";
-import { IN_BACKGROUND, OFTEN, watch } from "./live.js";
+import { OFTEN, watch } from "./live.js";
 import { call } from "./session.js";
 
 const SOMETIMES = 10_000;
@@ -75,16 +75,6 @@ export class Tenant {
   /** @param {string} name @returns {Live<{ versions: Version[] }>} */
   versions(name) {
     return this.#watch(`handlers/${name}/versions`, OFTEN);
-  }
-
-  /**
-   * The same, but cheap enough to watch for every queue.
-   * @param {Queue} queue
-   * @returns {Live<{ versions: Version[] }>}
-   */
-  releases({ name, version, canary }) {
-    const everyMs = canary ? 2 * OFTEN : IN_BACKGROUND;
-    return this.#watch(`handlers/${name}/versions`, everyMs, `${version} ${canary?.version}`);
   }
 
   /** @param {string} path @param {number} everyMs @param {string} [tag] */

@@ -1,4 +1,4 @@
-// What the API gives: the part of runner/src/api/views.rs that the dashboard reads.
+// What the API gives: the part of runner/src/api/views/ that the dashboard reads.
 
 /** @typedef {string | { base64: string }} Data */
 /** @typedef {"running" | "waiting" | "dead" | "done" | "cancelled"} State */
@@ -15,6 +15,7 @@
  * @property {string} name
  * @property {number | null} version Null if its handler is undeployed.
  * @property {{ version: number, percent: number } | null} canary
+ * @property {{ version: number, why: string } | null} withdrawn
  * @property {boolean} paused
  * @property {number} waiting
  * @property {number} due
@@ -83,6 +84,7 @@
  * @property {string} name
  * @property {number} version
  * @property {boolean} active
+ * @property {boolean} previous A rollback would return to it.
  * @property {number | null} canary Its percentage of the attempts.
  * @property {string | null} withdrawn
  * @property {number} done

@@ -59,16 +59,14 @@ function inService(tenant, name, versions) {
     );
   }
   const share = canary?.canary ?? 0;
-  const hasEarlier = versions.some(
-    ({ version, withdrawn }) => version < active.version && !withdrawn,
-  );
+  const previous = versions.find(({ previous }) => previous);
   return h(
     "div.pair",
     versionCard(
       "Active",
       active,
       100 - share,
-      !canary && hasEarlier && button(rollBack(tenant, active)),
+      !canary && previous && button(rollBack(tenant, active, previous)),
     ),
     canary &&
       versionCard("Canary", canary, share, [

@@ -22,7 +22,7 @@ export function overviewPage(tenant) {
     const { queues } = status;
     const problems = diagnose(tenant, status, {
       history: tenant.history("5m").value,
-      versionsOf: (queue) => tenant.releases(queue).value?.versions,
+      versionsOf: (queue) => tenant.versions(queue.name).value?.versions,
     });
     const title = live.error ? "The last known state" : verdict(problems.length, queues.length);
     return [

@@ -27,7 +27,7 @@ export function queuePage(tenant, name) {
       { ...status, queues: [queue] },
       {
         history: tenant.history("5m", name).value,
-        versionsOf: () => tenant.releases(queue).value?.versions,
+        versionsOf: () => tenant.versions(name).value?.versions,
       },
     );
     return [

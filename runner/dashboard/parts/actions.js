@@ -13,9 +13,11 @@ import { query } from "../lib/route.js";
  * @param {ErrorGroup} [group]
  */
 async function actOnDead(tenant, verb, queues, group) {
-  const selection = query(group ? { error: group.id } : { state: "dead" });
   let total = 0;
-  for (const { name } of queues) {
+  for (const { name, dead } of queues) {
+    // A purge spares those that have died since they were counted.
+    const limit = verb === "purge" ? String(group?.count ?? dead) : undefined;
+    const selection = query({ state: "dead", error: group?.id, limit });
     total += (await tenant.send("POST", `queues/${name}/jobs/${verb}${selection}`)).count;
   }
   return plural(total, "dead letter");
@@ -46,9 +48,7 @@ export const purgeDead = (tenant, queue, group) => ({
   needs: "operate",
   question: {
     title: `Purge ${plural(group?.count ?? queue.dead, "dead letter")}?`,
-    body:
-      `Every dead letter of ${queue.name}${group ? " with this error" : ""} is deleted for ` +
-      "good, with its payload and history. So is any that arrives before you confirm.",
+    body: `They are deleted from ${queue.name} for good, with their payloads and histories.`,
     verb: "Purge",
   },
   run: async () => `purged ${await actOnDead(tenant, "purge", [queue], group)}`,

@@ -129,17 +129,17 @@ const CHECKS = {
     };
   },
 
-  withdrawn({ tenant, queue: { name }, versions: [newest] }) {
+  withdrawn({ tenant, queue: { name, withdrawn } }) {
     const key = `duly.seen.${tenant.name}/${name}`;
-    if (!newest?.withdrawn || localStorage.getItem(key) === newest.deployed_at) return;
+    if (!withdrawn || localStorage.getItem(key) === String(withdrawn.version)) return;
     const run = async () => {
-      localStorage.setItem(key, newest.deployed_at);
+      localStorage.setItem(key, String(withdrawn.version));
       return "";
     };
     return {
       tone: "warn",
-      title: `The canary of ${name}, version ${newest.version}, was withdrawn`,
-      quote: newest.withdrawn,
+      title: `The canary of ${name}, version ${withdrawn.version}, was withdrawn`,
+      quote: withdrawn.why,
       href: tenant.href(`handlers/${name}`),
       mend: { label: "Dismiss", icon: "check", needs: "read", run },
     };
@@ -158,7 +158,7 @@ export function diagnose(tenant, { queues, database_error }, { history, versions
     tenant,
     queue,
     minute: lastMinute(history, queue),
-    versions: versionsOf?.(queue) ?? [],
+    versions: (queue.canary && versionsOf?.(queue)) ?? [],
   }));
   const problems = Object.entries(CHECKS).flatMap(([kind, check]) =>
     cases.flatMap((it) => {

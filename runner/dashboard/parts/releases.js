@@ -16,22 +16,16 @@ export const serving = (versions) => ({
 export const failureRate = ({ done, failed }) => (failed > 0 ? failed / (done + failed) : 0);
 
 /**
- * A rollback ends the canary if there is one, and otherwise replaces the active version. A canary
- * can withdraw itself at any moment, so this first checks that things are as the button showed.
+ * A canary can withdraw itself at any moment, so the runner is told what the button showed.
  * @param {Tenant} tenant
  * @param {string} name
  * @param {"promote" | "rollback"} verb
  * @param {Expected} expected
  */
-async function change(tenant, name, verb, expected) {
-  const { active, canary } = serving(
-    (await tenant.send("GET", `handlers/${name}/versions`)).versions,
-  );
-  if (active?.version !== expected.active || canary?.version !== expected.canary) {
-    throw new Error(`the versions of ${name} have changed meanwhile, so nothing was done`);
-  }
+async function change(tenant, name, verb, { active = 0, canary = 0 }) {
+  const path = `handlers/${name}/${verb}?active=${active}&canary=${canary}`;
   /** @type {Switch} */
-  const { version } = await tenant.send("POST", `handlers/${name}/${verb}`);
+  const { version } = await tenant.send("POST", path);
   return `version ${version} of ${name} now runs every job`;
 }
 
@@ -63,14 +57,19 @@ export const endCanary = (tenant, active, canary) => ({
     change(tenant, active.name, "rollback", { active: active.version, canary: canary.version }),
 });
 
-/** @param {Tenant} tenant @param {Version} active @returns {Action} */
-export const rollBack = (tenant, { name, version }) => ({
+/**
+ * @param {Tenant} tenant
+ * @param {Version} active
+ * @param {Version} previous
+ * @returns {Action}
+ */
+export const rollBack = (tenant, { name, version }, previous) => ({
   label: "Roll back",
   icon: "undo",
   needs: "deploy",
   question: {
     title: `Roll back ${name}?`,
-    body: `The version before takes over. Only a new upload brings version ${version} back.`,
+    body: `Version ${previous.version} takes over. Only a new upload brings version ${version} back.`,
     verb: "Roll back",
   },
   run: () => change(tenant, name, "rollback", { active: version }),

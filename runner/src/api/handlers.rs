@@ -1,6 +1,10 @@
 use std::sync::Arc;
 
-use axum::{Json, body::Body, extract::State};
+use axum::{
+    Json,
+    body::Body,
+    extract::{Query, State},
+};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use futures_util::future::try_join_all;
 use tokio::task::spawn_blocking;
@@ -13,7 +17,7 @@ use super::{
 };
 use crate::{
     config::Manifest,
-    deploy::{Switch, Wasm},
+    deploy::{Expected, Switch, Wasm},
     model::ImportError,
     store::{Queue, Release, Tally, Version},
 };
@@ -46,12 +50,20 @@ pub async fn deploy(
     Ok(Json(api.deployer.deploy(&tenant, manifest, wasm, canary).await?))
 }
 
-pub async fn promote(State(api): State<Arc<Api>>, target: InQueue) -> Result<Json<Switch>> {
-    Ok(Json(api.deployer.promote(&target.existing().await?).await?))
+pub async fn promote(
+    State(api): State<Arc<Api>>,
+    target: InQueue,
+    Query(expected): Query<Expected>,
+) -> Result<Json<Switch>> {
+    Ok(Json(api.deployer.promote(&target.existing().await?, expected).await?))
 }
 
-pub async fn rollback(State(api): State<Arc<Api>>, target: InQueue) -> Result<Json<Switch>> {
-    Ok(Json(api.deployer.rollback(&target.existing().await?).await?))
+pub async fn rollback(
+    State(api): State<Arc<Api>>,
+    target: InQueue,
+    Query(expected): Query<Expected>,
+) -> Result<Json<Switch>> {
+    Ok(Json(api.deployer.rollback(&target.existing().await?, expected).await?))
 }
 
 pub async fn undeploy(State(api): State<Arc<Api>>, target: InQueue) -> Result<Json<Switch>> {
@@ -84,6 +96,7 @@ async fn view(queue: &Queue, release: &Release, version: &Version) -> Result<vie
         name: version.manifest.name.clone(),
         version: version.number,
         active: release.active == Some(version.number),
+        previous: release.earlier.last() == Some(&version.number),
         canary: canary.map(|canary| canary.percent),
         withdrawn: version.withdrawn.clone(),
         done,

@@ -55,6 +55,8 @@ pub struct Selection {
     key: Option<String>,
     /// The id of an error group.
     error: Option<String>,
+    /// Of dead letters, only this many, the oldest: those that were counted.
+    limit: Option<usize>,
 }
 
 /// Up to `limit` jobs of each state.
@@ -136,13 +138,17 @@ pub async fn act_on_many(
     Query(selection): Query<Selection>,
 ) -> Result<Json<views::Count>> {
     let queue = target.existing().await?;
-    let count = match (selection.state, selection.key, selection.error) {
-        (Some(state), None, None) if action.states().contains(&state) => {
-            queue.act_on_all(action, state).await?
-        }
-        (Some(state), None, None) => {
+    let Selection { state, key, error, limit } = selection;
+    let most = limit.unwrap_or(usize::MAX);
+    let count = match (state, key, error) {
+        (Some(state), None, None) if !action.states().contains(&state) => {
             return Err(ApiError::invalid(format!("{}, not {state} ones", scope(action))));
         }
+        (Some(State::Dead), None, None) => queue.act_on_dead(action, most).await?,
+        (_, _, None) if limit.is_some() => {
+            return Err(ApiError::invalid("`limit` goes with `state=dead` or with `error`"));
+        }
+        (Some(state), None, None) => queue.act_on_all(action, state).await?,
         (None, Some(key), None) => {
             let ids = queue.with_key(&key, action).await?;
             if ids.is_empty() {
@@ -162,7 +168,7 @@ pub async fn act_on_many(
                 let queue = queue.name();
                 return Err(ApiError::not_found(format!("{queue} has no error group {group:?}")));
             }
-            queue.act_on_each(action, &ids).await?
+            queue.act_on_each(action, &ids[..most.min(ids.len())]).await?
         }
         _ => {
             return Err(ApiError::invalid(

@@ -41,12 +41,16 @@ async fn queue(tenant: &Tenant, name: &Name) -> Result<views::Queue> {
     let feed = |source| Feed::new(source, &tenant.keys()).ok()?;
     let feeds: Vec<_> = release.sources().iter().filter_map(feed).collect();
     let (sources, survey) = tokio::try_join!(try_join_all(sources), queue.survey(&feeds))?;
+    let withdrawn = release.versions.last().and_then(|newest| {
+        Some(views::Withdrawn { version: newest.number, why: newest.withdrawn.clone()? })
+    });
     let canary =
         release.canary.map(|it| views::Canary { version: it.version, percent: it.percent });
     Ok(views::Queue {
         name: name.clone(),
         version: release.active,
         canary,
+        withdrawn,
         counts,
         survey,
         sources,

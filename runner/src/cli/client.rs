@@ -7,6 +7,7 @@ use serde::{Serialize, de::DeserializeOwned};
 use ureq::{
     Agent,
     http::{HeaderValue, Method, Request, Response},
+    tls::{Certificate, TlsConfig},
 };
 use url::Url;
 
@@ -40,14 +41,26 @@ impl Client {
         let token = global.token().map_or_else(|| data_dir.token(), |token| Ok(Some(token)))?;
         let token =
             token.with_context(|| format!("there is no token in {folder}: set DULY_TOKEN"))?;
-        let config = Agent::config_builder()
+        let mut config = Agent::config_builder()
             .http_status_as_error(false)
             .timeout_connect(Some(Duration::from_secs(10)))
             .max_redirects(0)
             .proxy(None);
+        if base.starts_with("https:") {
+            let roots = rustls_native_certs::load_native_certs().certs;
+            let roots = roots.iter().map(|root| Certificate::from_der(root).to_owned());
+            config = config.tls_config(TlsConfig::builder().root_certs(roots.into()).build());
+        }
         let base = if base.contains("://") { base } else { format!("http://{base}") };
         let (base, tenant) = (base.trim_end_matches('/').into(), global.tenant.to_string());
         Ok(Self { agent: config.build().into(), base, tenant, token })
+    }
+
+    /// A browser sends no server what follows the `#`.
+    pub fn sign_in_link(&self) -> String {
+        let mut login = url::form_urlencoded::Serializer::new(String::new());
+        login.extend_pairs([("token", self.token.expose()), ("tenant", &self.tenant)]);
+        format!("{}/#{}", self.base, login.finish())
     }
 
     pub fn get<T: DeserializeOwned>(&self, path: &str, query: &[Param]) -> Result<T> {

@@ -86,6 +86,8 @@ enum Command {
         #[arg(long)]
         all_tenants: bool,
     },
+    /// Print the dashboard's address, with the token that signs in
+    Dashboard,
     /// List the runners that are alive
     Runners,
     /// Group a queue's dead letters by their error
@@ -178,6 +180,7 @@ fn run(command: Command, global: &Global) -> Result<()> {
         Command::Config(settings) => settings.run(global),
         Command::Token(tokens) => tokens.run(global),
         Command::PurgeTenant(purge) => purge.run(global),
+        Command::Dashboard => queues::dashboard(global),
         Command::Runners => tenants::runners(global),
         Command::Errors { queue } => jobs::errors(global, &queue),
         Command::Jobs(list) => list.run(global),

@@ -1,4 +1,4 @@
-//! `status`, `pause` and `resume`.
+//! `status`, `dashboard`, `pause` and `resume`.
 
 use anyhow::Result;
 
@@ -11,6 +11,12 @@ use crate::{api::views, model::Name, store::QueueStatus};
 
 pub fn status(global: &Global) -> Result<()> {
     global.output().show(&Client::new(global)?.get("status", &[])?, describe)
+}
+
+pub fn dashboard(global: &Global) -> Result<()> {
+    let client = Client::new(global)?;
+    let url = client.get::<views::Caller>("whoami", &[]).map(|_| client.sign_in_link())?;
+    global.output().show(&serde_json::json!({ "url": url }), |_| url.clone())
 }
 
 pub fn all_tenants(global: &Global) -> Result<()> {

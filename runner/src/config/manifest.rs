@@ -16,7 +16,6 @@ use crate::model::{Name, RetryPolicy, time::Span};
 const DEFAULT_TIMEOUT: Span = Span::from_secs(30);
 const DEFAULT_MEMORY: ByteSize = ByteSize::mib(64);
 const MAX_SOURCES: usize = 16;
-const MAX_SIZE: usize = 64 * 1024;
 
 /// `handler.toml`: the author's file, deployed with the component.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -56,6 +55,8 @@ pub enum Instances {
 
 impl Manifest {
     pub const FILE: &str = "handler.toml";
+    /// As JSON.
+    pub const MAX_SIZE: usize = 64 * 1024;
     pub const DEFAULT_RETRIES: RetryPolicy =
         RetryPolicy { attempts: 20, backoff: Duration::from_secs(1) };
 
@@ -120,8 +121,9 @@ impl Manifest {
         }
         ensure!(self.sources.len() <= MAX_SOURCES, "a handler has at most {MAX_SOURCES} sources");
         ensure!(
-            serde_json::to_vec(self)?.len() <= MAX_SIZE,
-            "a manifest is at most {MAX_SIZE} bytes"
+            serde_json::to_vec(self)?.len() <= Self::MAX_SIZE,
+            "a manifest is at most {} bytes",
+            Self::MAX_SIZE
         );
         Ok(())
     }

@@ -1,5 +1,6 @@
 //! Checks, stores and activates handlers' versions.
 
+mod admission;
 mod cache;
 mod canary;
 mod compiler;
@@ -7,7 +8,7 @@ mod history;
 
 use std::{collections::HashSet, sync::Arc};
 
-use anyhow::{Context, anyhow};
+use anyhow::{anyhow, ensure};
 use redis::RedisError;
 
 pub use cache::Cache;
@@ -17,8 +18,7 @@ use history::History;
 
 use crate::{
     config::Manifest,
-    model::{ImportError, Name},
-    sources,
+    model::Name,
     store::{Canary, Components, Queue, Release, Setting, Version},
     tenant::Tenant,
 };
@@ -47,6 +47,31 @@ pub struct Switch {
     pub changed: bool,
 }
 
+/// The versions that a change is meant for, with 0 for none. A canary can withdraw itself at any
+/// moment, and a rollback that was meant for it would then undo the active version.
+#[derive(Clone, Copy, serde::Deserialize, schemars::JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Expected {
+    /// Do nothing unless this version is active. 0 means none.
+    active: Option<u32>,
+    /// Do nothing unless this version is the canary. 0 means none.
+    canary: Option<u32>,
+}
+
+impl Expected {
+    fn check(self, release: &mut Release) -> anyhow::Result<&mut Release> {
+        let canary = release.canary.as_ref().map(|canary| canary.version);
+        let holds = |expected: Option<u32>, found: Option<u32>| {
+            expected.is_none_or(|it| it == found.unwrap_or(0))
+        };
+        ensure!(
+            holds(self.active, release.active) && holds(self.canary, canary),
+            "its versions have changed meanwhile, so nothing was done"
+        );
+        Ok(release)
+    }
+}
+
 pub struct Deployer {
     components: Arc<Components>,
     cache: Arc<Cache>,
@@ -66,7 +91,7 @@ impl Deployer {
         wasm: Wasm,
         canary: Option<u8>,
     ) -> Result<Switch> {
-        check(tenant, &manifest, &wasm).await?;
+        admission::check(tenant, &manifest, &wasm).await?;
         let queue = tenant.store.queue(&manifest.name);
         let active = queue.release().await?.1.active;
         match canary {
@@ -78,6 +103,7 @@ impl Deployer {
         }
         let _loaded = self.cache.compile(tenant, &wasm).await?;
 
+        // If publishing fails it may still have happened, so the use stays recorded.
         let usage = format!("{}/{}/{:016x}", tenant.name, manifest.name, rand::random::<u64>());
         self.components.retain(&wasm.digest, &usage, &wasm.bytes).await?;
         let version = Version {
@@ -105,12 +131,12 @@ impl Deployer {
         Ok(switch)
     }
 
-    pub async fn promote(&self, queue: &Queue) -> Result<Switch> {
-        Ok(change(queue, Release::promote).await?.0)
+    pub async fn promote(&self, queue: &Queue, expected: Expected) -> Result<Switch> {
+        Ok(change(queue, |release| expected.check(release)?.promote()).await?.0)
     }
 
-    pub async fn rollback(&self, queue: &Queue) -> Result<Switch> {
-        Ok(change(queue, Release::roll_back).await?.0)
+    pub async fn rollback(&self, queue: &Queue, expected: Expected) -> Result<Switch> {
+        Ok(change(queue, |release| expected.check(release)?.roll_back()).await?.0)
     }
 
     /// Sets a setting, or unsets it. A handler can be configured before its first deploy.
@@ -121,7 +147,7 @@ impl Deployer {
         key: &str,
         setting: Option<Setting>,
     ) -> Result<()> {
-        check_room(tenant, queue.name()).await?;
+        admission::check_room(tenant, &tenant.store.catalog().await?, queue.name())?;
         change(queue, |release| release.configure(key, setting.clone())).await.map(drop)
     }
 
@@ -129,38 +155,6 @@ impl Deployer {
     pub async fn undeploy(&self, queue: &Queue) -> Result<Switch> {
         Ok(change(queue, Release::deactivate).await?.0)
     }
-}
-
-async fn check(tenant: &Tenant, manifest: &Manifest, wasm: &Wasm) -> Result<()> {
-    let limit = tenant.config.max_component;
-    if wasm.bytes.len() as u64 > limit.as_u64() {
-        return Err(anyhow!(ImportError::limit("the component", "max-component", limit)).into());
-    }
-    manifest.check(&tenant.config)?;
-    for source in &manifest.sources {
-        let refused = || format!("the {} source {:?} is refused", source.kind(), source.place());
-        sources::check(source, tenant).await.with_context(refused)?;
-    }
-    let (mut count, limit) = (manifest.sources.len(), tenant.config.max_sources);
-    for other in tenant.store.catalog().await?.keys().filter(|name| **name != manifest.name) {
-        count += tenant.store.queue(other).release().await?.1.sources().len();
-    }
-    if count > limit && !manifest.sources.is_empty() {
-        return Err(
-            anyhow!(ImportError::limit("the number of sources", "max-sources", limit)).into()
-        );
-    }
-    check_room(tenant, &manifest.name).await
-}
-
-async fn check_room(tenant: &Tenant, name: &Name) -> Result<()> {
-    let (catalog, limit) = (tenant.store.catalog().await?, tenant.config.max_handlers);
-    if !catalog.contains_key(name) && catalog.len() >= limit {
-        return Err(
-            anyhow!(ImportError::limit("the number of handlers", "max-handlers", limit)).into()
-        );
-    }
-    Ok(())
 }
 
 /// Edits the release, and starts again if another change got in between.

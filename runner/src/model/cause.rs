@@ -4,8 +4,12 @@ use sha2::{Digest, Sha256};
 
 /// Shorter than what is stored of an error, so that a long id does not move the cut.
 const PATTERN_CHARS: usize = 160;
+/// What an HTTP status comes after.
+const BEFORE_STATUS: [&str; 7] =
+    ["status", "http", "code", "error", "answered", "returned", "with"];
 
-/// An error without the words that differ from job to job: those with a digit or an `@`.
+/// An error without the words that differ from job to job: those with a digit or an `@`, unless
+/// they are an HTTP status.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Cause(String);
 
@@ -13,10 +17,13 @@ impl Cause {
     pub fn of(error: &str) -> Self {
         let in_word = |c: char| c.is_alphanumeric() || "@._-".contains(c);
         let error = Vec::from_iter(error.split_whitespace()).join(" ");
-        let mut pattern = String::new();
+        let (mut pattern, mut previous) = (String::new(), "");
         for piece in error.split_inclusive(|c| !in_word(c)) {
             let word = piece.trim_end_matches(|c| !in_word(c) || c == '.');
-            let varies = word.contains(|c: char| c.is_ascii_digit() || c == '@');
+            let is_status = matches!(word.parse(), Ok(400..600u16))
+                && BEFORE_STATUS.iter().any(|it| it.eq_ignore_ascii_case(previous));
+            let varies = !is_status && word.contains(|c: char| c.is_ascii_digit() || c == '@');
+            previous = if word.is_empty() { previous } else { word };
             pattern.extend([if varies { "#" } else { word }, &piece[word.len()..]]);
         }
         Self(pattern.chars().take(PATTERN_CHARS).collect())
@@ -42,6 +49,7 @@ mod tests {
             ("no stock for 9f0c-e1ab.", "no stock for #."),
             ("Duplicate entry '1-2' for key 'PRIMARY'", "Duplicate entry '#' for key 'PRIMARY'"),
             ("panicked at lib.rs:12:5:\n  a@example.org", "panicked at lib.rs:#:#: #"),
+            ("order 404: status: 503", "order #: status: 503"),
             ("订单 17 不存在", "订单 # 不存在"),
         ] {
             assert_eq!(Cause::of(error).pattern(), pattern);

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
 use tokio::time::{sleep, timeout};
 
 use crate::{
@@ -44,7 +45,7 @@ pub(super) async fn poll(
     let payload =
         serde_json::to_vec(&Import { queue: queue.name().clone(), source: source.clone() })?;
     // The key keeps the runners from piling up imports, and the lane keeps the rows in order.
-    let label = Some(format!("{} {:.40}", queue.name(), rows.table));
+    let label = Some(hex::encode(Sha256::digest(&payload)));
     let import = [NewJob { key: label.clone(), lane: label, ..NewJob::new(payload) }];
     let limit = tenant.config.max_waiting;
     loop {

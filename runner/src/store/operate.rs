@@ -83,10 +83,7 @@ impl Queue {
                 }
                 return Ok(successes);
             }
-            State::Dead => {
-                let now = self.redis().jobs.now_ms().await?;
-                return self.act_on_dead(action, now).await;
-            }
+            State::Dead => return self.act_on_dead(action, usize::MAX).await,
             State::Waiting => self.counts().await?.waiting,
             State::Running => self.counts().await?.running,
         };
@@ -114,18 +111,28 @@ impl Queue {
         Ok(successes as u64)
     }
 
+    /// Acts on the oldest dead letters, and on none that dies meanwhile.
+    pub async fn act_on_dead(&self, action: Action, most: usize) -> RedisResult<u64> {
+        self.act_on_dead_by(action, self.redis().jobs.now_ms().await?, most).await
+    }
+
     /// Purges the dead letters that are past their retention.
     pub async fn expire_dead(&self) -> RedisResult<u64> {
         let cutoff = self.redis().jobs.now_ms().await? - DEAD_RETENTION.as_millis() as u64;
-        self.act_on_dead(Action::Purge, cutoff).await
+        self.act_on_dead_by(Action::Purge, cutoff, usize::MAX).await
     }
 
     /// Oldest first, so that retried jobs keep their order.
-    async fn act_on_dead(&self, action: Action, died_by_ms: u64) -> RedisResult<u64> {
+    async fn act_on_dead_by(
+        &self,
+        action: Action,
+        died_by_ms: u64,
+        most: usize,
+    ) -> RedisResult<u64> {
         let (mut successes, mut refused) = (0, 0);
         loop {
-            let read =
-                Cmd::zrangebyscore_limit(&self.keys.dead, 0, died_by_ms, refused, STEP as isize);
+            let step = STEP.min(most - successes as usize).cast_signed();
+            let read = Cmd::zrangebyscore_limit(&self.keys.dead, 0, died_by_ms, refused, step);
             let ids: Vec<Vec<u8>> = self.redis().jobs.query(&read).await?;
             if ids.is_empty() {
                 return Ok(successes);

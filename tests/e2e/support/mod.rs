@@ -14,6 +14,7 @@ mod world;
 use std::{
     fmt::Debug,
     path::{Path, PathBuf},
+    sync::Mutex,
     thread::sleep,
     time::{Duration, Instant},
 };
@@ -31,6 +32,9 @@ pub use world::World;
 
 /// Far longer than anything should take, even on a busy machine.
 pub const PATIENCE: Duration = Duration::from_secs(90);
+
+/// Building and compiling a JavaScript or Python component takes both cores for a while.
+pub static HEAVY: Mutex<()> = Mutex::new(());
 
 pub fn repository() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR"))

@@ -21,12 +21,16 @@ pub struct Upload {
 }
 
 impl Upload {
+    /// Room for a manifest's comments and white space.
     pub const MAX_MANIFEST: usize = 1 << 20;
 
     fn manifest<'de, D: Deserializer<'de>>(input: D) -> Result<Option<Manifest>, D::Error> {
         let json = <&RawValue>::deserialize(input)?.get();
         if json.len() > Self::MAX_MANIFEST {
-            return Err(Error::custom("the manifest is far too large"));
+            return Err(Error::custom(format!(
+                "a manifest is at most {} bytes",
+                Manifest::MAX_SIZE
+            )));
         }
         match serde_json::from_str::<String>(json) {
             Ok(toml) => Manifest::from_toml(&toml).map(Some).map_err(Error::custom),
@@ -50,6 +54,8 @@ pub struct Version {
     pub name: Name,
     pub version: u32,
     pub active: bool,
+    /// A rollback of the active version would return to it.
+    pub previous: bool,
     /// Its percentage of the attempts, while it is the canary.
     pub canary: Option<u8>,
     /// Why it was withdrawn as a canary, if it was.

@@ -27,6 +27,8 @@ pub struct Queue {
     /// Missing if the handler is undeployed.
     pub version: Option<u32>,
     pub canary: Option<Canary>,
+    /// The newest version, if it withdrew itself as a canary.
+    pub withdrawn: Option<Withdrawn>,
     #[serde(flatten)]
     pub counts: QueueStatus,
     #[serde(flatten)]
@@ -44,6 +46,12 @@ pub struct Paused {
 pub struct Canary {
     pub version: u32,
     pub percent: u8,
+}
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct Withdrawn {
+    pub version: u32,
+    pub why: String,
 }
 
 /// The whole fleet's recent past.

@@ -1,0 +1,46 @@
+//! Refuses a deploy that asks for more than its tenant has.
+
+use anyhow::{Context, anyhow};
+
+use super::{Result, Wasm};
+use crate::{
+    config::Manifest,
+    model::{ImportError, Name},
+    sources,
+    store::Catalog,
+    tenant::Tenant,
+};
+
+pub(super) async fn check(tenant: &Tenant, manifest: &Manifest, wasm: &Wasm) -> Result<()> {
+    let (config, catalog) = (&tenant.config, tenant.store.catalog().await?);
+    let fits = wasm.bytes.len() as u64 <= config.max_component.as_u64();
+    within(fits, "the component", "max-component", config.max_component)?;
+    manifest.check(config)?;
+    for source in &manifest.sources {
+        let refused = || format!("the {} source {:?} is refused", source.kind(), source.place());
+        sources::check(source, tenant).await.with_context(refused)?;
+    }
+    if !manifest.sources.is_empty() {
+        let mut count = manifest.sources.len();
+        for other in catalog.keys().filter(|name| **name != manifest.name) {
+            count += tenant.store.queue(other).release().await?.1.sources().len();
+        }
+        within(
+            count <= config.max_sources,
+            "the number of sources",
+            "max-sources",
+            config.max_sources,
+        )?;
+    }
+    check_room(tenant, &catalog, &manifest.name)
+}
+
+pub(super) fn check_room(tenant: &Tenant, catalog: &Catalog, name: &Name) -> Result<()> {
+    let limit = tenant.config.max_handlers;
+    let fits = catalog.contains_key(name) || catalog.len() < limit;
+    within(fits, "the number of handlers", "max-handlers", limit)
+}
+
+fn within(fits: bool, what: &str, setting: &str, limit: impl std::fmt::Display) -> Result<()> {
+    fits.then_some(()).ok_or_else(|| anyhow!(ImportError::limit(what, setting, limit)).into())
+}
