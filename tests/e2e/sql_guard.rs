@@ -203,6 +203,29 @@ fn the_next_job_finds_nothing_of_the_last(engine: Engine) {
     }
 }
 
+/// With jobs queueing for the one connection, each commit opens the next job's transaction.
+#[test]
+fn a_transaction_that_was_opened_ahead_is_the_next_jobs_alone() {
+    let world = world(Engine::MySql);
+    world.db().run("CREATE TABLE serial (id INT AUTO_INCREMENT PRIMARY KEY, seen INT, job TEXT)");
+    let runner = world.probe();
+    runner.deploy("other", "attempts = 1\ntimeout = '1m'");
+    let insert =
+        |job: &str| query(&format!("INSERT INTO serial VALUES (NULL, LAST_INSERT_ID(), '{job}')"));
+    let steps = [json!([insert("good")]), json!([insert("bad"), { "fatal": "no" }])];
+    let jobs = Vec::from_iter((0..150).map(|n| json!({ "payload": steps[n % 3 / 2].to_string() })));
+
+    for queue in ["probe", "other"] {
+        runner.enqueue_all(queue, jobs.clone());
+    }
+
+    eventually(|| ["probe", "other"].map(|queue| runner.counts(queue)), [[0, 0, 50, 100]; 2]);
+    assert_eq!(
+        world.db().run("SELECT job, seen, COUNT(*) FROM serial GROUP BY 1, 2"),
+        ["good 0 200"]
+    );
+}
+
 fn waiting_for_a_connection_is_not_the_handlers_time(engine: Engine) {
     let world = world(engine);
     let runner = world.runner();

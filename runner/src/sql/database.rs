@@ -38,6 +38,8 @@ pub struct Database {
     idle: Mutex<Vec<Box<dyn Session>>>,
     lookout: tokio::sync::Mutex<Option<Aside>>,
     permits: Arc<Semaphore>,
+    /// Each job that waits for a permit holds a clone, so that they can be counted.
+    queue: Arc<()>,
     needs_receipts: AtomicBool,
     /// Why the database is down, while it is.
     outage: watch::Sender<Option<String>>,
@@ -71,6 +73,7 @@ impl Database {
             lookout: Default::default(),
             needs_receipts: AtomicBool::new(true),
             permits: Arc::new(Semaphore::new(size)),
+            queue: Arc::new(()),
             outage: watch::Sender::new(None),
         }))
     }
@@ -123,7 +126,9 @@ impl Database {
 
     /// Waits for a connection, and opens a transaction on it.
     pub(super) async fn begin(self: &Arc<Self>, limit: Duration) -> Result<Connection> {
+        let queueing = self.queue.clone();
         let permit = self.permits.clone().acquire_owned().await.expect("never closed");
+        drop(queueing);
         if let Some(cause) = self.outage() {
             return Err(SqlError::Down(cause));
         }
@@ -204,7 +209,10 @@ pub(super) struct Connection {
 
 impl Connection {
     pub async fn commit(mut self) -> Result<()> {
-        patiently(self.session.commit()).await?;
+        match Arc::strong_count(&self.database.queue) > 1 {
+            true => patiently(self.session.commit_for_next()).await?,
+            false => patiently(self.session.commit()).await?,
+        }
         self.release();
         Ok(())
     }

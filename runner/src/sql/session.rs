@@ -44,6 +44,10 @@ pub trait Session: Send {
     /// The caller has checked the number of parameters.
     async fn run(&mut self, statement: &Statement, params: &[Value], keep: Keep) -> Result<Answer>;
     async fn commit(&mut self) -> Result<()>;
+    /// Commits, knowing that [`Self::begin`] is about to be called again.
+    async fn commit_for_next(&mut self) -> Result<()> {
+        self.commit().await
+    }
     async fn rollback(&mut self) -> Result<()>;
     /// Ends another session. Closing its socket would leave its statement running.
     async fn terminate(&mut self, other: Identity) -> Result<()>;

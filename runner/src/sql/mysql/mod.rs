@@ -7,7 +7,10 @@ mod errors;
 mod tables;
 mod values;
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use async_trait::async_trait;
 use futures_util::TryStreamExt;
@@ -29,6 +32,9 @@ use crate::config::TenantConfig;
 
 /// The top bits of `UUID_SHORT()` are the server's start time.
 const EPOCH: &str = "CAST(UUID_SHORT() >> 24 AS SIGNED)";
+
+/// How long a transaction that was opened in advance stays fit for a job.
+const FRESH: Duration = Duration::from_millis(100);
 
 pub struct MySql {
     options: MySqlConnectOptions,
@@ -74,6 +80,7 @@ impl Engine for MySql {
             connection,
             tables: self.tables.clone(),
             xid: 0,
+            opened_ahead: None,
             timeout: Duration::ZERO,
             has_insert_id: false,
             tainted: false,
@@ -91,6 +98,8 @@ struct MySqlSession {
     decimal: MySqlTypeInfo,
     tables: Arc<Tables>,
     xid: u128,
+    /// When the last commit opened an empty transaction, to save the next job a round trip.
+    opened_ahead: Option<Instant>,
     /// What the server's own time limits are set for.
     timeout: Duration,
     has_insert_id: bool,
@@ -102,6 +111,24 @@ impl MySqlSession {
     /// XA statements cannot be prepared, and several in one text save round trips.
     async fn send(&mut self, sql: String) -> Result<()> {
         self.connection.execute(AssertSqlSafe(sql)).await.map(drop).map_err(classify)
+    }
+
+    /// The statements that end the transaction, as they are sent.
+    fn ending(&self, verb: &str, how: &str) -> String {
+        format!("XA END '{0:x}'; XA {verb} '{0:x}' {how};", self.xid)
+    }
+
+    /// The statements that open one. The caller sends them, or drops the session.
+    fn opening(&mut self, timeout: Duration) -> String {
+        let mut sql = String::new();
+        if std::mem::replace(&mut self.timeout, timeout) != timeout {
+            sql += &self.time_limits(timeout);
+        }
+        if std::mem::take(&mut self.has_insert_id) {
+            sql += "DO LAST_INSERT_ID(0);";
+        }
+        self.xid = rand::random();
+        format!("{sql}XA START '{:x}'", self.xid)
     }
 
     fn time_limits(&self, timeout: Duration) -> String {
@@ -129,15 +156,13 @@ impl Session for MySqlSession {
     }
 
     async fn begin(&mut self, timeout: Duration) -> Result<()> {
-        let mut sql = String::new();
-        if std::mem::replace(&mut self.timeout, timeout) != timeout {
-            sql += &self.time_limits(timeout);
-        }
-        if std::mem::take(&mut self.has_insert_id) {
-            sql += "DO LAST_INSERT_ID(0);";
-        }
-        self.xid = rand::random();
-        self.send(format!("{sql}XA START '{:x}'", self.xid)).await
+        let stale = match self.opened_ahead.take() {
+            Some(at) if at.elapsed() < FRESH && self.timeout == timeout => return Ok(()),
+            Some(_) => self.ending("ROLLBACK", ""),
+            None => String::new(),
+        };
+        let sql = stale + &self.opening(timeout);
+        self.send(sql).await
     }
 
     async fn run(&mut self, statement: &Statement, params: &[Value], keep: Keep) -> Result<Answer> {
@@ -179,7 +204,14 @@ impl Session for MySqlSession {
     }
 
     async fn commit(&mut self) -> Result<()> {
-        self.send(format!("XA END '{0:x}'; XA COMMIT '{0:x}' ONE PHASE", self.xid)).await
+        self.send(self.ending("COMMIT", "ONE PHASE")).await
+    }
+
+    async fn commit_for_next(&mut self) -> Result<()> {
+        let sql = self.ending("COMMIT", "ONE PHASE") + &self.opening(self.timeout);
+        self.send(sql).await?;
+        self.opened_ahead = Some(Instant::now());
+        Ok(())
     }
 
     async fn rollback(&mut self) -> Result<()> {
