@@ -25,3 +25,17 @@ pub fn client(roots: Option<Arc<RootCertStore>>) -> ClientConfig {
         .with_root_certificates(roots.unwrap_or_else(|| SYSTEM_ROOTS.clone()))
         .with_no_client_auth()
 }
+
+/// What mends a refused certificate, if that is what the error's text tells of.
+pub fn mend(error: &str) -> Option<&'static str> {
+    match error.contains("invalid peer certificate") {
+        true if error.contains("CaUsedAsEndEntity") => Some(
+            "The server's certificate is marked as a CA's: make it with \
+             `-addext basicConstraints=critical,CA:FALSE`",
+        ),
+        true => Some(
+            "Check the host's name, and that its root is trusted: SSL_CERT_FILE names other roots",
+        ),
+        false => None,
+    }
+}

@@ -24,6 +24,8 @@ trade() {
   done | redis
   each $((RANDOM % 6)) 'LPUSH order:temp:list '\''{"order_id": "HD%d", "name": "Teapot", "price": "24.50"}'\' >promotion.txt
   redis <promotion.txt
+  each 2 "ZADD order:delay $(($(date +%s) + 90)) Z%d" >deadlines.txt
+  redis <deadlines.txt
   redis DEL user:9:messages user:43:messages
   for _ in $(seq $((orders * 3))); do echo 2; done | duly enqueue send-message - --lines --in 5s
   duly sql "$(mail 'Thank you')"

@@ -144,3 +144,63 @@ fn a_payload_is_any_bytes() {
     let id = runner.api("POST", "queues/probe/jobs?in=1h", [0, 255, 10])["id"].clone();
     assert_eq!(runner.job(id.as_str().unwrap())["payload"], json!({ "base64": "AP8K" }));
 }
+
+#[test]
+fn real_answers_fit_the_document() {
+    let runner = Setup::new().serve();
+    let manifest = "rate = '9/s'\nbackoff = '1s'\nmemory = '64MiB'\n[[sources]]\nkind = 'list'\nkey = 'k'\npush = 'left'";
+    runner.deploy("probe", manifest);
+    let dead = runner.enqueue("probe?key=k", json!([{ "log": "a" }, { "fatal": "no" }]));
+    runner.job_when(&dead, "dead");
+    runner.duly(&["config", "set", "probe", "a", "b"]);
+    runner.duly(&["token", "create", "--expires-in", "1h"]);
+    let document = runner.json(&["openapi"]);
+
+    let mut checked = 0;
+    let mut check = |method: &str, path: &str, query: &str, body: serde_json::Value| {
+        let real =
+            path.replace("{tenant}", "default").replace("{queue}", "probe").replace("{id}", &dead);
+        let (status, answer) =
+            runner.http(&method.to_uppercase(), &format!("{real}?{query}"), body.to_string());
+        let operation = &document["paths"][path][method];
+        for (part, value) in [
+            (&operation["requestBody"], Some(body)),
+            (&operation["responses"][status.to_string()], serde_json::from_str(&answer).ok()),
+        ] {
+            assert!(
+                status < 300 && operation["responses"][status.to_string()].is_object(),
+                "{path}: {answer}"
+            );
+            if let (Some(schema), Some(value)) =
+                (part["content"]["application/json"].get("schema"), value)
+            {
+                let schema = json!({ "allOf": [schema], "components": document["components"] });
+                let fits = jsonschema::draft202012::validate(&schema, &value);
+                assert_eq!(fits.map_err(|error| error.to_string()), Ok(()), "{method} {path}");
+                checked += 1;
+            }
+        }
+    };
+    let within = |path: &str| format!("/v1/tenants/{{tenant}}/{path}");
+    for (path, _) in
+        document["paths"].as_object().unwrap().iter().filter(|(_, it)| it["get"].is_object())
+    {
+        check("get", path, if *path == within("jobs") { "key=k" } else { "" }, json!(null));
+    }
+    let wasm = BASE64_STANDARD.encode(std::fs::read(component("probe")).unwrap());
+    check(
+        "put",
+        &within("handlers/{queue}"),
+        "",
+        json!({ "component": wasm, "canary": 5, "manifest": "name = 'a'" }),
+    );
+    check("post", &within("queues/{queue}/jobs"), "in=1h", json!([]));
+    check(
+        "post",
+        &within("queues/{queue}/bulk"),
+        "",
+        json!({ "jobs": [{ "payload": "a", "in": "1h" }] }),
+    );
+    check("post", &within("tokens"), "", json!({ "scope": "read", "expires_in": "1h" }));
+    assert!(checked > 20, "{checked}");
+}

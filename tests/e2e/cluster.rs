@@ -109,38 +109,47 @@ fn a_slot_moves_under_load() {
         let (redis, (payloads, under_way)) = (cluster.at("{b}"), workload.more(1500));
         redis.call::<()>(("RPUSH", "{b}:in", payloads));
         until("the work to be under way", || {
-            under_way.contains(&redis.ask("LLEN {b}:runs")).then_some(())
+            (redis.ask::<u64>("LLEN {b}:runs") >= under_way.start).then_some(())
         });
         // Slowly, so that leases run out and every step meets a slot that is half moved.
-        cluster.move_slot("{b}", to, || sleep(Duration::from_millis(100)));
+        cluster.begin_move("{b}", to);
+        cluster.move_keys("{b}", to - 1, to, || sleep(Duration::from_millis(100)));
+        cluster.end_move("{b}", to - 1, to);
     }
     workload.assert_once(runner, &database, || cluster.nodes[2].list("{b}:runs"));
     assert_sources_wake(&cluster.nodes[2], "b", 2);
 }
 
 #[test]
-fn an_idle_tenant_and_its_timers_follow_their_slot() {
+fn keys_that_expire_or_are_deleted_while_their_slot_moves_do_as_they_always_do() {
     let (cluster, database) = (Cluster::start(), Database::start(Engine::Sqlite));
     let runner = Setup::with_config(&config(&cluster, &database)).serve();
     deploy_sources(runner.of("b"));
-    cluster.nodes[0].run("SET {b}:t:1 x PX 3000");
-    let timers = || runner.queue("sources")["sources"][2]["backlog"].clone();
-    until("the timer", || (timers() == 1 || runner.counts("sources")[3] == 1).then_some(()));
+    let (source, target) = (&cluster.nodes[0], &cluster.nodes[1]);
+    for key in ["moved", "deleted-here", "deleted-there"] {
+        source.run(&format!("SET {{b}}:t:{key} x PX 8000"));
+    }
+    eventually(|| runner.queue("sources")["sources"][2]["backlog"].clone(), 3);
+    let end = source.now_ms() + 8000;
 
-    // The key is announced as deleted when it moves, and it expires before the move has ended.
-    let mut keys = cluster.nodes[0].ask::<Vec<String>>("KEYS *{b}*").len();
-    cluster.move_slot("{b}", 1, || {
-        keys = keys.saturating_sub(1);
-        if keys == 0 {
-            eventually(|| cluster.nodes[1].ask::<Vec<String>>("KEYS {b}:t:1").len(), 0);
-        }
-    });
-    eventually(|| cluster.nodes[1].list("{b}:seen"), ["t:1"]);
-    assert_sources_wake(&cluster.nodes[1], "b", 1);
+    cluster.begin_move("{b}", 1);
+    eventually(|| target.ask::<String>("CLIENT LIST").contains("psub=1"), true);
+    source.run("DEL {b}:t:deleted-here");
+    cluster.move_keys("{b}", 0, 1, || ());
+    target.run_asking("DEL {b}:t:deleted-there");
+    target.run_asking("SET {b}:t:brief x PX 1");
+    until("every timer to be due", || (target.now_ms() > end).then_some(()));
+    cluster.end_move("{b}", 0, 1);
+
+    runner.until_done("sources", 2);
+    assert_sources_wake(target, "b", 1);
+    runner.until_done("sources", 5);
+    let done = runner.api("GET", "queues/sources/jobs?state=done", "").to_string();
+    assert_says(done, &["t:moved", "t:brief"]);
 }
 
 #[test]
-fn a_shard_fails_over_and_the_others_go_on_meanwhile() {
+fn a_frozen_shard_fails_over_and_the_others_go_on_meanwhile() {
     let (mut cluster, database) = (Cluster::start(), Database::start(Engine::Postgres));
     let replica = cluster.add_replica(0);
     // So few slots that the claims of a shard which is down could hold them all.
@@ -156,13 +165,14 @@ fn a_shard_fails_over_and_the_others_go_on_meanwhile() {
     until("the work to be under way", || {
         (old.ask::<u64>("LLEN {b}:runs") >= under_way.start).then_some(())
     });
-    old.process.signal(Signal::KILL);
+    old.process.signal(Signal::STOP);
     eventually(|| runner.http("GET", "/readyz", "").0, 503);
     assert_eq!(runner.of("c").probe("probe", json!([{ "fill": 1 }])), json!(["x"]));
     assert_says(
         runner.http("GET", "/metrics", "").1,
         &[r#"redis_up{tenant="b"} 0"#, r#"redis_up{tenant="c"} 1"#],
     );
+    assert_says(runner.duly(&["status", "--all-tenants"]), &["Redis does not answer"]);
 
     new.run("CONFIG SET cluster-replica-no-failover no");
     workload.assert_once(runner.of("b"), &database, || new.list("{b}:runs"));

@@ -64,3 +64,25 @@ fn missing_grants_on_the_receipts_table_are_found(engine: Engine) {
     world.db().run("DROP TABLE duly_receipts");
     assert_says(failing(&setup), &["CREATE TABLE IF NOT EXISTS"]);
 }
+
+#[test]
+fn commands_on_this_machine_use_the_file_that_the_runner_was_given() {
+    let setup = Setup::new();
+    assert_says(setup.duly(&["doctor"]), &["no duly.toml here"]);
+    let file =
+        setup.write("etc/own.toml", "[tenants.default]\ndatabase = 'sqlite://own.db?mode=rwc'");
+    let mut serve =
+        setup.command(&["serve", "--config", "etc/own.toml", "--listen", "127.0.0.1:0"]);
+    let mut runner = Process::start(&mut serve, &setup.folder.join("log"));
+    runner.until_ready(|| setup.piped(&["status"], b"").status.success().then_some(()));
+
+    assert_says(setup.duly(&["doctor"]), &[&format!("{} is valid", file.display())]);
+    setup.duly(&["sql", "CREATE TABLE t (n INT)"]);
+    assert!(
+        setup.folder.join("own.db").exists() && !setup.folder.join(".duly/default.db").exists()
+    );
+    assert_eq!(setup.refused(&["sql", "SELECT * FROM u"]), "error: no such table: u\n");
+
+    runner.signal(rustix::process::Signal::TERM);
+    assert!(runner.wait().success() && !runner.log().contains("WARN"), "{}", runner.log());
+}

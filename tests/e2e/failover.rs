@@ -52,6 +52,60 @@ fn sentinel_replaces_a_frozen_primary_under_load() {
     sentinel_fails_over(Signal::STOP);
 }
 
+/// Sentinels that do not know of each other, each with its own idea of the primary.
+fn sentinel_of(primary: &RedisServer, quorum: u8) -> RedisServer {
+    let sentinel = RedisServer::with(&["--sentinel"]);
+    sentinel.run(&format!("SENTINEL MONITOR shop 127.0.0.1 {} {quorum}", primary.port));
+    sentinel
+}
+
+#[test]
+fn a_sentinel_that_has_missed_a_failover_is_not_followed() {
+    let (old, first) = (RedisServer::with(&[]), RedisServer::with(&[]));
+    let new = RedisServer::replica_of(first.port);
+    let (stale, current) = (sentinel_of(&old, 1), sentinel_of(&first, 1));
+    until("a failover", || current.try_call(("SENTINEL", "FAILOVER", "shop")).ok());
+    eventually(
+        || current.ask::<(String, u16)>("SENTINEL GET-MASTER-ADDR-BY-NAME shop").1,
+        new.port,
+    );
+    let url = format!("redis+sentinel://127.0.0.1:{},127.0.0.1:{}/shop", stale.port, current.port);
+    let runner = Setup::with_config(&format!("redis = '{url}'")).serve();
+    runner.until_logged(&format!("127.0.0.1:{}", new.port));
+
+    current.process.signal(Signal::KILL);
+    let asked = || stale.info("total_commands_processed").unwrap().parse::<u64>().unwrap();
+    let mut looks = 0;
+    let before = asked();
+    until("the runner to ask thrice more", || {
+        looks += 1;
+        (asked() > before + looks + 12).then_some(())
+    });
+    assert!(!runner.process.log().contains("Redis has moved") && old.ask::<u64>("DBSIZE") == 0);
+}
+
+#[test]
+fn a_primary_with_no_replica_is_used_only_while_a_majority_of_sentinels_names_it() {
+    let redis = RedisServer::with(&[]);
+    let sentinel = sentinel_of(&redis, 1);
+    let config = format!("redis = 'redis+sentinel://127.0.0.1:{}/shop'", sentinel.port);
+    let runner = Setup::with_config(&config).serve();
+    let source = "[[sources]]\nkind = 'list'\nkey = 'in'\npush = 'right'";
+    runner.deploy("probe", source);
+
+    sentinel.run("SENTINEL SET shop quorum 2");
+    let pause = || runner.http("POST", "queues/probe/pause", "").1;
+    eventually(|| pause().contains("no majority of Sentinels"), true);
+    runner.http("POST", "queues/probe/resume", "");
+    redis.call::<()>(("RPUSH", "in", "[]"));
+    eventually(|| runner.counts("probe"), [0, 1, 0, 0]);
+    runner.until_logged("no majority of Sentinels");
+    assert_eq!(runner.counts("probe"), [0, 1, 0, 0]);
+
+    sentinel.run("SENTINEL SET shop quorum 1");
+    runner.until_done("probe", 1);
+}
+
 /// A managed service: one address, which leads to whichever server is the primary.
 struct Managed {
     world: World,
@@ -127,6 +181,29 @@ fn a_claim_that_no_replica_has_is_not_run() {
     managed.world.redis.process.kill();
     eventually(|| managed.runner.http("POST", "queues/restock/resume", "").0, 200);
     managed.assert_restocked_once(&managed.replica);
+}
+
+#[test]
+fn neither_an_enqueue_nor_a_step_counts_before_a_replica_has_it() {
+    let Managed { world, replica, runner, .. } = &Managed::start();
+    let other = world.runner();
+    let step = json!({ "write-now": ["take", [], [["INCR", "taken"]]] });
+    let restock = json!({ "execute": ["UPDATE stock SET quantity = quantity + 2", []] });
+    let begun = json!({ "write-now": ["begin", [], [["SET", "begun", "1"]]] });
+    runner.enqueue("restock", json!([begun, { "gate": "go" }, step, restock]));
+    eventually(|| replica.ask::<bool>("EXISTS begun"), true);
+
+    replica.process.signal(Signal::STOP);
+    world.redis.run("SET go 1");
+    // The second is a duplicate, on a connection that has written nothing.
+    for runner in [runner, &other] {
+        assert_eq!(runner.http("POST", "queues/restock/jobs?key=k&in=1h", "").0, 503);
+    }
+    assert_eq!(world.stock(), "10");
+
+    replica.process.signal(Signal::CONT);
+    eventually(|| runner.counts("restock"), [1, 0, 0, 1]);
+    assert_eq!((world.stock(), world.redis.ask::<u32>("GET taken")), ("12".into(), 1));
 }
 
 #[test]

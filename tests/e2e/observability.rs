@@ -43,11 +43,11 @@ fn metrics_count_outcomes_and_backlog_and_pass_promtool() {
     let an_hour_ago = world.redis.now_ms() / 1000 - 3600;
     runner.enqueue("probe?priority=5", "[]");
     runner.enqueue(&format!("probe?at={}", an_hour_ago + 1800), "[]");
-    world.redis.run(&format!("ZADD du\"e {an_hour_ago} [] 9000000000 later"));
+    world.redis.run(&format!("ZADD du\"e {an_hour_ago} [] 0 at-once 9000000000 later"));
     let gauges = ["jobs_waiting", "jobs_due", "jobs_dead", "source_backlog", "queue_paused"];
     eventually(
         || gauges.map(|it| metric(&runner, &format!("duly_{it}"), "")),
-        [3., 3., 1., 2., 1.],
+        [3., 4., 1., 3., 1.],
     );
     assert!((3600.0..3800.0).contains(&metric(&runner, "duly_oldest_due_seconds", "")));
 
@@ -59,6 +59,15 @@ fn metrics_count_outcomes_and_backlog_and_pass_promtool() {
     let (status, own) = runner.http_as(&token, "GET", "metrics", b"");
     assert!(status == 200 && own.contains("duly_attempts_total") && !own.contains("acme"), "{own}");
     assert_eq!(runner.http_as(&token, "GET", "/metrics", b"").0, 401);
+}
+
+#[test]
+fn a_job_whose_write_is_refused_counts_as_dead() {
+    let world = World::without_database();
+    let runner = world.probe();
+    runner
+        .probe_error("probe", json!([{ "write": ["SET", "a", "x"] }, { "write": ["INCR", "a"] }]));
+    eventually(|| ["dead", "done"].map(|it| metric(&runner, "duly_attempts_total", it)), [1., 0.]);
 }
 
 #[test]
@@ -74,6 +83,7 @@ fn lateness_is_from_the_time_that_this_attempt_was_due() {
     );
     runner.enqueue("probe?at=0", "[]");
     runner.until_done("probe", 2);
+    eventually(|| metric(&runner, "duly_attempts_total", "done"), 2.0);
     let within = |seconds| metric(&runner, "duly_lateness_seconds_bucket", seconds);
     assert_eq!([r#"le="60""#, r#"le="3600""#, r#"le="+Inf""#].map(within), [1.0, 1.0, 2.0]);
 }

@@ -4,10 +4,17 @@
 /** @typedef {"running" | "waiting" | "dead" | "done" | "cancelled"} State */
 /** @typedef {"read" | "deploy" | "enqueue"} Scope */
 /** @typedef {{ tenant: string, admin: boolean, scope: Scope | null }} Identity */
-/** @typedef {{ tenant: string, queues: Queue[], database_error: string | null }} Status */
 /** @typedef {{ kind: string, name: string, backlog: number, error: string | null }} Source */
 /**
- * @typedef {{ version: number | null, canary: [number, number] | null, changed: boolean }} Switch
+ * @typedef {{ version: number | null, canary: Queue["canary"], changed: boolean }} Switch
+ */
+
+/**
+ * @typedef {object} Status
+ * @property {string} tenant
+ * @property {Queue[]} queues
+ * @property {string | null} database_error
+ * @property {string | null} redis_error
  */
 
 /**

@@ -83,7 +83,7 @@ const runnerTable = (runners) =>
     { title: "Host", cell: ({ host }) => foreign(host) },
     {
       title: "State",
-      cell: ({ draining }) => (draining ? badge("warn", "draining") : badge("good", "alive")),
+      cell: ({ draining }) => (draining ? badge("warn", "stopping") : badge("good", "serving")),
     },
     {
       title: "Load",

@@ -32,7 +32,7 @@ export function queuePage(tenant, name) {
     );
     return [
       heading(name, {
-        above: link(tenant.href(), "Queues"),
+        above: link(tenant.href(), "Overview"),
         beside: queueBadges(queue),
         tools: [
           h("a.button", { href: tenant.href(`handlers/${name}`) }, icon("handler"), "Handler"),

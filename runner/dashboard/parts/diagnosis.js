@@ -153,7 +153,11 @@ const CHECKS = {
  * @param {Evidence} [evidence] Without it, only what the status shows is found.
  * @returns {Problem[]}
  */
-export function diagnose(tenant, { queues, database_error }, { history, versionsOf } = {}) {
+export function diagnose(tenant, status, { history, versionsOf } = {}) {
+  const { queues, database_error, redis_error } = status;
+  if (redis_error !== null) {
+    return [{ kind: "redis", tone: "bad", title: "Its Redis cannot be used", quote: redis_error }];
+  }
   const cases = queues.map((queue) => ({
     tenant,
     queue,

@@ -94,7 +94,7 @@ async function deploy(tenant, name, form) {
   });
   if (!changed) return `nothing changed: ${name} already runs this`;
   if (canary)
-    return `version ${canary[0]} of ${name} is a canary with ${canary[1]}% of the attempts`;
+    return `version ${canary.version} of ${name} is a canary with ${canary.percent}% of the attempts`;
   return `version ${version} of ${name} now runs every job`;
 }
 

@@ -22,7 +22,7 @@ pub type Result<T> = std::result::Result<T, ApiError>;
 #[derive(Debug)]
 pub struct ApiError {
     status: StatusCode,
-    message: String,
+    pub message: String,
 }
 
 impl ApiError {

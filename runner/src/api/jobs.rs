@@ -68,7 +68,7 @@ pub async fn list(
     if limit > MAX_LISTED {
         return Err(ApiError::invalid(format!("`limit` is at most {MAX_LISTED}")));
     }
-    let queue = target.existing().await?;
+    let (tenant, queue) = (target.0.clone(), target.existing().await?);
     let mut jobs = Vec::new();
     for state in
         State::ALL.into_iter().filter(|&state| listing.state.is_none_or(|only| only == state))
@@ -76,6 +76,7 @@ pub async fn list(
         let found = match &listing.error {
             None => queue.list(state, limit).await?,
             Some(group) if state == State::Dead => {
+                let _turn = tenant.sifting.lock().await;
                 let latest = queue.died_of(group).await?.into_iter().rev().take(limit);
                 queue.summaries(&Vec::from_iter(latest)).await?
             }
@@ -90,7 +91,7 @@ pub async fn search(
     InTenant(tenant): InTenant,
     Query(Search { key }): Query<Search>,
 ) -> Result<Json<views::Jobs<views::Job>>> {
-    let mut jobs = Vec::new();
+    let (_turn, mut jobs) = (tenant.sifting.lock().await, Vec::new());
     for name in tenant.store.catalog().await?.keys() {
         let queue = tenant.store.queue(name);
         jobs.extend(queue.search(&key, LISTED).await?.into_iter().map(|job| summary(&queue, job)));
@@ -99,7 +100,9 @@ pub async fn search(
 }
 
 pub async fn errors(target: InQueue) -> Result<Json<views::Errors>> {
-    let groups = target.existing().await?.causes().await?.into_iter().take(MAX_GROUPS);
+    let (tenant, queue) = (target.0.clone(), target.existing().await?);
+    let _turn = tenant.sifting.lock().await;
+    let groups = queue.causes().await?.into_iter().take(MAX_GROUPS);
     let errors = groups.filter_map(|group| {
         let (&(_, first), &(job, last)) = group.jobs.first().zip(group.jobs.last())?;
         Some(views::ErrorGroup {
@@ -137,7 +140,7 @@ pub async fn act_on_many(
     Path(ActionPath { action }): Path<ActionPath>,
     Query(selection): Query<Selection>,
 ) -> Result<Json<views::Count>> {
-    let queue = target.existing().await?;
+    let (tenant, queue) = (target.0.clone(), target.existing().await?);
     let Selection { state, key, error, limit } = selection;
     let most = limit.unwrap_or(usize::MAX);
     let count = match (state, key, error) {
@@ -163,6 +166,7 @@ pub async fn act_on_many(
             ids.len() as u64
         }
         (None | Some(State::Dead), None, Some(group)) if action != Action::Cancel => {
+            let _turn = tenant.sifting.lock().await;
             let ids = queue.died_of(&group).await?;
             if ids.is_empty() {
                 let queue = queue.name();

@@ -1,11 +1,9 @@
 //! Prometheus text: this runner's counters and histograms, and gauges that are read from Redis.
 
-use std::{collections::HashSet, sync::Arc, time::Duration};
+use std::{collections::HashSet, sync::Arc};
 
 use axum::{extract::State, http::StatusCode};
-use futures_util::{StreamExt, stream};
 use prometheus::{GaugeVec, Registry, TextEncoder, opts, proto::Metric};
-use tokio::time::{Instant, timeout_at};
 
 use super::{
     Api,
@@ -15,9 +13,6 @@ use super::{
     views::{Queue, Status},
 };
 use crate::tenant::Tenant;
-
-/// Prometheus gives a scrape 10 s by default.
-const REDIS_WITHIN: Duration = Duration::from_secs(8);
 
 type Figure = fn(&Queue) -> f64;
 
@@ -45,18 +40,11 @@ pub async fn of_tenant(InTenant(tenant): InTenant, State(api): State<Arc<Api>>) 
 
 /// What the runner counts itself matters most while Redis is away, so that fails no scrape.
 async fn scrape(api: &Api, tenants: Vec<Arc<Tenant>>) -> Result<String> {
-    let deadline = Instant::now() + REDIS_WITHIN;
-    let status = async |tenant| timeout_at(deadline, queues::of_tenant(tenant)).await.ok()?.ok();
-    let statuses = stream::iter(tenants.clone()).map(status).buffered(queues::TENANTS_AT_ONCE);
-    render(api, &tenants, &statuses.collect::<Vec<_>>().await)
+    render(api, &tenants, &queues::of_each(tenants.clone()).await)
         .map_err(|error| ApiError::new(StatusCode::INTERNAL_SERVER_ERROR, error))
 }
 
-fn render(
-    api: &Api,
-    tenants: &[Arc<Tenant>],
-    statuses: &[Option<Status>],
-) -> prometheus::Result<String> {
+fn render(api: &Api, tenants: &[Arc<Tenant>], statuses: &[Status]) -> prometheus::Result<String> {
     let mut families = gauges(tenants, statuses)?.gather();
     let names: HashSet<&str> = tenants.iter().map(|tenant| &*tenant.name).collect();
     let is_shown = |metric: &Metric| {
@@ -69,7 +57,7 @@ fn render(
     TextEncoder::new().encode_to_string(&families)
 }
 
-fn gauges(tenants: &[Arc<Tenant>], statuses: &[Option<Status>]) -> prometheus::Result<Registry> {
+fn gauges(tenants: &[Arc<Tenant>], statuses: &[Status]) -> prometheus::Result<Registry> {
     let registry = Registry::new();
     let gauge = |name: &str, help: &str, labels: &[&str]| {
         let gauge = GaugeVec::new(opts!(name, help), labels)?;
@@ -79,12 +67,12 @@ fn gauges(tenants: &[Arc<Tenant>], statuses: &[Option<Status>]) -> prometheus::R
     let redis = gauge("duly_redis_up", "1 if Redis answered this scrape.", &["tenant"])?;
     let database = gauge("duly_database_up", "0 while this runner cannot use it.", &["tenant"])?;
     for (tenant, status) in tenants.iter().zip(statuses) {
-        redis.with_label_values(&[&*tenant.name]).set(status.is_some().into());
+        redis.with_label_values(&[&*tenant.name]).set(status.redis_error.is_none().into());
         let up = tenant.database.as_ref().map(|database| database.outage().is_none());
         up.inspect(|&up| database.with_label_values(&[&*tenant.name]).set(up.into()));
     }
 
-    let queues = statuses.iter().flatten().flat_map(|status| {
+    let queues = statuses.iter().flat_map(|status| {
         status.queues.iter().map(move |queue| ([&*status.tenant, &*queue.name], queue))
     });
     for (name, help, figure) in QUEUE_GAUGES {

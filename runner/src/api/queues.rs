@@ -1,7 +1,12 @@
-use std::sync::Arc;
+use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use axum::{Json, extract::State};
-use futures_util::{StreamExt, TryStreamExt, future::try_join_all, stream};
+use futures_util::{
+    StreamExt,
+    future::{join_all, try_join_all},
+    stream,
+};
+use tokio::time::timeout;
 
 use super::{
     Api,
@@ -9,20 +14,50 @@ use super::{
     error::Result,
     views,
 };
-use crate::{model::Name, sources, store::Feed, tenant::Tenant};
+use crate::{deploy::Share, model::Name, sources, store::Feed, tenant::Tenant};
 
-pub const TENANTS_AT_ONCE: usize = 16;
+const TENANTS_AT_ONCE: usize = 16;
+const ANSWER_WITHIN: Duration = Duration::from_secs(2);
 
 pub async fn status(InTenant(tenant): InTenant) -> Result<Json<views::Status>> {
     of_tenant(tenant).await.map(Json)
 }
 
-pub async fn of_all(_: Admin, State(api): State<Arc<Api>>) -> Result<Json<views::Statuses>> {
-    let statuses = stream::iter(api.tenants.all()).map(of_tenant).buffered(TENANTS_AT_ONCE);
-    Ok(Json(views::Statuses { tenants: statuses.try_collect().await? }))
+pub async fn of_all(_: Admin, State(api): State<Arc<Api>>) -> Json<views::Statuses> {
+    Json(views::Statuses { tenants: of_each(api.tenants.all()).await })
 }
 
-pub async fn of_tenant(tenant: Arc<Tenant>) -> Result<views::Status> {
+/// A shard that is away costs one short wait, and hides no tenant of another.
+pub async fn of_each(tenants: Vec<Arc<Tenant>>) -> Vec<views::Status> {
+    let shards: HashMap<_, _> =
+        tenants.iter().map(|tenant| (tenant.store.redis().place(), tenant.clone())).collect();
+    let probe = async |(place, tenant): (String, Arc<Tenant>)| {
+        let ping = timeout(ANSWER_WITHIN, tenant.store.redis().control.ping()).await;
+        (!matches!(ping, Ok(Ok(())))).then_some(place)
+    };
+    let away = Vec::from_iter(join_all(shards.into_iter().map(probe)).await.into_iter().flatten());
+    let status = async |tenant: Arc<Tenant>| {
+        let found = match away.contains(&tenant.store.redis().place()) {
+            true => Err("Redis does not answer".into()),
+            false => of_tenant(tenant.clone()).await.map_err(|error| error.message),
+        };
+        found.unwrap_or_else(|why| views::Status { redis_error: Some(why), ..bare(&tenant) })
+    };
+    stream::iter(tenants).map(status).buffered(TENANTS_AT_ONCE).collect().await
+}
+
+/// What is known without Redis.
+fn bare(tenant: &Tenant) -> views::Status {
+    let database_error = tenant.database.as_ref().and_then(|database| database.outage());
+    views::Status {
+        tenant: tenant.name.clone(),
+        queues: Vec::new(),
+        database_error,
+        redis_error: None,
+    }
+}
+
+async fn of_tenant(tenant: Arc<Tenant>) -> Result<views::Status> {
     let catalog = tenant.store.catalog().await?;
     let mut queues = try_join_all(catalog.keys().map(|name| queue(&tenant, name))).await?;
     // An undeployed queue is listed for as long as it holds jobs.
@@ -30,8 +65,7 @@ pub async fn of_tenant(tenant: Arc<Tenant>) -> Result<views::Status> {
         let counts = &queue.counts;
         queue.version.is_some() || counts.waiting + counts.running + counts.dead > 0
     });
-    let database_error = tenant.database.as_ref().and_then(|database| database.outage());
-    Ok(views::Status { tenant: tenant.name.clone(), queues, database_error })
+    Ok(views::Status { queues, ..bare(&tenant) })
 }
 
 async fn queue(tenant: &Tenant, name: &Name) -> Result<views::Queue> {
@@ -44,8 +78,7 @@ async fn queue(tenant: &Tenant, name: &Name) -> Result<views::Queue> {
     let withdrawn = release.versions.last().and_then(|newest| {
         Some(views::Withdrawn { version: newest.number, why: newest.withdrawn.clone()? })
     });
-    let canary =
-        release.canary.map(|it| views::Canary { version: it.version, percent: it.percent });
+    let canary = Share::of(&release);
     Ok(views::Queue {
         name: name.clone(),
         version: release.active,

@@ -47,11 +47,14 @@ fn enqueueing() -> Routes {
     let one = post(enqueue::one, |operation| {
         (about("enqueue", "Add a job, with the body as its payload")(operation).input::<Bytes>())
             .response_with::<200, Bytes, _>(|it| it.description("With `wait`: the job's result"))
-            .response::<202, Json<Enqueued>>()
+            .response_with::<202, Json<Enqueued>, _>(|it| it.description("The job waits"))
+            .response_with::<422, Json<views::Problem>, _>(|it| {
+                it.description("With `wait`: it died")
+            })
     });
     let bulk = post(enqueue::bulk, |operation| {
         (about("enqueueBulk", "Add jobs, all or none")(operation).input::<Json<views::Bulk>>())
-            .response::<202, Json<views::Jobs<Enqueued>>>()
+            .response_with::<202, Json<views::Jobs<Enqueued>>, _>(|it| it.description("They wait"))
     });
     Routes::new().api_route("/queues/{queue}/jobs", one).api_route("/queues/{queue}/bulk", bulk)
 }

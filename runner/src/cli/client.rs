@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, anyhow, bail};
 use serde::{Serialize, de::DeserializeOwned};
 use ureq::{
     Agent,
@@ -122,8 +122,9 @@ impl Client {
         if body.len() > ASK_FIRST {
             request = request.header("expect", "100-continue");
         }
-        let response = (self.agent.run(request.body(body)?)).with_context(|| {
-            format!("cannot reach the runner at {base}; is `duly serve` running?")
+        let response = self.agent.run(request.body(body)?).map_err(|error| {
+            let mend = crate::tls::mend(&error.to_string()).unwrap_or("Is `duly serve` running?");
+            anyhow!("cannot reach the runner at {base}: {error}. {mend}")
         })?;
         let (head, mut body) = response.into_parts();
         let body = body.with_config().read_to_vec()?;

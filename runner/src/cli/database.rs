@@ -1,30 +1,25 @@
 //! `sql`: makes and shows tables with no other tool.
 
-use std::{ffi::OsString, path::PathBuf};
+use std::ffi::OsString;
 
 use anyhow::{Context, Result};
 use serde_json::json;
 
-use super::{Global, input, output::table};
-use crate::{
-    config::Config,
-    sql::{Answer, Database, Value},
-};
+use super::{Global, SetUp, input, output::table};
+use crate::sql::{Answer, Database, Value};
 
 #[derive(clap::Args)]
 pub struct Sql {
     /// The statements themselves, @FILE, or - for standard input
     statements: OsString,
-    /// The operator's file [default: duly.toml, if there is one]
-    #[arg(long, value_name = "FILE")]
-    config: Option<PathBuf>,
+    #[command(flatten)]
+    set_up: SetUp,
 }
 
 impl Sql {
     pub fn run(self, global: &Global) -> Result<()> {
         let script = input::text(self.statements)?;
-        let (name, config) =
-            (&global.tenant, Config::load(self.config.as_deref(), &global.data_dir)?);
+        let (name, config) = (&global.tenant, global.options(self.set_up)?.load()?);
         let tenant =
             config.tenants.get(name).with_context(|| format!("there is no tenant {name}"))?;
         let url =

@@ -1,20 +1,17 @@
-use std::path::PathBuf;
-
 use anyhow::{Result, ensure};
 
-use super::{Global, output::table};
+use super::{Global, SetUp, output::table};
 use crate::server::{self, Finding, Severity};
 
 #[derive(clap::Args)]
 pub struct Doctor {
-    /// The operator's file [default: duly.toml, if there is one]
-    #[arg(long, value_name = "FILE")]
-    config: Option<PathBuf>,
+    #[command(flatten)]
+    set_up: SetUp,
 }
 
 impl Doctor {
     pub fn run(self, global: &Global) -> Result<()> {
-        let diagnosis = super::block_on(server::diagnose(&global.options(self.config)))?;
+        let diagnosis = super::block_on(server::diagnose(&global.options(self.set_up)?))?;
         global.output().show(&diagnosis, |diagnosis| {
             let row = |Finding { severity, subject, detail }: &Finding| {
                 let severity = match severity {

@@ -23,6 +23,7 @@ const BATCH_BYTES: usize = 1 << 20;
 
 #[derive(clap::Args)]
 pub struct Enqueue {
+    /// The name of its handler
     queue: Name,
     /// The payload itself, @FILE, or - for standard input
     #[arg(allow_negative_numbers = true)]

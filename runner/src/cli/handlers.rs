@@ -10,9 +10,14 @@ use ureq::http::Method;
 use super::{
     Global,
     client::Client,
-    output::{or_dash, progress, table, time},
+    output::{or_dash, progress, short_time, table},
 };
-use crate::{api::views, config::Manifest, deploy::Switch, model::Name};
+use crate::{
+    api::views,
+    config::Manifest,
+    deploy::{Share, Switch},
+    model::Name,
+};
 
 #[derive(clap::Args)]
 pub struct Deploy {
@@ -83,7 +88,7 @@ fn describe(Switch { name, version, previous, canary, changed }: &Switch) -> Str
         (Some(now), _, None) if !changed => {
             format!("{name}: version {now} is already active; nothing changed")
         }
-        (Some(now), _, Some((canary, percent))) => {
+        (Some(now), _, Some(Share { version: canary, percent })) => {
             let note = if *changed { "" } else { "; nothing changed" };
             format!(
                 "{name}: version {canary} is the canary, with {percent}% beside version {now}{note}"
@@ -123,7 +128,7 @@ pub fn list(global: &Global) -> Result<()> {
                 vec![
                     handler.name.to_string(),
                     handler.version.to_string(),
-                    time(handler.deployed_at),
+                    short_time(handler.deployed_at),
                     sources,
                 ]
             };
@@ -148,7 +153,7 @@ pub fn versions(global: &Global, name: &Name) -> Result<()> {
                 version.done.to_string(),
                 version.failed.to_string(),
                 or_dash(version.mean_ms.map(|ms| format!("{ms:.2} ms"))),
-                time(version.deployed_at),
+                short_time(version.deployed_at),
                 format!("{:.12} ({})", version.digest, ByteSize(version.size as u64)),
             ]
         };

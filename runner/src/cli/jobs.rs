@@ -6,7 +6,7 @@ use clap::{ArgGroup, builder::PossibleValuesParser};
 use super::{
     Global,
     client::Client,
-    output::{self, brief, data, or_dash, table, time},
+    output::{self, brief, data, or_dash, short_time, table, time},
 };
 use crate::{
     api::views,
@@ -46,7 +46,7 @@ impl List {
                     job.id.to_string(),
                     job.state.to_string(),
                     job.attempts.to_string(),
-                    time(job.since.unwrap_or(job.due)),
+                    short_time(job.since.unwrap_or(job.due)),
                     brief(&payload(job), 40),
                     brief(&or_dash(job.error.as_ref()), 80),
                 ]
@@ -64,7 +64,7 @@ pub fn errors(global: &Global, queue: &Name) -> Result<()> {
         vec![
             group.id.clone(),
             group.count.to_string(),
-            time(group.last),
+            short_time(group.last),
             brief(&group.pattern, 100),
         ]
     };
@@ -117,13 +117,16 @@ fn describe(job: &views::Job) -> String {
 #[command(group = ArgGroup::new("which").required(true).args(["ids", "queue"]))]
 #[command(group = ArgGroup::new("filter").args(["key", "state", "error"]).conflicts_with("ids"))]
 pub struct Selection {
+    /// The jobs, unless --queue chooses them
     #[arg(value_name = "ID")]
     ids: Vec<JobId>,
     /// Choose from this queue, by --key, --state or --error
     #[arg(long, requires = "filter")]
     queue: Option<Name>,
+    /// The jobs with this key
     #[arg(long)]
     key: Option<String>,
+    /// Every job in this state
     #[arg(long, value_parser = states())]
     state: Option<String>,
     /// A group of `duly errors`

@@ -55,6 +55,13 @@ struct Global {
     data_dir: PathBuf,
 }
 
+#[derive(Args)]
+struct SetUp {
+    /// The operator's file [default: the one that the runner was given, or else duly.toml]
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+}
+
 #[derive(Subcommand)]
 enum Command {
     /// Claim jobs and run their handlers
@@ -132,8 +139,10 @@ impl Global {
         Output { json: self.json }
     }
 
-    fn options(&self, config: Option<PathBuf>) -> Options {
-        Options { config, listen: None, data_dir: self.data_dir(), admin_token: self.token() }
+    /// Without `--config`, a command works on the set-up that was last served from the data folder.
+    fn options(&self, SetUp { config }: SetUp) -> Result<Options> {
+        let config = config.map_or_else(|| self.data_dir().config(), |given| Ok(Some(given)))?;
+        Ok(Options { config, listen: None, data_dir: self.data_dir(), admin_token: None })
     }
 
     fn token(&self) -> Option<Secret> {

@@ -102,6 +102,11 @@ pub fn time(time: Timestamp) -> String {
     time.to_zoned_datetime(TimeZone::system()).strftime("%F %T%.3f %:z").to_string()
 }
 
+/// For a table: in the local time zone, to the second.
+pub fn short_time(time: Timestamp) -> String {
+    time.to_zoned_datetime(TimeZone::system()).strftime("%F %T").to_string()
+}
+
 /// On standard error, and only if that is a terminal. Without a total it shows the time so far.
 pub fn progress(message: String, total: Option<usize>) -> Result<ProgressBar> {
     let (bar, template) = match total {

@@ -28,9 +28,8 @@ pub fn all_tenants(global: &Global) -> Result<()> {
                     status.queues.iter().map(|queue| figure(&queue.counts)).sum::<u64>().to_string()
                 };
                 let sources = status.queues.iter().flat_map(|queue| &queue.sources);
-                let trouble = status
-                    .database_error
-                    .as_ref()
+                let trouble = (status.redis_error.as_ref())
+                    .or(status.database_error.as_ref())
                     .or(sources.filter_map(|source| source.error.as_ref()).next());
                 let (name, queues) = (status.tenant.to_string(), status.queues.len().to_string());
                 vec![
@@ -64,7 +63,9 @@ fn describe(status: &views::Status) -> String {
         };
         let figures = [counts.waiting, queue.survey.due, counts.running, counts.dead, counts.done]
             .map(|n| n.to_string());
-        [&[queue.name.to_string(), state.into(), or_dash(queue.version)][..], &figures].concat()
+        let canary = queue.canary.map(|it| format!(", and {} at {}%", it.version, it.percent));
+        let version = or_dash(queue.version) + &canary.unwrap_or_default();
+        [&[queue.name.to_string(), state.into(), version][..], &figures].concat()
     };
     let header = ["QUEUE", "STATE", "VERSION", "WAITING", "DUE", "RUNNING", "DEAD", "DONE"];
     let mut parts = vec![table(&header, status.queues.iter().map(queue))];

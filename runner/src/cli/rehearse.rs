@@ -5,7 +5,7 @@ use std::{ffi::OsString, path::PathBuf};
 use anyhow::{Result, ensure};
 
 use super::{
-    Global, handlers, input,
+    Global, SetUp, handlers, input,
     output::{brief, progress},
 };
 use crate::{
@@ -29,9 +29,8 @@ pub struct Try {
     /// The handler whose settings to use [default: the manifest's name]
     #[arg(long)]
     name: Option<Name>,
-    /// The operator's file [default: duly.toml, if there is one]
-    #[arg(long, value_name = "FILE")]
-    config: Option<PathBuf>,
+    #[command(flatten)]
+    set_up: SetUp,
 }
 
 impl Try {
@@ -43,7 +42,7 @@ impl Try {
         };
         let bar = progress(format!("trying {}", manifest.name), None)?;
         let trial = Trial { tenant: global.tenant.clone(), manifest, wasm: Wasm::new(wasm), input };
-        let rehearsal = super::block_on(server::try_handler(&global.options(self.config), trial))?;
+        let rehearsal = super::block_on(server::try_handler(&global.options(self.set_up)?, trial))?;
         bar.finish_and_clear();
 
         let rehearsal = rehearsal?;
@@ -61,7 +60,11 @@ fn describe(rehearsal: &Rehearsal) -> String {
     let statements = sql.iter().flat_map(|it| {
         let params =
             if it.params.is_empty() { String::new() } else { format!("  {}", json(&it.params)) };
-        let how = it.error.clone().unwrap_or(format!("{} rows", it.rows));
+        let how = it.error.clone().unwrap_or(format!(
+            "{} row{}",
+            it.rows,
+            if it.rows == 1 { "" } else { "s" }
+        ));
         let head = [format!("{}{params}", it.statement), format!("  {how}, {:.2} ms", it.ms)];
         head.into_iter().chain(it.sample.iter().map(|row| format!("  {}", json(row))))
     });

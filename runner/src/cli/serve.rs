@@ -28,6 +28,12 @@ impl Serve {
         } else {
             log.with_target(false).with_ansi(std::io::stderr().is_terminal()).init();
         }
-        server::run(&Options { listen: self.listen, ..global.options(self.config) })
+        let Self { config, listen } = self;
+        server::run(&Options {
+            config,
+            listen,
+            data_dir: global.data_dir(),
+            admin_token: global.token(),
+        })
     }
 }

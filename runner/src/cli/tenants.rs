@@ -6,7 +6,7 @@ use ureq::http::Method;
 use super::{
     Global,
     client::Client,
-    output::{or_dash, table, time},
+    output::{or_dash, short_time, table},
 };
 use crate::{
     api::views,
@@ -53,7 +53,7 @@ impl Tokens {
                 let row = |token: &Token| {
                     let scope = token.scope.map_or("all".into(), |scope| scope.to_string());
                     let (created, expires) =
-                        (time(token.created_at), or_dash(token.expires_at.map(time)));
+                        (short_time(token.created_at), or_dash(token.expires_at.map(short_time)));
                     vec![token.id.clone(), or_dash(token.name.as_ref()), scope, created, expires]
                 };
                 table(&["ID", "NAME", "SCOPE", "CREATED", "EXPIRES"], tokens.iter().map(row))
@@ -80,7 +80,7 @@ pub fn runners(global: &Global) -> Result<()> {
             runner.version.clone(),
             if runner.draining { "stopping" } else { "serving" }.into(),
             format!("{} of {}", runner.running, runner.concurrency),
-            time(runner.started_at),
+            short_time(runner.started_at),
         ]
     };
     let header = ["HOST", "PID", "VERSION", "STATE", "RUNNING", "STARTED"];

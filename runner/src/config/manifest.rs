@@ -11,7 +11,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de::Error};
 
 use super::{Source, TenantConfig, file};
-use crate::model::{Name, RetryPolicy, time::Span};
+use crate::model::{Name, RetryPolicy, text_schema, time::Span};
 
 const DEFAULT_TIMEOUT: Span = Span::from_secs(30);
 const DEFAULT_MEMORY: ByteSize = ByteSize::mib(64);
@@ -145,12 +145,14 @@ fn settings<'de, D: Deserializer<'de>>(input: D) -> Result<BTreeMap<String, Stri
 }
 
 /// Starts in a period, such as `100/s` or `5/10m`.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
 pub struct Rate {
     count: NonZeroU32,
     period: Span,
 }
+
+text_schema!(Rate, "description": "Starts in a period, such as `100/s` or `5/10m`.");
 
 impl Rate {
     /// The time from one start to the next.
@@ -215,6 +217,8 @@ mod tests {
             ),
             ("[[sources]]\nkind = 'list'\nkey = 'k'", "line 2: a list source needs `push`"),
             ("[[sources]]\nkind = 'sorted-set'\nkey = 'k'\npush = 'left'", "takes no `push`"),
+            ("attempts = 0", "expected a whole number from 1"),
+            ("zzz = 1", "unknown key \"zzz\" (known: name,"),
             ("[config]\nprice = 1.10", "put it in quotes"),
         ] {
             let error = parse(text).unwrap_err();

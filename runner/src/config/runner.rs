@@ -40,10 +40,14 @@ impl Default for Config {
 }
 
 impl Config {
-    /// Reads the given file, or else `duly.toml` if there is one. Beside the private Redis, each
-    /// tenant without a database gets an SQLite file in the data folder.
+    /// The given file, or else `duly.toml` if there is one.
+    pub fn file(given: Option<&Path>) -> Option<&Path> {
+        given.or(Some(Path::new("duly.toml")).filter(|path| path.exists()))
+    }
+
+    /// Beside the private Redis, each tenant without a database gets an SQLite file in the data folder.
     pub fn load(path: Option<&Path>, data_dir: &Path) -> Result<Self> {
-        let mut config = match path.or(Some(Path::new("duly.toml")).filter(|path| path.exists())) {
+        let mut config = match Self::file(path) {
             Some(path) => Self::parse(&file::read(path)?, path)?,
             None => Self::default(),
         };

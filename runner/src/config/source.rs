@@ -7,7 +7,7 @@ use super::Schedule;
 const MAX_STARS: usize = 4;
 
 /// A place that an application already writes to, from which jobs are taken.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(tag = "kind", rename_all = "kebab-case", try_from = "Fields")]
 pub enum Source {
     /// The member is the payload and the score is the due time.
@@ -41,7 +41,7 @@ pub enum End {
 }
 
 /// Its names are plain identifiers, safe between any engine's quotes.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize)]
 #[serde(rename_all = "kebab-case")]
 pub struct TableSource {
     pub table: String,
@@ -50,14 +50,14 @@ pub struct TableSource {
     pub due_column: Option<String>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize)]
 #[serde(rename_all = "kebab-case")]
 pub struct ExpirySource {
     pub pattern: String,
     pub strip_prefix: String,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize)]
 #[serde(rename_all = "kebab-case")]
 pub struct CronSource {
     pub schedule: String,
@@ -121,6 +121,18 @@ enum Kind {
     Table,
     Expiry,
     Cron,
+}
+
+impl JsonSchema for Source {
+    fn schema_name() -> std::borrow::Cow<'static, str> {
+        "Source".into()
+    }
+
+    fn json_schema(generator: &mut schemars::SchemaGenerator) -> schemars::Schema {
+        let mut schema = Fields::json_schema(generator);
+        schema.insert("description".into(), "Each kind takes some of these keys.".into());
+        schema
+    }
 }
 
 impl TryFrom<Fields> for Source {

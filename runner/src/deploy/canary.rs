@@ -1,5 +1,8 @@
 //! Withdraws a canary that fails clearly more than the active version.
 
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
 use super::{History, Result, change};
 use crate::store::{Queue, Release, Tally};
 
@@ -7,6 +10,19 @@ use crate::store::{Queue, Release, Tally};
 const FEWEST: u64 = 5;
 /// Standard errors between the two failure rates.
 const CLEARLY: f64 = 3.0;
+
+/// A canary, and its percentage of the attempts.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Share {
+    pub version: u32,
+    pub percent: u8,
+}
+
+impl Share {
+    pub fn of(release: &Release) -> Option<Self> {
+        release.canary.as_ref().map(|it| Self { version: it.version, percent: it.percent })
+    }
+}
 
 /// Gives the reason, if this call withdrew it. Any runner may ask at any time.
 pub async fn judge_canary(queue: &Queue, release: &Release) -> Result<Option<String>> {

@@ -12,7 +12,7 @@ use anyhow::{anyhow, ensure};
 use redis::RedisError;
 
 pub use cache::Cache;
-pub use canary::judge_canary;
+pub use canary::{Share, judge_canary};
 pub use compiler::{Compile, Wasm};
 use history::History;
 
@@ -42,8 +42,8 @@ pub struct Switch {
     pub version: Option<u32>,
     /// The one that was active before.
     pub previous: Option<u32>,
-    /// The canary's version and percentage, if there is one now.
-    pub canary: Option<(u32, u8)>,
+    /// The canary, if there is one now.
+    pub canary: Option<Share>,
     pub changed: bool,
 }
 
@@ -175,7 +175,7 @@ async fn change<T>(
                 queue.source(source).forget().await?;
             }
             let name = queue.name().clone();
-            let canary = after.canary.as_ref().map(|canary| (canary.version, canary.percent));
+            let canary = Share::of(&after);
             let changed = after != before;
             return Ok((
                 Switch { name, version: after.active, previous: before.active, canary, changed },

@@ -1,6 +1,5 @@
 use std::{fmt, str::FromStr};
 
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 /// Random bytes that a runner sends with a script, for the script to end new ids with.
@@ -10,9 +9,11 @@ pub type Nonce = [u8; 6];
 ///
 /// The first three parts spell the job's first place in line, so a waiting job is found by its id
 /// without an index entry. The nonce keeps ids unique even if Redis forgets the sequence.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
 pub struct JobId([u8; Self::LEN]);
+
+super::text_schema!(JobId, "pattern": "^[0-9a-fA-F]{36}$");
 
 #[derive(Debug, thiserror::Error)]
 #[error("{0:?} is not a job id: an id is 36 hexadecimal digits")]

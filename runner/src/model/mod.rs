@@ -13,6 +13,22 @@ mod report;
 pub mod time;
 mod trace_context;
 
+/// The JSON schema of a type that is written as a string.
+macro_rules! text_schema {
+    ($type:ident, $($keyword:literal: $value:literal),+) => {
+        impl schemars::JsonSchema for $type {
+            fn schema_name() -> std::borrow::Cow<'static, str> {
+                stringify!($type).into()
+            }
+
+            fn json_schema(_: &mut schemars::SchemaGenerator) -> schemars::Schema {
+                schemars::json_schema!({ "type": "string", $($keyword: $value),+ })
+            }
+        }
+    };
+}
+pub(crate) use text_schema;
+
 pub use cause::Cause;
 pub use effects::{Effect, Effects};
 pub use error::{ErrorKind, ImportError};

@@ -3,15 +3,14 @@
 use std::{fmt, str::FromStr, time::Duration};
 
 use jiff::{SignedDuration, SpanRelativeTo, Timestamp, civil};
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 /// A length of time such as `500ms`, `90s`, `1h 30m` or `2 days`.
-#[derive(
-    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
-)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
 pub struct Span(pub Duration);
+
+super::text_schema!(Span, "description": "A length of time such as `90s` or `1h 30m`.");
 
 impl Span {
     pub const fn from_secs(seconds: u64) -> Self {

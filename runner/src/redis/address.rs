@@ -53,12 +53,19 @@ impl Address {
         let (login, hosts) = authority.split_at(authority.rfind('@').map_or(0, |at| at + 1));
         let options = Options::parse(query)?;
         let each = |database: &str| -> Result<Vec<_>> {
+            ensure!(
+                database.bytes().all(|byte| byte.is_ascii_digit()),
+                "the database in `redis` is a number (and a `/` in a password needs %XX)"
+            );
             let url = |host: &str| format!("{scheme}://{login}{}/{database}", host.trim());
             hosts.split(',').map(|host| options.apply(&url(host))).collect()
         };
 
         match topology {
-            "" if !hosts.contains(',') => Ok(Self::single(each(path)?.remove(0))),
+            "" if hosts.contains(',') => {
+                bail!("for several hosts, begin `redis` with redis+sentinel:// or redis+cluster://")
+            }
+            "" => Ok(Self::single(each(path)?.remove(0))),
             "sentinel" => {
                 let (name, database) = path.split_once('/').unwrap_or((path, ""));
                 ensure!(!name.is_empty(), "`redis` must end with the primary's name: .../NAME");
@@ -80,6 +87,10 @@ impl Address {
         }
     }
 
+    pub(super) fn is_tls(&self) -> bool {
+        matches!(self.primary.addr(), ConnectionAddr::TcpTls { .. })
+    }
+
     /// How to connect to the server at a place that Sentinel or the cluster has named.
     pub(super) fn at(&self, (host, port): Place) -> ConnectionInfo {
         self.primary.clone().set_addr(match self.primary.addr().clone() {
@@ -97,7 +108,9 @@ impl std::fmt::Display for Address {
         let first = self.primary.addr();
         match &self.kind {
             Kind::Single => first.fmt(f),
-            Kind::Sentinel { name, .. } => write!(f, "{name}, by way of the Sentinel at {first}"),
+            Kind::Sentinel { name, .. } => {
+                write!(f, "the Sentinels' primary {name:?} (asking {first} first)")
+            }
             Kind::Cluster { .. } => write!(f, "the cluster of {first}"),
         }
     }
@@ -137,7 +150,7 @@ impl Options {
         if self.cacert.is_none() && self.cert.is_none() {
             return Ok(server);
         }
-        ensure!(url.starts_with("rediss:"), "certificates need TLS: start `redis` with rediss");
+        ensure!(url.starts_with("rediss:"), "certificates need TLS: begin `redis` with rediss");
         let client_tls = (self.cert.clone().zip(self.key.clone()))
             .map(|(client_cert, client_key)| ClientTlsConfig { client_cert, client_key });
         let certificates = TlsCertificates { client_tls, root_cert: self.cacert.clone() };

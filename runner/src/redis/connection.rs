@@ -63,6 +63,11 @@ impl Connection {
         Self { address, timeout, listener, runtime, current: Arc::default() }
     }
 
+    /// Another connection to the same server.
+    pub fn sibling(&self, timeout: Duration, listener: Arc<dyn Listener>) -> Self {
+        Self::new(self.address.clone(), timeout, Some(listener), self.runtime.clone())
+    }
+
     pub async fn query<T: FromRedisValue>(&self, command: &Cmd) -> RedisResult<T> {
         Ok(self.send(command, false).await?.0)
     }
@@ -176,6 +181,6 @@ pub fn is_outage(error: &RedisError) -> bool {
 
 /// Whether a cluster's node refused the command, before running it, because its slot has moved or
 /// is moving.
-fn is_redirect(error: &RedisError) -> bool {
+pub fn is_redirect(error: &RedisError) -> bool {
     matches!(error.code(), Some("MOVED" | "ASK" | "TRYAGAIN"))
 }

@@ -6,7 +6,7 @@ use futures_util::{
     FutureExt,
     future::{join_all, select_ok},
 };
-use redis::{RedisResult, Value, from_redis_value};
+use redis::{InfoDict, RedisResult, Value, from_redis_value};
 use tokio::{runtime::Handle, time::timeout};
 
 use super::{
@@ -19,14 +19,28 @@ pub(super) const SLOTS: u16 = 16384;
 /// One that is slower must not keep the others' news waiting.
 const SENTINEL_TIMEOUT: Duration = Duration::from_secs(1);
 
-/// Which primary has which slots.
-pub(super) type Layout = Vec<(RangeInclusive<u16>, Place)>;
+pub(super) struct Layout {
+    /// Which primary has which slots.
+    pub ranges: Vec<(RangeInclusive<u16>, Place)>,
+    /// Whoever says so reaches a majority of its kind.
+    pub has_majority: bool,
+}
+
+/// One Sentinel's. The best is the greatest.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Opinion {
+    epoch: u64,
+    has_majority: bool,
+    primary: Place,
+}
 
 pub(super) struct Discovery {
     address: Address,
     runtime: Handle,
     /// The Sentinels, or the cluster's seeds and every node that it last named.
     informants: Vec<Arc<Connection>>,
+    /// That of the latest failover that a Sentinel has told of.
+    epoch: u64,
 }
 
 impl Discovery {
@@ -39,32 +53,38 @@ impl Discovery {
                 seeds.iter().map(|seed| open(address.at(seed.clone()))).collect()
             }
         };
-        Self { address, runtime, informants }
+        Self { address, runtime, informants, epoch: 0 }
     }
 
     /// `None` for a single server, which is always at its address.
     pub async fn ask(&mut self) -> RedisResult<Option<Layout>> {
         match self.address.kind.clone() {
             Kind::Single => Ok(None),
-            Kind::Sentinel { name, .. } => {
-                Ok(Some(vec![(0..=SLOTS - 1, self.primary(&name).await?)]))
-            }
+            Kind::Sentinel { name, .. } => self.primary(&name).await.map(Some),
             Kind::Cluster { seeds } => self.shards(seeds.len()).await.map(Some),
         }
     }
 
     /// A Sentinel that is cut off from the others still names the old primary, with an older epoch.
-    async fn primary(&self, name: &str) -> RedisResult<Place> {
+    /// That is believed only if all of them say so, as after they have been set up afresh.
+    async fn primary(&mut self, name: &str) -> RedisResult<Layout> {
         let ask = async |sentinel: &Arc<Connection>| {
             let answer = timeout(SENTINEL_TIMEOUT, opinion(sentinel, name)).await;
             answer.unwrap_or_else(|_| Err(outage("the Sentinel does not answer")))
         };
         let opinions = join_all(self.informants.iter().map(ask)).await;
-        let epoch = |opinion: &RedisResult<(u64, Place)>| opinion.as_ref().ok().map(|it| it.0);
-        Ok(opinions.into_iter().max_by_key(epoch).expect("the address names a Sentinel")?.1)
+        let all_answered = opinions.iter().all(Result::is_ok);
+        let best = opinions.into_iter().max_by(|a, b| a.as_ref().ok().cmp(&b.as_ref().ok()));
+        let Opinion { epoch, has_majority, primary } =
+            best.expect("the address names a Sentinel")?;
+        if epoch < self.epoch && !(all_answered && has_majority) {
+            return Err(outage("only Sentinels that have missed the last failover answer"));
+        }
+        self.epoch = epoch;
+        Ok(Layout { ranges: vec![(0..=SLOTS - 1, primary)], has_majority })
     }
 
-    /// Any node will do: if its view is old, the owner that it names redirects.
+    /// Any node that reaches a majority will do. If its view is a moment old, it is asked again soon.
     async fn shards(&mut self, seeds: usize) -> RedisResult<Layout> {
         let answers = self.informants.iter().map(|node| slots(node).boxed());
         let ranges = select_ok(answers).await?.0;
@@ -81,20 +101,26 @@ impl Discovery {
             }
         }
         let owned = |(slots, nodes): (_, Vec<Place>)| Some((slots, nodes.into_iter().next()?));
-        Ok(ranges.into_iter().filter_map(owned).collect())
+        Ok(Layout { ranges: ranges.into_iter().filter_map(owned).collect(), has_majority: true })
     }
 }
 
 /// The epoch is read first, so that the place is never older than it.
-async fn opinion(sentinel: &Connection, name: &str) -> RedisResult<(u64, Place)> {
+async fn opinion(sentinel: &Connection, name: &str) -> RedisResult<Opinion> {
     let ask = |what: &str| redis::cmd("SENTINEL").arg((what, name)).take();
     let state: HashMap<String, String> = sentinel.query(&ask("MASTER")).await?;
     let epoch = state.get("config-epoch").and_then(|epoch| epoch.parse().ok()).unwrap_or(0);
-    Ok((epoch, sentinel.query(&ask("GET-MASTER-ADDR-BY-NAME")).await?))
+    let primary = sentinel.query(&ask("GET-MASTER-ADDR-BY-NAME")).await?;
+    let has_majority = sentinel.query::<()>(&ask("CKQUORUM")).await.is_ok();
+    Ok(Opinion { epoch, has_majority, primary })
 }
 
 /// Each range of slots with its nodes, the primary first.
 async fn slots(node: &Connection) -> RedisResult<Vec<(RangeInclusive<u16>, Vec<Place>)>> {
+    let info: InfoDict = node.query(redis::cmd("CLUSTER").arg("INFO")).await?;
+    if info.get::<String>("cluster_state").is_none_or(|state| state != "ok") {
+        return Err(outage("the cluster is down"));
+    }
     let ranges: Vec<Vec<Value>> = node.query(redis::cmd("CLUSTER").arg("SLOTS")).await?;
     let (own_host, _) = place(&node.address).unwrap_or_default();
     let holder = |holder: &Value| {
@@ -108,6 +134,5 @@ async fn slots(node: &Connection) -> RedisResult<Vec<(RangeInclusive<u16>, Vec<P
         let slots = u16::try_from(*first).ok()?..=u16::try_from(*last).ok()?.min(SLOTS - 1);
         Some((slots, holders.iter().map(holder).collect::<Option<_>>()?))
     };
-    let ranges = Vec::from_iter(ranges.iter().filter_map(range));
-    if ranges.is_empty() { Err(outage("the cluster has no slots assigned")) } else { Ok(ranges) }
+    Ok(ranges.iter().filter_map(range).collect())
 }

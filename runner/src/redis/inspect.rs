@@ -3,14 +3,13 @@
 use anyhow::{Result, ensure};
 use redis::{InfoDict, RedisResult};
 
-use super::{Redis, node::online_replicas};
+use super::{Redis, node::Replication};
 
 const OLDEST: (u32, u32) = (6, 2);
 
 pub struct Profile {
     pub version: String,
-    pub replicas: usize,
-    pub is_primary: bool,
+    pub replication: Replication,
     /// `standalone`, `sentinel` or `cluster`, and what the address says that it is.
     mode: (String, &'static str),
     eviction: String,
@@ -24,8 +23,7 @@ impl Profile {
         let info: InfoDict = redis.jobs.query(&redis::cmd("INFO")).await?;
         Ok(Self {
             version: info.get("redis_version").unwrap_or_default(),
-            replicas: online_replicas(&info),
-            is_primary: info.get::<String>("role").is_none_or(|role| role == "master"),
+            replication: Replication::read(&info),
             mode: (
                 info.get("redis_mode").or(info.get("server_mode")).unwrap_or_default(),
                 if redis.is_cluster() { "cluster" } else { "standalone" },
@@ -41,7 +39,7 @@ impl Profile {
         let Self { version, eviction, mode: (mode, expected), .. } = self;
         ensure!(
             mode == expected || mode.is_empty(),
-            "this Redis runs in {mode} mode: start `redis` with redis+{mode}://"
+            "this Redis runs in {mode} mode: begin the URL in `redis` with redis+{mode}://"
         );
         let mut parts = version.split('.').map(|part| part.parse().unwrap_or(0));
         let found = (parts.next().unwrap_or(0), parts.next().unwrap_or(0));

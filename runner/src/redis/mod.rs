@@ -7,23 +7,24 @@ mod discovery;
 mod embedded;
 mod inspect;
 mod link;
+mod monitor;
 mod node;
-mod scan;
 mod script;
+mod server;
 mod topology;
 mod watch;
 
 use std::sync::Arc;
 
-use redis::RedisResult;
+use redis::{RedisError, RedisResult};
 
 pub use address::Address;
-pub use connection::{Listener, is_outage};
+pub use connection::{Listener, is_outage, is_redirect};
 pub use embedded::{Embedded, Socket};
 pub use inspect::Profile;
 pub use link::Link;
-pub use scan::glob_escape;
 pub use script::{Call, Script};
+pub use server::{Server, Subscription, glob_escape};
 pub use watch::{Watch, Watcher};
 
 use self::{address::Kind, topology::Topology};
@@ -65,7 +66,7 @@ impl Redis {
     }
 
     fn of_slot(topology: Arc<Topology>, slot: u16) -> Self {
-        let link = |which| Link::shared(topology.clone(), slot, which);
+        let link = |which| Link::new(topology.clone(), slot, which);
         Self {
             claims: link(|node| &node.claims),
             control: link(|node| &node.control),
@@ -75,11 +76,6 @@ impl Redis {
             topology,
             slot,
         }
-    }
-
-    /// A connection of the listener's own, for subscriptions.
-    pub fn subscribe(&self, listener: Arc<dyn Listener>) -> Link {
-        Link::own(self.topology.clone(), self.slot, listener)
     }
 
     pub fn watch(&self, keys: Vec<Vec<u8>>) -> Watch {
@@ -110,6 +106,25 @@ impl Redis {
         }
     }
 
+    /// Says that it cannot be used, and what usually mends that error.
+    pub fn explain(&self, error: &RedisError) -> String {
+        let (text, is_tls) = (error.to_string(), self.topology.address.is_tls());
+        let mend = match error.code() {
+            Some("NOAUTH") => "Give its password, as in redis://:PASSWORD@HOST",
+            Some("WRONGPASS") => "Mend the user or the password in `redis`",
+            Some("NOPERM") => "Give its account the rights that docs/redis.md lists",
+            _ if text.contains("No such master") => "Mend the primary's name in `redis`",
+            _ if text.contains("CertificateRequired") => "Add `?cert=FILE&key=FILE` to `redis`",
+            _ if let Some(mend) = crate::tls::mend(&text) => mend,
+            _ if error.is_timeout() && is_tls => "If that port has no TLS, write redis for rediss",
+            _ if error.is_connection_dropped() && !error.is_connection_refusal() && !is_tls => {
+                "If that port has TLS, write rediss for redis"
+            }
+            _ => "Start it, or mend `redis`",
+        };
+        format!("cannot use Redis at {}: {}. {mend}", self.place(), text.trim_end_matches('.'))
+    }
+
     /// Whether every primary answers, and still is one.
     pub async fn check(&self) -> RedisResult<()> {
         self.topology.check(|node| &node.control).await
@@ -118,6 +133,11 @@ impl Redis {
     pub async fn keep_alive(self: Arc<Self>) {
         self.topology.keep_alive().await;
     }
+}
+
+/// Reads the reply to `TIME`.
+fn time_in_ms((seconds, micros): (u64, u64)) -> u64 {
+    seconds * 1000 + micros / 1000
 }
 
 /// The part of a key, between its first braces, that alone decides its slot.

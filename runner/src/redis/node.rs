@@ -28,6 +28,8 @@ pub(super) struct Node {
     pub jobs: Connection,
     pub guests: Connection,
     pub bulk: Connection,
+    /// It has been demoted or replaced.
+    pub former: AtomicBool,
     replicas: Mutex<Replicas>,
     lagging: AtomicBool,
 }
@@ -52,6 +54,7 @@ impl Node {
             guests: open(TIMEOUT, None),
             bulk: open(BULK_TIMEOUT, None),
             replicas: Mutex::new(Replicas::Unknown),
+            former: AtomicBool::new(false),
             lagging: AtomicBool::new(false),
         })
     }
@@ -60,12 +63,12 @@ impl Node {
         &self.control.address
     }
 
-    /// Asks the server over one of its connections whether it is a primary, and notes its replicas.
-    pub async fn is_primary(&self, over: &Connection) -> RedisResult<bool> {
-        let info: InfoDict = over.query(redis::cmd("INFO").arg("replication")).await?;
+    /// Asks the server over one of its connections, and notes whether it has replicas.
+    pub async fn examine(&self, over: &Connection) -> RedisResult<Replication> {
+        let found = Replication::ask(over).await?;
         let mut replicas = self.replicas.lock().unwrap();
         *replicas = match *replicas {
-            _ if online_replicas(&info) > 0 => Replicas::Online,
+            _ if found.replicas > 0 => Replicas::Online,
             Replicas::Unknown | Replicas::None => Replicas::None,
             Replicas::Online => Replicas::GoneSince(Instant::now()),
             Replicas::GoneSince(since) if since.elapsed() < REPLICA_GRACE => *replicas,
@@ -75,18 +78,20 @@ impl Node {
                 Replicas::None
             }
         };
-        Ok(info.get::<String>("role").is_none_or(|role| role == "master"))
+        Ok(found)
     }
 
-    /// Returns when a replica has what was written on the wire, or at once if there are none.
-    pub async fn replicated(&self, mut wire: Wire) -> RedisResult<()> {
+    /// Whether there is a replica to wait for.
+    pub async fn has_replicas(&self) -> RedisResult<bool> {
         let replicas = || *self.replicas.lock().unwrap();
         if let Replicas::Unknown = replicas() {
-            self.is_primary(&self.control).await?;
+            self.examine(&self.control).await?;
         }
-        if let Replicas::None = replicas() {
-            return Ok(());
-        }
+        Ok(!matches!(replicas(), Replicas::None))
+    }
+
+    /// Returns when a replica has what was written on the wire.
+    pub async fn wait_for_replica(&self, mut wire: Wire) -> RedisResult<()> {
         let (confirmed, redis) = (wire.is_replicated().await?, self.address().addr());
         match (self.lagging.swap(!confirmed, Relaxed), confirmed) {
             (false, false) => {
@@ -99,8 +104,23 @@ impl Node {
     }
 }
 
-/// One that is still loading its first copy can confirm nothing, and cannot be promoted.
-pub(super) fn online_replicas(info: &InfoDict) -> usize {
-    let replicas = (0..).map_while(|n| info.get::<String>(&format!("slave{n}")));
-    replicas.filter(|replica| replica.contains("state=online")).count()
+/// What `INFO` says of a server's role.
+pub struct Replication {
+    pub is_primary: bool,
+    /// Without those that are still loading their first copy, which can confirm nothing.
+    pub replicas: usize,
+}
+
+impl Replication {
+    pub(super) async fn ask(over: &Connection) -> RedisResult<Self> {
+        Ok(Self::read(&over.query(redis::cmd("INFO").arg("replication")).await?))
+    }
+
+    pub(super) fn read(info: &InfoDict) -> Self {
+        let replicas = (0..).map_while(|n| info.get::<String>(&format!("slave{n}")));
+        Self {
+            is_primary: info.get::<String>("role").is_none_or(|role| role == "master"),
+            replicas: replicas.filter(|replica| replica.contains("state=online")).count(),
+        }
+    }
 }

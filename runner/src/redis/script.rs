@@ -47,7 +47,7 @@ impl Call {
         self.send(link).await?.replicated().await
     }
 
-    pub async fn send<T: FromRedisValue>(&self, link: &Link) -> RedisResult<Answer<T>> {
+    pub async fn send<'a, T: FromRedisValue>(&self, link: &'a Link) -> RedisResult<Answer<'a, T>> {
         match link.send(&self.command).await {
             Err(error) if error.code() == Some("NOSCRIPT") => {
                 let mut whole = redis::cmd("EVAL");

@@ -1,24 +1,26 @@
 //! Which primary has which slot, kept up to date through failovers and moves.
 
 use std::{
-    sync::{Arc, RwLock},
-    time::Duration,
+    sync::{
+        Arc, RwLock,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+    time::{Duration, Instant},
 };
 
-use futures_util::future::try_join_all;
-use redis::{ConnectionInfo, RedisResult};
-use tokio::{runtime::Handle, sync::Mutex, time::sleep};
+use redis::{ConnectionInfo, RedisError, RedisResult};
+use tokio::{runtime::Handle, sync::Mutex};
 
 use super::{
     Address, Watcher,
-    address::{Kind, Place},
-    connection::{Connection, outage},
-    discovery::{Discovery, SLOTS},
+    address::{Kind, Place, place},
+    connection::outage,
+    discovery::{Discovery, Layout, SLOTS},
     node::Node,
 };
 
-const CHECK_EVERY: Duration = Duration::from_secs(1);
-const CHECK_WHILE_DOWN: Duration = Duration::from_millis(100);
+/// How long the Sentinels' word holds.
+const VOUCHED_FOR: Duration = Duration::from_secs(3);
 
 pub(super) struct Topology {
     pub address: Address,
@@ -26,6 +28,7 @@ pub(super) struct Topology {
     pub runtime: Handle,
     discovery: Mutex<Discovery>,
     shards: RwLock<Shards>,
+    doubted: AtomicBool,
 }
 
 #[derive(Default)]
@@ -33,6 +36,16 @@ struct Shards {
     nodes: Vec<Arc<Node>>,
     /// For each slot, an index into `nodes`. It is empty for a single server.
     owners: Vec<Option<u16>>,
+    /// When a Sentinel that reaches a majority last said so.
+    vouched: Option<Instant>,
+}
+
+impl Shards {
+    /// Without a node that has no slot yet, and is only being given one.
+    fn primaries(&self) -> impl Iterator<Item = &Arc<Node>> {
+        let owns = |index| self.owners.is_empty() || self.owners.contains(&Some(index));
+        self.nodes.iter().zip(0..).filter(move |&(_, index)| owns(index)).map(|(node, _)| node)
+    }
 }
 
 impl Topology {
@@ -45,6 +58,7 @@ impl Topology {
             discovery,
             watcher: Arc::default(),
             shards: RwLock::default(),
+            doubted: AtomicBool::new(false),
         };
         if let Kind::Single = topology.address.kind {
             topology.index(&mut topology.shards.write().unwrap(), topology.address.primary.clone());
@@ -53,7 +67,7 @@ impl Topology {
     }
 
     pub fn known_owner(&self, slot: u16) -> Option<Arc<Node>> {
-        let Shards { nodes, owners } = &*self.shards.read().unwrap();
+        let Shards { nodes, owners, .. } = &*self.shards.read().unwrap();
         let index = owners.get(usize::from(slot)).map_or(Some(0), |owner| *owner)?;
         nodes.get(usize::from(index)).cloned()
     }
@@ -66,17 +80,68 @@ impl Topology {
         self.known_owner(slot).ok_or_else(|| outage(format!("no node has the slot {slot}")))
     }
 
+    pub async fn nodes(&self) -> RedisResult<Vec<Arc<Node>>> {
+        self.owner(0).await?;
+        Ok(self.shards.read().unwrap().nodes.clone())
+    }
+
     /// One slot of each primary.
     pub async fn shards(&self) -> RedisResult<Vec<u16>> {
         self.owner(0).await?;
-        let Shards { nodes, owners } = &*self.shards.read().unwrap();
+        let Shards { nodes, owners, .. } = &*self.shards.read().unwrap();
         let first_slot = |index| owners.iter().position(|owner| *owner == Some(index as u16));
         let slots = Vec::from_iter((0..nodes.len()).filter_map(first_slot).map(|slot| slot as u16));
         Ok(if slots.is_empty() { vec![0] } else { slots })
     }
 
+    /// Where to send a command that a node has refused unrun, and whether to say `ASKING` first.
+    pub fn reroute(
+        &self,
+        slot: u16,
+        node: &Arc<Node>,
+        error: &RedisError,
+    ) -> Option<(Arc<Node>, bool)> {
+        let named = || {
+            let (host, port) = error.redirect_node()?.0.rsplit_once(':')?;
+            // No host means the same one.
+            let host = if host.is_empty() { place(node.address())?.0 } else { host.into() };
+            Some((host, port.parse().ok()?))
+        };
+        match error.code()? {
+            "MOVED" => Some((self.redirect(named()?, Some(slot)), false)),
+            "ASK" => Some((self.redirect(named()?, None), true)),
+            "TRYAGAIN" => Some((self.known_owner(slot)?, false)),
+            "READONLY" => {
+                self.abandon(node);
+                None
+            }
+            _ => None,
+        }
+    }
+
+    /// A primary that has no replica may be one that is cut off and has been replaced. A cluster's
+    /// stops by itself then, and behind a single address there is no one to ask.
+    pub async fn vouch_for(&self, node: &Arc<Node>) -> RedisResult<()> {
+        let is_vouched = || {
+            let recently =
+                self.shards.read().unwrap().vouched.is_some_and(|at| at.elapsed() < VOUCHED_FOR);
+            recently && !node.former.load(Relaxed)
+        };
+        if !matches!(self.address.kind, Kind::Sentinel { .. }) || is_vouched() {
+            self.doubted.store(false, Relaxed);
+            return Ok(());
+        }
+        let _ = Box::pin(self.refresh()).await;
+        let why = "Redis has no replica, and no majority of Sentinels says that it is the primary";
+        let vouched = is_vouched();
+        if !self.doubted.swap(!vouched, Relaxed) && !vouched {
+            tracing::warn!("{why}; jobs wait for either");
+        }
+        vouched.then_some(()).ok_or_else(|| outage(why))
+    }
+
     /// The node that a redirect names. With a slot, it has that slot from now on.
-    pub fn redirect(&self, place: Place, slot: Option<u16>) -> Arc<Node> {
+    fn redirect(&self, place: Place, slot: Option<u16>) -> Arc<Node> {
         let mut shards = self.shards.write().unwrap();
         let index = self.index(&mut shards, self.address.at(place));
         if let Some(owner) = slot.and_then(|slot| shards.owners.get_mut(usize::from(slot)))
@@ -90,6 +155,7 @@ impl Topology {
     /// Closes all connections to a server that has become a replica. Behind a managed failover, new
     /// ones to the same address reach the new primary.
     pub fn abandon(&self, demoted: &Arc<Node>) {
+        demoted.former.store(true, Relaxed);
         let mut shards = self.shards.write().unwrap();
         if let Some(node) = shards.nodes.iter_mut().find(|node| Arc::ptr_eq(node, demoted)) {
             *node = Node::new(demoted.address().clone(), self.watcher.clone(), &self.runtime);
@@ -105,22 +171,27 @@ impl Topology {
     }
 
     /// A node that stays keeps its connections.
-    async fn refresh(&self) -> RedisResult<()> {
-        let mut discovery = self.discovery.lock().await;
-        let Some(layout) = discovery.ask().await? else { return Ok(()) };
+    pub async fn refresh(&self) -> RedisResult<()> {
+        let (mut discovery, asked) = (self.discovery.lock().await, Instant::now());
+        let Some(Layout { ranges, has_majority }) = discovery.ask().await? else { return Ok(()) };
         let mut old = self.shards.write().unwrap();
-        let mut new = Shards { nodes: old.nodes.clone(), owners: vec![None; SLOTS.into()] };
-        new.nodes.retain(|node| {
-            layout
-                .iter()
-                .any(|(_, place)| self.address.at(place.clone()).addr() == node.address().addr())
-        });
-        for (slots, place) in layout {
+        let has_slots = |node: &Arc<Node>| {
+            ranges.iter().any(|(_, at)| place(node.address()).as_ref() == Some(at))
+        };
+        let mut new = Shards {
+            nodes: old.nodes.iter().filter(|node| has_slots(node)).cloned().collect(),
+            owners: vec![None; SLOTS.into()],
+            vouched: has_majority.then_some(asked),
+        };
+        for node in old.primaries().filter(|node| !has_slots(node)) {
+            node.former.store(true, Relaxed);
+        }
+        for (slots, place) in ranges {
             let index = self.index(&mut new, self.address.at(place));
             slots.for_each(|slot| new.owners[usize::from(slot)] = Some(index));
         }
         let places = |shards: &Shards| {
-            Vec::from_iter(shards.nodes.iter().map(|it| it.address().addr().to_string()))
+            Vec::from_iter(shards.primaries().map(|it| it.address().addr().to_string()))
         };
         if places(&new) != places(&old) && !old.nodes.is_empty() {
             tracing::info!(primaries = places(&new).join(" "), "Redis has moved");
@@ -131,50 +202,5 @@ impl Topology {
         }
         *old = new;
         Ok(())
-    }
-
-    /// Whether every primary answers, over one kind of connection, and still is one.
-    pub async fn check(&self, over: fn(&Node) -> &Connection) -> RedisResult<()> {
-        self.owner(0).await?;
-        let nodes = self.shards.read().unwrap().nodes.clone();
-        let check = async |node: &Arc<Node>| match node.is_primary(over(node)).await? {
-            true => Ok(()),
-            false => {
-                self.abandon(node);
-                Err(outage(format!("{} is a replica", node.address().addr())))
-            }
-        };
-        try_join_all(nodes.iter().map(check)).await.map(drop)
-    }
-
-    /// Runs for ever. It follows failovers, finds connections that have gone silent, and says once
-    /// when Redis goes away and once when it is back.
-    pub async fn keep_alive(&self) {
-        // Apart from the checks, which wait seconds for a primary that has frozen.
-        let follow = async {
-            loop {
-                // With no one to ask, the primaries are taken to be where they were.
-                let _ = self.refresh().await;
-                sleep(CHECK_EVERY).await;
-            }
-        };
-        let check = async {
-            let mut up = true;
-            loop {
-                self.watcher.disconnected_or(if up { CHECK_EVERY } else { CHECK_WHILE_DOWN }).await;
-                let checked = self.check(|node| &node.claims).await;
-                match (std::mem::replace(&mut up, checked.is_ok()), checked) {
-                    (true, Err(error)) => {
-                        tracing::warn!(%error, "Redis is unreachable; jobs wait until it is back");
-                    }
-                    (false, Ok(())) => tracing::info!("Redis is back"),
-                    _ => {}
-                }
-            }
-        };
-        match self.address.kind {
-            Kind::Single => check.await,
-            _ => drop(tokio::join!(follow, check)),
-        }
     }
 }

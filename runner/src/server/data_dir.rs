@@ -16,6 +16,7 @@ use crate::config::Secret;
 const FORMAT: &str = "1";
 const URL: &str = "url";
 const TOKEN: &str = "token";
+const CONFIG: &str = "config";
 
 pub struct DataDir(PathBuf);
 
@@ -86,6 +87,16 @@ impl DataDir {
 
     pub fn token(&self) -> Result<Option<Secret>> {
         Ok(self.read(TOKEN)?.map(Secret::new))
+    }
+
+    /// Tells the commands that work on this machine which `--config` the runner was given.
+    pub fn note_config(&self, file: Option<&Path>) -> Result<()> {
+        let file = file.map(std::path::absolute).transpose()?.unwrap_or_default();
+        self.write(CONFIG, &file.to_string_lossy())
+    }
+
+    pub fn config(&self) -> Result<Option<PathBuf>> {
+        Ok(self.read(CONFIG)?.map(PathBuf::from))
     }
 
     /// Tells the CLI where the runner listens.

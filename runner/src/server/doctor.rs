@@ -46,11 +46,6 @@ impl Diagnosis {
         self.findings.iter().map(|finding| finding.severity).max().unwrap_or(Severity::Ok)
     }
 
-    fn unusable(&mut self, redis: &Redis, error: redis::RedisError) {
-        let detail = format!("cannot use {}: {error}. Start it, or mend `redis`", redis.place());
-        self.add(Severity::Failure, "Redis", detail);
-    }
-
     fn add(&mut self, severity: Severity, subject: &str, detail: impl ToString) {
         self.findings.push(Finding {
             severity,
@@ -80,7 +75,11 @@ pub async fn diagnose(options: &Options) -> Diagnosis {
 }
 
 async fn examine(config: &Config, options: &Options, found: &mut Diagnosis) {
-    found.add(Severity::Ok, "configuration", "it is valid");
+    let detail = match Config::file(options.config.as_deref()) {
+        Some(file) => format!("{} is valid", file.display()),
+        None => "there is no duly.toml here and no --config, so these are the defaults".into(),
+    };
+    found.add(Severity::Ok, "configuration", detail);
     match config.redis.as_ref().map(|url| Address::parse(url.expose())) {
         Some(Ok(address)) => examine_redis(Redis::new(address), config, found).await,
         Some(Err(error)) => found.add(Severity::Failure, "Redis", format!("{error:#}")),
@@ -109,12 +108,12 @@ async fn examine(config: &Config, options: &Options, found: &mut Diagnosis) {
 async fn examine_redis(redis: Arc<Redis>, config: &Config, found: &mut Diagnosis) {
     let shards = match redis.shards().await {
         Ok(shards) => shards,
-        Err(error) => return found.unusable(&redis, error),
+        Err(error) => return found.add(Severity::Failure, "Redis", redis.explain(&error)),
     };
     for shard in shards {
         match Profile::read(&shard).await {
             Ok(profile) => examine_shard(&shard, profile, found).await,
-            Err(error) => found.unusable(&shard, error),
+            Err(error) => found.add(Severity::Failure, "Redis", shard.explain(&error)),
         }
     }
     if found.worst() == Severity::Failure {
@@ -138,18 +137,26 @@ async fn examine_redis(redis: Arc<Redis>, config: &Config, found: &mut Diagnosis
 }
 
 async fn examine_shard(redis: &Redis, profile: Profile, found: &mut Diagnosis) {
-    let (Profile { version, replicas, .. }, place) = (&profile, redis.place());
+    let (version, replicas, place) =
+        (&profile.version, profile.replication.replicas, redis.place());
     match profile.check() {
         Err(error) => return found.add(Severity::Failure, "Redis", error),
-        Ok(()) if !profile.is_primary => {
+        Ok(()) if !profile.replication.is_primary => {
             let detail = format!("{place} is a replica: name its primary, or its Sentinels");
             return found.add(Severity::Failure, "Redis", detail);
         }
         Ok(()) => found.add(Severity::Ok, "Redis", format!("version {version} at {place}")),
     }
-    if *replicas > 0 {
+    if replicas > 0 {
         let detail = format!("claims and enqueues wait for a replica, of which it has {replicas}");
         found.add(Severity::Ok, "Redis", detail);
+    }
+    if redis.is_cluster()
+        && redis.setting("cluster-require-full-coverage").await.is_some_and(|it| it == "yes")
+    {
+        let detail =
+            "a shard that is down stops all: `cluster-require-full-coverage no` prevents that";
+        found.add(Severity::Note, "Redis", detail);
     }
     profile.forgets().inspect(|warning| found.add(Severity::Warning, "Redis", warning));
     if let Err(error) = sources::check_notifications(redis).await {

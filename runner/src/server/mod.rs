@@ -12,7 +12,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, anyhow, bail};
 use axum::serve::ListenerExt;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::{
@@ -21,7 +21,7 @@ use tokio::{
     signal::unix::{Signal, SignalKind, signal},
     time::{sleep, timeout},
 };
-use tokio_util::sync::CancellationToken;
+use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
 pub use self::{
     data_dir::DataDir,
@@ -53,7 +53,7 @@ pub struct Options {
 }
 
 impl Options {
-    fn load(&self) -> Result<Config> {
+    pub fn load(&self) -> Result<Config> {
         Config::load(self.config.as_deref(), self.data_dir.path())
     }
 }
@@ -62,6 +62,7 @@ impl Options {
 pub fn run(options: &Options) -> Result<()> {
     let config = options.load()?;
     let _lock = options.data_dir.lock()?;
+    options.data_dir.note_config(options.config.as_deref())?;
     // Each loaded handler and each connection holds a file, and the usual soft limit is only 1,024.
     let files = getrlimit(Resource::Nofile);
     let _ = setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files });
@@ -130,8 +131,11 @@ async fn serve(
 
     let mut roster = Roster::new(registry.clone(), worker.clone(), tenants.clone());
     roster.apply(config.tenants.clone()).await?;
-    tokio::spawn(roster::follow_prefixes(registry, tenants));
-    tokio::spawn(redis.clone().keep_alive());
+    let _chores = [
+        tokio::spawn(roster::follow_prefixes(registry, tenants)),
+        tokio::spawn(redis.clone().keep_alive()),
+    ]
+    .map(AbortOnDropHandle::new);
     let heartbeat = Heartbeat::start(fleet, worker, draining.clone());
     let url = options.data_dir.announce(listener.local_addr()?)?;
     let listener = listener.tap_io(|stream| drop(stream.set_nodelay(true)));
@@ -167,14 +171,14 @@ async fn vet(redis: &Redis) -> Result<Option<&'static str>> {
             Ok(()) => break,
             Err(error) if error.code() == Some("LOADING") => {}
             Err(error) if error.is_io_error() && start.elapsed() < REDIS_START => {}
-            Err(error) => bail!("cannot use Redis at {}: {error}", redis.place()),
+            Err(error) => bail!(redis.explain(&error)),
         }
         sleep(Duration::from_millis(50)).await;
     }
     let mut forgets = None;
     for shard in redis.shards().await? {
         let profile = Profile::read(&shard).await;
-        let profile = profile.with_context(|| format!("cannot use Redis at {}", shard.place()))?;
+        let profile = profile.map_err(|error| anyhow!(shard.explain(&error)))?;
         profile.check()?;
         forgets = forgets.or(profile.forgets());
     }

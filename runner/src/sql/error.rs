@@ -6,7 +6,7 @@ pub type Result<T, E = SqlError> = std::result::Result<T, E>;
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum SqlError {
     /// The statement is at fault.
-    #[error("{0}")]
+    #[error(transparent)]
     Refused(#[from] ImportError),
     /// Another transaction got in the way, as in a deadlock. The same statements may work at once.
     #[error("{0}")]

@@ -1,6 +1,6 @@
 //! Taking jobs, and keeping hold of them.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use bytes::{Buf, Bytes};
 use redis::{Cmd, RedisResult, Value, from_redis_value};
@@ -64,6 +64,8 @@ pub struct Claim<'a> {
 pub struct Batch {
     pub fence: Fence,
     pub now_ms: u64,
+    /// By this machine's clock, just after that.
+    pub answered: Instant,
     /// When there may be more to claim even if no key changes.
     pub wait: Option<Duration>,
     pub jobs: Vec<Claimed>,
@@ -127,6 +129,7 @@ impl Queue {
             call.arg((feed.kind, &feed.body));
         }
         let mut answer = call.send(&self.redis().claims).await?;
+        let answered = Instant::now();
         let reply @ Value::Array(_) = std::mem::take(&mut answer.reply) else { return Ok(None) };
         let (fence, now_ms, wait_us, entries, dues): Taken = from_redis_value(reply)?;
         // After a failover, a job whose claim was forgotten would be claimed again: one from a source
@@ -142,6 +145,7 @@ impl Queue {
         Ok(Some(Batch {
             fence: Fence(fence),
             now_ms,
+            answered,
             wait: wait_us.try_into().ok().map(Duration::from_micros),
             jobs,
         }))

@@ -13,15 +13,16 @@ use tokio::sync::oneshot;
 use super::{Queue, word};
 use crate::{
     model::{JobId, Nonce, State},
-    redis::{Link, Listener, Redis},
+    redis::{Listener, Redis, Server, Subscription},
 };
 
-/// A subscriber for each primary, so that no tenant depends on another's shard.
+/// A subscriber on each primary, so that no tenant depends on another's shard.
 #[derive(Default)]
 pub(super) struct Endings(Mutex<HashMap<String, Arc<Subscriber>>>);
 
 struct Subscriber {
-    link: Link,
+    server: Server,
+    link: Subscription,
     inbox: Arc<Inbox>,
 }
 
@@ -34,14 +35,18 @@ struct Inbox {
 }
 
 impl Endings {
-    fn on(&self, redis: &Redis) -> Arc<Subscriber> {
-        let subscribe = || {
-            let inbox = Arc::new(Inbox::default());
-            Arc::new(Subscriber { link: redis.subscribe(inbox.clone()), inbox })
-        };
+    async fn on(&self, redis: &Redis) -> RedisResult<Arc<Subscriber>> {
+        let (server, place) = (redis.server().await?, redis.place());
         let mut subscribers = self.0.lock().unwrap();
-        subscribers.retain(|_, subscriber| !subscriber.link.has_moved());
-        subscribers.entry(redis.place()).or_insert_with(subscribe).clone()
+        if let Some(known) = subscribers.get(&place).filter(|known| known.server.is(&server)) {
+            return Ok(known.clone());
+        }
+        subscribers.retain(|_, subscriber| !subscriber.server.is_former());
+        let inbox = Arc::new(Inbox::default());
+        let subscriber =
+            Arc::new(Subscriber { link: server.subscribe(inbox.clone()), server, inbox });
+        subscribers.insert(place, subscriber.clone());
+        Ok(subscriber)
     }
 }
 
@@ -83,11 +88,11 @@ pub struct Ending {
 
 impl Queue {
     pub async fn listen(&self) -> RedisResult<Ending> {
-        let subscriber = self.store.endings.on(self.redis());
+        let subscriber = self.store.endings.on(self.redis()).await?;
         let (nonce, (tell, heard)) = (rand::random(), oneshot::channel());
         subscriber.inbox.waiting.lock().unwrap().insert(nonce, tell);
         let ending = Ending { nonce, heard, subscriber };
-        let Subscriber { link, inbox } = &*ending.subscriber;
+        let Subscriber { link, inbox, .. } = &*ending.subscriber;
         let channel = &self.keys.finished;
         if !inbox.channels.lock().unwrap().contains(channel) {
             link.query::<()>(redis::cmd("SUBSCRIBE").arg(channel)).await?;

@@ -86,7 +86,7 @@ pub struct QueueKeys {
     pub meta: String,
     /// Never written. While a cluster moves a slot, a script is refused whole if it declares a key
     /// that is missing. Without one it could fail midway, at a handler's key that has moved already.
-    absent: String,
+    pub absent: String,
 }
 
 /// What one source keeps. A source that is changed in any way starts afresh.

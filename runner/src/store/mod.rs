@@ -43,7 +43,7 @@ pub use fleet::{Fleet, Runner};
 pub use operate::{Action, Response};
 pub use registry::{Prefixes, Registry};
 pub use release::{Canary, Release, Revision, Setting, Version};
-pub use sources::{KeyEvent, SourceState};
+pub use sources::{Event, KeyEvent, SourceState};
 pub use status::{QueueStatus, SourceStatus, Survey};
 pub use tally::Tally;
 pub use tokens::{Scope, Token};

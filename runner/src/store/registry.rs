@@ -137,7 +137,8 @@ impl Registry {
 
     async fn unlink(&self, prefix: &str, chosen: impl Fn(&[u8]) -> bool) -> RedisResult<u64> {
         let redis = self.redis.at(prefix);
-        let (mut scan, mut count) = (redis.scan(glob_escape(prefix) + "*"), 0);
+        let server = redis.server().await?;
+        let (mut scan, mut count) = (server.scan(glob_escape(prefix) + "*"), 0);
         while let Some(mut keys) = scan.next().await? {
             keys.retain(|key| chosen(key));
             if !keys.is_empty() {
@@ -154,7 +155,7 @@ impl Registry {
             return Ok(recorded);
         }
         let link = &self.redis.at(hash).jobs;
-        link.query::<()>(&Cmd::hset_nx(hash, field, value)).await?;
+        link.write::<()>(&Cmd::hset_nx(hash, field, value)).await?;
         link.query(&Cmd::hget(hash, field)).await
     }
 

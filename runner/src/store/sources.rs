@@ -8,7 +8,7 @@ use super::{Queue, keys::SourceKeys, scripts};
 use crate::{
     config::{ExpirySource, Source},
     model::{Body, Nonce},
-    redis::Link,
+    redis::Server,
 };
 
 /// Where a cron source stands.
@@ -24,10 +24,16 @@ pub struct Cursor {
 /// Something that happened to a key of an expiry source.
 pub struct KeyEvent {
     pub key: Vec<u8>,
-    /// `expired`, `deleted` or `changed`.
-    pub kind: &'static str,
+    pub kind: Event,
     /// By Redis's clock, a time before it happened.
     pub since_ms: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Event {
+    Expired,
+    Deleted,
+    Changed,
 }
 
 /// One source's state within its queue.
@@ -55,16 +61,19 @@ impl SourceState<'_> {
         Ok(Cursor { last_ms, now_ms, taking })
     }
 
-    /// Reports events and fires due timers. Gives the time until the next is due. Safe to repeat.
-    ///
-    /// The link is the one that heard them. A cluster announces each key that it moves as deleted,
-    /// and then refuses this call on that link, so no timer is lost to a move.
+    /// The servers that have keys of the tenant's at the moment.
+    pub async fn holders(&self) -> RedisResult<Vec<Server>> {
+        self.queue.redis().holders(&self.queue.keys.absent).await
+    }
+
+    /// Reports events and, with `fire`, fires due timers. Gives the time until the next is due. It
+    /// is safe to repeat, and does not wait for a slot that is moving.
     pub async fn expire(
         &self,
-        link: &Link,
         expiry: &ExpirySource,
         tenant_prefix: &str,
         events: &[KeyEvent],
+        fire: bool,
     ) -> RedisResult<Option<Duration>> {
         let keys = self.queue.keys.all().into_iter().chain([&*self.keys.timers, &self.keys.fired]);
         let mut call = scripts::EXPIRE.call(keys);
@@ -73,11 +82,12 @@ impl SourceState<'_> {
             self.body(""),
             tenant_prefix,
             &expiry.strip_prefix,
+            fire,
         ));
         for event in events {
-            call.arg((&event.key, event.kind, event.since_ms));
+            call.arg((&event.key, format!("{:?}", event.kind), event.since_ms));
         }
-        let wait_ms: i64 = call.run(link).await?;
+        let wait_ms: i64 = call.run(&self.queue.redis().jobs.impatient()).await?;
         Ok(wait_ms.try_into().ok().map(Duration::from_millis))
     }
 

@@ -31,6 +31,8 @@ pub struct Tenant {
     pub compiling: tokio::sync::Mutex<()>,
     /// Turns for its large requests, which are read into memory whole.
     pub uploads: Semaphore,
+    /// Held by a request that reads all of a queue's dead letters.
+    pub sifting: tokio::sync::Mutex<()>,
     /// Room for its idle instances.
     pub spares: Arc<Semaphore>,
     keys: RwLock<Arc<KeySpace>>,
@@ -50,6 +52,7 @@ impl Tenant {
             relay: config.smtp.as_ref().map(Relay::new).transpose()?,
             store,
             compiling: Default::default(),
+            sifting: Default::default(),
             uploads: Semaphore::new(UPLOADS),
             spares: Arc::new(Semaphore::new(SPARES.min(config.max_concurrency.unwrap_or(SPARES)))),
             keys: RwLock::new(prefixes.key_space(&name, &config.key_prefix(&name)).into()),

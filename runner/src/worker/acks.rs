@@ -18,7 +18,7 @@ use super::{
     slots::Room,
 };
 use crate::{
-    model::Nonce,
+    model::{JobId, Next, Nonce},
     store::{Completed, Failed, Queue},
     tenant::Tenant,
 };
@@ -42,6 +42,8 @@ pub(super) struct Ack {
 struct Batch {
     completed: Vec<Completed>,
     failed: Vec<Failed>,
+    /// Each attempt's, with what follows it if it failed.
+    timings: Vec<(JobId, Option<Next>, Timing)>,
     ended_leases: Vec<Nonce>,
     effects: usize,
     bytes: usize,
@@ -61,7 +63,7 @@ pub(super) async fn run(
 ) {
     while let Some(first) = acks.recv().await {
         let mut batch = Batch::default();
-        batch.add(first, meter);
+        batch.add(first);
         let _ = timeout(
             LONGEST_WAIT,
             account.after_turns(WORTH_WAITING_FOR.saturating_sub(acks.len())),
@@ -70,13 +72,13 @@ pub(super) async fn run(
         while !batch.is_full()
             && let Ok(next) = acks.try_recv()
         {
-            batch.add(next, meter);
+            batch.add(next);
         }
         // The attempts are over, so the next claim need not wait for Redis to answer this.
         batch.room = None;
         let deliver = async {
             let mut backoff = Backoff::default();
-            while let Err(error) = batch.send(tenant, queue).await {
+            while let Err(error) = batch.send(tenant, queue, meter).await {
                 backoff.after(&error, tenant, queue, "record the end of attempts").await;
             }
         };
@@ -94,16 +96,17 @@ pub(super) async fn run(
 }
 
 impl Batch {
-    fn add(&mut self, Ack { ending, timing, lease, slot }: Ack, meter: &Meter) {
-        meter.record(&ending, timing);
+    fn add(&mut self, Ack { ending, timing, lease, slot }: Ack) {
         match ending {
             Ok(job) => {
                 self.effects += job.effects.count();
                 self.bytes += job.effects.size() + job.report.len();
+                self.timings.push((job.ticket.id, None, timing));
                 self.completed.push(job);
             }
             Err(job) => {
                 self.bytes += job.report.len();
+                self.timings.push((job.ticket.id, Some(job.next), timing));
                 self.failed.push(job);
             }
         }
@@ -119,15 +122,20 @@ impl Batch {
     }
 
     /// Failures go first, because a lease must outlast all of its jobs.
-    async fn send(&self, tenant: &Tenant, queue: &Queue) -> RedisResult<()> {
+    async fn send(&self, tenant: &Tenant, queue: &Queue, meter: &Meter) -> RedisResult<()> {
         if !self.failed.is_empty() {
             queue.fail(&self.failed).await?;
         }
+        let mut refused = Vec::new();
         if !self.completed.is_empty() || !self.ended_leases.is_empty() {
-            for job in queue.complete(&self.completed, &self.ended_leases).await? {
-                let (tenant, queue) = (&tenant.name, queue.name());
-                tracing::error!(%tenant, %queue, %job, "Redis refused a staged write; the job is dead");
-            }
+            refused = queue.complete(&self.completed, &self.ended_leases).await?;
+        }
+        for job in &refused {
+            let (tenant, queue) = (&tenant.name, queue.name());
+            tracing::error!(%tenant, %queue, %job, "Redis refused a staged write; the job is dead");
+        }
+        for (job, next, timing) in &self.timings {
+            meter.record(refused.contains(job).then_some(Next::Bury).or(*next), *timing);
         }
         Ok(())
     }

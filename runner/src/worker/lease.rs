@@ -61,7 +61,7 @@ impl Leases {
             token,
             fence: batch.fence,
             claimed_ms: batch.now_ms,
-            claimed: Instant::now(),
+            claimed: batch.answered,
             claimed_at: SystemTime::now(),
             unacked: AtomicUsize::new(batch.jobs.len()),
             live: watch::Sender::new(None),

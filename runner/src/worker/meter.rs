@@ -1,16 +1,19 @@
 //! Counts this runner's attempts, for Prometheus and for the fleet's charts.
 
-use std::{sync::Mutex, time::Duration};
+use std::{
+    sync::Mutex,
+    time::{Duration, Instant},
+};
 
 use prometheus::{
     Histogram, HistogramVec, IntCounter, IntCounterVec, Registry, histogram_opts, opts,
     proto::MetricFamily,
 };
-use tokio::time::sleep;
+use tokio::{sync::Notify, time::sleep};
 
 use crate::{
     model::{Charge, Name, Next},
-    store::{Activity, Completed, Failed, Feed, Queue, Range},
+    store::{Activity, Feed, Queue, Range},
 };
 
 /// In seconds.
@@ -58,6 +61,7 @@ impl Meters {
             run_time: self.run_time.with_label_values(&[tenant, queue]),
             lateness: self.lateness.with_label_values(&[tenant, queue]),
             unreported: Mutex::default(),
+            news: Notify::new(),
         }
     }
 }
@@ -77,18 +81,20 @@ pub(super) struct Meter {
     run_time: Histogram,
     lateness: Histogram,
     unreported: Mutex<Activity>,
+    news: Notify,
 }
 
 impl Meter {
-    pub fn record(&self, ending: &Result<Completed, Failed>, Timing { late, took }: Timing) {
-        let (outcome, done, failed) = match ending.as_ref().map_err(|failed| failed.next) {
-            Ok(_) => (&self.done, 1, 0),
-            Err(Next::Bury) => (&self.dead, 0, 1),
-            Err(Next::Requeue { charge: Charge::Attempt | Charge::Canary, .. }) => {
+    /// `next` is what follows the attempt, unless the job is done.
+    pub fn record(&self, next: Option<Next>, Timing { late, took }: Timing) {
+        let (outcome, done, failed) = match next {
+            None => (&self.done, 1, 0),
+            Some(Next::Bury) => (&self.dead, 0, 1),
+            Some(Next::Requeue { charge: Charge::Attempt | Charge::Canary, .. }) => {
                 (&self.failed, 0, 1)
             }
             // Its times would only blur those of the attempt that counts.
-            Err(Next::Requeue { .. }) => return self.deferred.inc(),
+            Some(Next::Requeue { .. }) => return self.deferred.inc(),
         };
         outcome.inc();
         self.run_time.observe(took.as_secs_f64());
@@ -97,6 +103,7 @@ impl Meter {
         let (timed, late_ms) = late.map_or((0, 0.0), |late| (1, ms(late)));
         *self.unreported.lock().unwrap() +=
             Activity { done, failed, run_ms: ms(took), timed, late_ms };
+        self.news.notify_one();
     }
 
     /// Reports to the charts for ever, at the end of each step in which the queue changed.
@@ -106,9 +113,12 @@ impl Meter {
             let activity = std::mem::take(&mut *self.unreported.lock().unwrap());
             // A report that fails is only a gap in a chart.
             let reported = queue.report(activity, feeds).await;
-            let since = std::time::Instant::now();
+            let since = Instant::now();
             if reported.is_ok() {
-                watch.changed(None).await;
+                tokio::select! {
+                    () = watch.changed(None) => {}
+                    () = self.news.notified() => {}
+                }
             }
             let now_ms = reported.unwrap_or(0) + since.elapsed().as_millis() as u64;
             sleep(Duration::from_millis(step - now_ms % step)).await;

@@ -124,22 +124,40 @@ impl Cluster {
         &self.nodes[self.owner(key)]
     }
 
-    /// Moves a key's slot as `redis-cli --cluster reshard` does, but key by key, and with a call of
-    /// `between` after each.
-    pub fn move_slot(&self, key: &str, to: usize, mut between: impl FnMut()) {
-        let from = self.owner(key);
-        let (source, target) = (&self.nodes[from], &self.nodes[to]);
-        let slot: u16 = source.call(("CLUSTER", "KEYSLOT", key));
-        target.run(&format!("CLUSTER SETSLOT {slot} IMPORTING {}", self.id(from)));
-        source.run(&format!("CLUSTER SETSLOT {slot} MIGRATING {}", self.id(to)));
-        while let Some(key) =
-            source.ask::<Vec<String>>(&format!("CLUSTER GETKEYSINSLOT {slot} 1")).pop()
-        {
-            source.call::<()>(("MIGRATE", "127.0.0.1", target.port, key, 0, 60_000));
+    fn slot(&self, key: &str) -> u16 {
+        self.nodes[0].call(("CLUSTER", "KEYSLOT", key))
+    }
+
+    /// The first of the three steps in which `redis-cli --cluster reshard` moves a key's slot.
+    pub fn begin_move(&self, key: &str, to: usize) {
+        let (slot, from) = (self.slot(key), self.owner(key));
+        self.nodes[to].run(&format!("CLUSTER SETSLOT {slot} IMPORTING {}", self.id(from)));
+        self.nodes[from].run(&format!("CLUSTER SETSLOT {slot} MIGRATING {}", self.id(to)));
+    }
+
+    /// One by one, with a call of `between` after each.
+    pub fn move_keys(&self, key: &str, from: usize, to: usize, between: impl Fn()) {
+        let next = format!("CLUSTER GETKEYSINSLOT {} 1", self.slot(key));
+        while let Some(key) = self.nodes[from].ask::<Vec<String>>(&next).pop() {
+            self.nodes[from].call::<()>((
+                "MIGRATE",
+                "127.0.0.1",
+                self.nodes[to].port,
+                key,
+                0,
+                60_000,
+            ));
             between();
         }
-        for node in [target, source] {
-            node.run(&format!("CLUSTER SETSLOT {slot} NODE {}", self.id(to)));
+    }
+
+    pub fn end_move(&self, key: &str, from: usize, to: usize) {
+        for node in [to, from] {
+            self.nodes[node].run(&format!(
+                "CLUSTER SETSLOT {} NODE {}",
+                self.slot(key),
+                self.id(to)
+            ));
         }
     }
 }

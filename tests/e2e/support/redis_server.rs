@@ -71,6 +71,14 @@ impl RedisServer {
         self.ask(&format!("LRANGE {key} 0 -1"))
     }
 
+    /// As a cluster's client does when it is told that a key has moved here.
+    pub fn run_asking(&self, line: &str) {
+        let mut both = redis::pipe();
+        both.cmd("ASKING")
+            .add_command(redis::Cmd::new().arg(Vec::from_iter(line.split(' '))).take());
+        both.exec(&mut connect(self.port).unwrap()).unwrap();
+    }
+
     pub fn try_call(&self, words: impl ToRedisArgs) -> redis::RedisResult<()> {
         redis::Cmd::new().arg(words).exec(&mut connect(self.port)?)
     }

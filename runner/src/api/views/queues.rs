@@ -4,6 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
+    deploy::Share,
     model::Name,
     store::{QueueStatus, SourceStatus, Survey},
 };
@@ -19,6 +20,8 @@ pub struct Status {
     pub queues: Vec<Queue>,
     /// Why this runner cannot use the tenant's database, while it cannot.
     pub database_error: Option<String>,
+    /// In a list of tenants, why this one's queues could not be read.
+    pub redis_error: Option<String>,
 }
 
 #[derive(Serialize, Deserialize, JsonSchema)]
@@ -26,7 +29,7 @@ pub struct Queue {
     pub name: Name,
     /// Missing if the handler is undeployed.
     pub version: Option<u32>,
-    pub canary: Option<Canary>,
+    pub canary: Option<Share>,
     /// The newest version, if it withdrew itself as a canary.
     pub withdrawn: Option<Withdrawn>,
     #[serde(flatten)]
@@ -40,12 +43,6 @@ pub struct Queue {
 pub struct Paused {
     pub name: Name,
     pub paused: bool,
-}
-
-#[derive(Serialize, Deserialize, JsonSchema)]
-pub struct Canary {
-    pub version: u32,
-    pub percent: u8,
 }
 
 #[derive(Serialize, Deserialize, JsonSchema)]

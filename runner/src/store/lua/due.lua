@@ -10,27 +10,27 @@ local q = queue(1)
 local sources = tonumber(next_arg())
 local due, oldest = call('ZCARD', q.parked), now
 
-local function count_due(count, since)
-  due = due + count
-  if since and since >= EARLIEST_TIME then
-    oldest = math.min(oldest, since)
-  end
+local function position(rank, ms)
+  return pack('>BI6', rank, ms)
 end
 
 local head = call('ZRANGEBYLEX', q.waiting, '-', '+', 'LIMIT', 0, 1)[1]
 while head and is_record(head, POSITION) do
   local rank = byte(head)
-  local count = call('ZLEXCOUNT', q.waiting, '[' .. string.char(rank), pack('>c1BI6', '(', rank, now + 1))
-  count_due(count, due_of(head))
-  head = rank < 255 and call('ZRANGEBYLEX', q.waiting, '[' .. string.char(rank + 1), '+', 'LIMIT', 0, 1)[1]
+  local until_now = '(' .. position(rank, now + 1)
+  local first = call('ZRANGEBYLEX', q.waiting, '[' .. position(rank, EARLIEST_TIME), until_now, 'LIMIT', 0, 1)[1]
+  due = due + call('ZLEXCOUNT', q.waiting, '[' .. position(rank, 0), until_now)
+  oldest = math.min(oldest, first and due_of(first) or now)
+  head = rank < 255 and call('ZRANGEBYLEX', q.waiting, '[' .. position(rank + 1, 0), '+', 'LIMIT', 0, 1)[1]
 end
 
 local function count_source(key, ms_per_unit)
   if ms_per_unit then
-    local score = call('ZRANGE', key, 0, 0, 'WITHSCORES')[2]
-    count_due(call('ZCOUNT', key, '-inf', now / ms_per_unit), score and score * ms_per_unit)
+    local score = call('ZRANGEBYSCORE', key, EARLIEST_TIME / ms_per_unit, '+inf', 'WITHSCORES', 'LIMIT', 0, 1)[2]
+    due = due + call('ZCOUNT', key, '-inf', now / ms_per_unit)
+    oldest = math.min(oldest, score and score * ms_per_unit or now)
   else
-    count_due(call('LLEN', key))
+    due = due + call('LLEN', key)
   end
 end
 

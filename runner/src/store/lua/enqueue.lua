@@ -28,4 +28,8 @@ while more_args() do
   replies[#replies + 1] = { admit(q, identify, marks, unpack(ARGV, cursor + 1, cursor + 5)) }
   cursor = cursor + 5
 end
+-- A duplicate writes nothing, and WAIT must still cover the job that it was dropped for.
+if replies[1] and replies[1][1] == 'duplicate' then
+  sequence(q, 1)
+end
 return replies

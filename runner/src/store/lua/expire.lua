@@ -1,8 +1,8 @@
 -- Expiry source -> waiting. Follows what happened to some keys, and then fires the timers that are due.
 --
 -- KEYS   the queue, the source's timers, its fired keys
--- ARGV   a nonce, the start of its jobs' bodies, the tenant's key prefix, the prefix to strip, then
---        for each key its name, 'expired' | 'deleted' | 'changed', and a time before that happened
+-- ARGV   a nonce, the start of its jobs' bodies, the tenant's key prefix, the prefix to strip, 1 to fire
+--        timers, then for each key its name, 'Expired' | 'Deleted' | 'Changed', and a time before that
 -- Reply  ms until the next timer is due, or -1
 --
 -- Every runner reports every event, and a timer may get there first. So a key that has fired is
@@ -14,6 +14,7 @@ local MEMORY = 3600 * 1000
 
 local q, timers, fired = queue(1), KEYS[QUEUE_KEYS + 1], KEYS[QUEUE_KEYS + 2]
 local nonce, body, tenant_prefix, strip_prefix = next_arg(), next_arg(), next_arg(), next_arg()
+local most_fired = next_arg() == '1' and MAX_FIRED or 0
 proceed_when_full(q)
 
 local function fire(key, due)
@@ -39,19 +40,19 @@ end
 
 while more_args() do
   local key, event, since = next_arg(), next_arg(), tonumber(next_arg())
-  if event == 'expired' then
+  if event == 'Expired' then
     local timer = tonumber(call('ZSCORE', timers, key))
     local is_news = since > now - MEMORY and (tonumber(call('ZSCORE', fired, key)) or 0) < since
     if is_news or timer and timer <= now then
       fire(key, timer or now)
     end
   end
-  if not follow(key) and event == 'deleted' then
+  if not follow(key) and event == 'Deleted' then
     call('ZREM', timers, key)
   end
 end
 
-local due = call('ZRANGEBYSCORE', timers, '-inf', now, 'WITHSCORES', 'LIMIT', 0, MAX_FIRED)
+local due = call('ZRANGEBYSCORE', timers, '-inf', now, 'WITHSCORES', 'LIMIT', 0, most_fired)
 for i = 1, #due, 2 do
   if not follow(due[i]) then
     fire(due[i], tonumber(due[i + 1]))

@@ -1,7 +1,8 @@
 -- Looks up jobs that have not finished. It writes nothing.
 --
 -- KEYS   the queue
--- ARGV   how many of each history's last bytes to give, then ids
+-- ARGV   how many of each history's last bytes to give, then ids. With none, a record's body is
+--        cut short too
 -- Reply  for each, nil or {state, record, time, version, history}. The time is when a waiting job
 --        is due, when a running one was claimed, or when a dead one died.
 
@@ -27,6 +28,7 @@ while more_args() do
   local id = next_arg()
   local found = locate(id)
   if found then
+    found[2] = history_bytes > 0 and found[2] or sub(found[2], 1, HEADER + 2 * 255)
     found[5] = history_bytes > 0 and sub(history(q, id), -history_bytes) or ''
   end
   replies[#replies + 1] = found

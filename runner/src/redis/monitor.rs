@@ -1,0 +1,64 @@
+//! Watches over the primaries.
+
+use std::{sync::Arc, time::Duration};
+
+use futures_util::future::join_all;
+use redis::RedisResult;
+use tokio::time::sleep;
+
+use super::{
+    address::Kind,
+    connection::{Connection, outage},
+    node::Node,
+    topology::Topology,
+};
+
+const CHECK_EVERY: Duration = Duration::from_secs(1);
+const CHECK_WHILE_DOWN: Duration = Duration::from_millis(100);
+
+impl Topology {
+    /// Whether every primary answers, over one kind of connection, and still is one.
+    pub async fn check(&self, over: fn(&Node) -> &Connection) -> RedisResult<()> {
+        let nodes = self.nodes().await?;
+        let check = async |node: &Arc<Node>| match node.examine(over(node)).await?.is_primary {
+            true => Ok(()),
+            false => {
+                self.abandon(node);
+                Err(outage(format!("{} is a replica", node.address().addr())))
+            }
+        };
+        // Each is heard out, whatever the others say.
+        join_all(nodes.iter().map(check)).await.into_iter().collect()
+    }
+
+    /// Runs for ever. It follows failovers, finds connections that have gone silent, and says once
+    /// when Redis goes away and once when it is back.
+    pub async fn keep_alive(&self) {
+        // Apart from the checks, which wait seconds for a primary that has frozen.
+        let follow = async {
+            loop {
+                // With no one to ask, the primaries are taken to be where they were.
+                let _ = self.refresh().await;
+                sleep(CHECK_EVERY).await;
+            }
+        };
+        let check = async {
+            let mut up = true;
+            loop {
+                self.watcher.disconnected_or(if up { CHECK_EVERY } else { CHECK_WHILE_DOWN }).await;
+                let checked = self.check(|node| &node.claims).await;
+                match (std::mem::replace(&mut up, checked.is_ok()), checked) {
+                    (true, Err(error)) => {
+                        tracing::warn!(%error, "Redis is unreachable; jobs wait until it is back");
+                    }
+                    (false, Ok(())) => tracing::info!("Redis is back"),
+                    _ => {}
+                }
+            }
+        };
+        match self.address.kind {
+            Kind::Single => check.await,
+            _ => drop(tokio::join!(follow, check)),
+        }
+    }
+}
