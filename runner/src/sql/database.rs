@@ -88,6 +88,11 @@ impl Database {
         self.permits.available_permits() == 0
     }
 
+    /// Whether a job is waiting for one.
+    pub fn has_queue(&self) -> bool {
+        Arc::strong_count(&self.queue) > 1
+    }
+
     pub fn outage(&self) -> Option<String> {
         self.outage.borrow().clone()
     }
@@ -209,7 +214,7 @@ pub(super) struct Connection {
 
 impl Connection {
     pub async fn commit(mut self) -> Result<()> {
-        match Arc::strong_count(&self.database.queue) > 1 {
+        match self.database.has_queue() {
             true => patiently(self.session.commit_for_next()).await?,
             false => patiently(self.session.commit()).await?,
         }

@@ -47,7 +47,7 @@ impl Token<'_> {
 
 /// The tokens of `sql`, without white space and comments.
 pub fn tokens(sql: &str, dialect: Dialect) -> Result<Vec<Token<'_>>, ImportError> {
-    let mut tokens = Vec::new();
+    let mut tokens = Vec::with_capacity(48);
     let mut at = 0;
     while at < sql.len() {
         let (kind, len) = next(&sql[at..], dialect)?;

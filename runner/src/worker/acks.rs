@@ -1,5 +1,6 @@
-//! Records how attempts ended, in batches. A batch waits only for attempts that are ready to run, so
-//! an ack on a quiet runner goes at once, and on a busy one its wait leaves no thread idle.
+//! Records how attempts ended, in batches. A batch waits only while other attempts are ready to run
+//! or queue for a connection. So an ack on a quiet runner goes at once, and on a busy one its wait
+//! leaves no thread or connection idle.
 
 use std::{sync::Arc, time::Duration};
 
@@ -25,6 +26,7 @@ use crate::{
 
 const WORTH_WAITING_FOR: usize = 64;
 const LONGEST_WAIT: Duration = Duration::from_millis(2);
+const WHILE_DATABASE_IS_BUSY: Duration = Duration::from_millis(5);
 
 // A batch stops growing at any of these, so that no script holds Redis for long.
 const MAX_JOBS: usize = 256;
@@ -64,6 +66,11 @@ pub(super) async fn run(
     while let Some(first) = acks.recv().await {
         let mut batch = Batch::default();
         batch.add(first);
+        if acks.len() < WORTH_WAITING_FOR
+            && tenant.database.as_ref().is_some_and(|it| it.has_queue())
+        {
+            sleep(WHILE_DATABASE_IS_BUSY).await;
+        }
         let _ = timeout(
             LONGEST_WAIT,
             account.after_turns(WORTH_WAITING_FOR.saturating_sub(acks.len())),
