@@ -32,7 +32,7 @@ fn it_shows_everything_and_commits_nothing(engine: Engine) {
         text,
         &[
             "quantity + ?  [2]",
-            "1 rows",
+            "1 row",
             "[12]",
             "take: DECR left",
             "RPUSH seen x",

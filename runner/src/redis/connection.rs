@@ -12,11 +12,12 @@ use futures_util::{
     future::{BoxFuture, Shared},
 };
 use redis::{
-    AsyncConnectionConfig, Client, Cmd, ConnectionInfo, ErrorKind, FromRedisValue, PushInfo,
-    RedisError, RedisResult,
+    AsyncConnectionConfig, Client, Cmd, ConnectionInfo, FromRedisValue, PushInfo, RedisResult,
     aio::{ConnectionLike, MultiplexedConnection},
 };
 use tokio::runtime::Handle;
+
+use super::errors::{is_outage, is_redirect, unwrapped};
 
 pub(super) const TIMEOUT: Duration = Duration::from_secs(5);
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
@@ -87,6 +88,7 @@ impl Connection {
             false => command.query_async(&mut wire.socket).await,
             true => Box::pin(wire.ask(command)).await,
         };
+        let reply = reply.map_err(unwrapped);
         if reply.as_ref().is_err_and(|error| is_outage(error) && !is_redirect(error)) {
             forget(&self.current, generation);
         }
@@ -152,35 +154,4 @@ fn forget(current: &Mutex<(u64, Option<Connecting>)>, generation: u64) {
     if current.0 == generation {
         *current = (generation + 1, None);
     }
-}
-
-/// An outage that the runner has found out by itself.
-pub(super) fn outage(why: impl Into<String>) -> RedisError {
-    io::Error::other(why.into()).into()
-}
-
-/// Whether the server is away or cannot serve for now, as opposed to refusing this one command.
-pub fn is_outage(error: &RedisError) -> bool {
-    const AWAY: [&str; 10] = [
-        "LOADING",
-        "READONLY",
-        "MASTERDOWN",
-        "BUSY",
-        "MISCONF",
-        "NOREPLICAS",
-        "CLUSTERDOWN",
-        "UNBLOCKED",
-        "WRONGPASS",
-        "NOAUTH",
-    ];
-    error.is_io_error()
-        || error.kind() == ErrorKind::AuthenticationFailed
-        || error.code().is_some_and(|code| AWAY.contains(&code))
-        || is_redirect(error)
-}
-
-/// Whether a cluster's node refused the command, before running it, because its slot has moved or
-/// is moving.
-pub fn is_redirect(error: &RedisError) -> bool {
-    matches!(error.code(), Some("MOVED" | "ASK" | "TRYAGAIN"))
 }

@@ -12,7 +12,8 @@ use tokio::{runtime::Handle, time::timeout};
 use super::{
     Address,
     address::{Kind, Place, place},
-    connection::{Connection, TIMEOUT, outage},
+    connection::{Connection, TIMEOUT},
+    errors::outage,
 };
 
 pub(super) const SLOTS: u16 = 16384;

@@ -5,6 +5,7 @@ mod address;
 mod connection;
 mod discovery;
 mod embedded;
+mod errors;
 mod inspect;
 mod link;
 mod monitor;
@@ -19,8 +20,9 @@ use std::sync::Arc;
 use redis::{RedisError, RedisResult};
 
 pub use address::Address;
-pub use connection::{Listener, is_outage, is_redirect};
+pub use connection::Listener;
 pub use embedded::{Embedded, Socket};
+pub use errors::{is_outage, is_redirect};
 pub use inspect::Profile;
 pub use link::Link;
 pub use script::{Call, Script};

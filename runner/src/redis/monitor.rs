@@ -7,10 +7,7 @@ use redis::RedisResult;
 use tokio::time::sleep;
 
 use super::{
-    address::Kind,
-    connection::{Connection, outage},
-    node::Node,
-    topology::Topology,
+    address::Kind, connection::Connection, errors::outage, node::Node, topology::Topology,
 };
 
 const CHECK_EVERY: Duration = Duration::from_secs(1);

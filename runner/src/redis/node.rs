@@ -13,7 +13,8 @@ use tokio::runtime::Handle;
 
 use super::{
     Watcher,
-    connection::{Connection, TIMEOUT, Wire, outage},
+    connection::{Connection, TIMEOUT, Wire},
+    errors::outage,
 };
 
 const BULK_TIMEOUT: Duration = Duration::from_secs(60);

@@ -14,8 +14,8 @@ use tokio::{runtime::Handle, sync::Mutex};
 use super::{
     Address, Watcher,
     address::{Kind, Place, place},
-    connection::outage,
     discovery::{Discovery, Layout, SLOTS},
+    errors::outage,
     node::Node,
 };
 
