@@ -45,6 +45,9 @@ stay_open() {
   duly config set place-order pay-within 20s
   duly config set record-order pay-within 1m
   duly deploy send-message --canary 10
+  # The day's last burst would flatten the charts for five minutes, so they start afresh.
+  sleep 3
+  redis --scan --pattern 'duly:*:chart:*' | sed 's/^/DEL /' | redis
   mishap
   while sleep 1; do trade; done
 }
