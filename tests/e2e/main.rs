@@ -19,6 +19,7 @@ mod mail;
 mod manual;
 mod observability;
 mod outages;
+mod receipts;
 mod redis_import;
 mod rehearsal;
 mod reuse;

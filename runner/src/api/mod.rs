@@ -1,6 +1,7 @@
 //! The HTTP API and the dashboard. `routes.rs` lists the routes.
 
 mod access;
+mod actions;
 mod dashboard;
 mod enqueue;
 mod error;

@@ -31,19 +31,24 @@ pub async fn of_all(_: Admin, State(api): State<Arc<Api>>) -> Json<views::Status
 pub async fn of_each(tenants: Vec<Arc<Tenant>>) -> Vec<views::Status> {
     let shards: HashMap<_, _> =
         tenants.iter().map(|tenant| (tenant.store.redis().place(), tenant.clone())).collect();
-    let probe = async |(place, tenant): (String, Arc<Tenant>)| {
-        let ping = timeout(ANSWER_WITHIN, tenant.store.redis().control.ping()).await;
-        (!matches!(ping, Ok(Ok(())))).then_some(place)
-    };
-    let away = Vec::from_iter(join_all(shards.into_iter().map(probe)).await.into_iter().flatten());
-    let status = async |tenant: Arc<Tenant>| {
-        let found = match away.contains(&tenant.store.redis().place()) {
-            true => Err("Redis does not answer".into()),
-            false => of_tenant(tenant.clone()).await.map_err(|error| error.message),
-        };
-        found.unwrap_or_else(|why| views::Status { redis_error: Some(why), ..bare(&tenant) })
+    let away = join_all(shards.into_values().map(place_if_away)).await;
+    let status = |tenant: Arc<Tenant>| {
+        let is_away = away.contains(&Some(tenant.store.redis().place()));
+        async move {
+            let found = match is_away {
+                true => Err("Redis does not answer".into()),
+                false => of_tenant(tenant.clone()).await.map_err(|error| error.message),
+            };
+            found.unwrap_or_else(|why| views::Status { redis_error: Some(why), ..bare(&tenant) })
+        }
     };
     stream::iter(tenants).map(status).buffered(TENANTS_AT_ONCE).collect().await
+}
+
+async fn place_if_away(tenant: Arc<Tenant>) -> Option<String> {
+    let redis = tenant.store.redis();
+    let ping = timeout(ANSWER_WITHIN, redis.control.ping()).await;
+    (!matches!(ping, Ok(Ok(())))).then(|| redis.place())
 }
 
 /// What is known without Redis.

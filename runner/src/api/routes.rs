@@ -11,7 +11,7 @@ use axum::{Extension, Json, body::Bytes};
 use super::{
     Api,
     access::{Admin, OpenTo},
-    enqueue, handlers, health, history, jobs, metrics,
+    actions, enqueue, handlers, health, history, jobs, metrics,
     openapi::{about, needs, open},
     queues, settings, tenants, views,
 };
@@ -103,8 +103,8 @@ fn operating() -> Routes {
     Routes::new()
         .api_route("/queues/{queue}/pause", post(queues::pause, about("pause", "Stop claiming, on all runners")))
         .api_route("/queues/{queue}/resume", post(queues::resume, about("resume", "Undo a pause")))
-        .api_route("/queues/{queue}/jobs/{action}", post(jobs::act_on_many, about("actOnJobs", "Act on many jobs")))
-        .api_route("/jobs/{id}/{action}", post(jobs::act_on_one, about("actOnJob", "Act on one job")))
+        .api_route("/queues/{queue}/jobs/{action}", post(actions::on_many, about("actOnJobs", "Act on many jobs")))
+        .api_route("/jobs/{id}/{action}", post(actions::on_one, about("actOnJob", "Act on one job")))
 }
 
 #[rustfmt::skip]

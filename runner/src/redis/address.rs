@@ -168,9 +168,10 @@ pub(super) fn place(server: &ConnectionInfo) -> Option<Place> {
     }
 }
 
-/// Wake-ups and subscriptions need RESP3.
+/// Wake-ups and subscriptions need RESP3. The driver does not name itself, which an ACL may forbid.
 fn tuned(server: ConnectionInfo) -> ConnectionInfo {
-    let settings = server.redis_settings().clone().set_protocol(ProtocolVersion::RESP3);
+    let settings = server.redis_settings().clone();
+    let settings = settings.set_protocol(ProtocolVersion::RESP3).set_skip_set_lib_name();
     server.set_redis_settings(settings).set_tcp_settings(TcpSettings::default().set_nodelay(true))
 }
 
