@@ -163,6 +163,33 @@ fn a_key_that_is_made_again_at_once_fires_for_each_life() {
     runner.until_done("HD", 6);
 }
 
+/// The order of calls that the test above meets only now and then, made with no runner's help.
+#[test]
+fn a_timer_that_finds_the_keys_next_life_does_not_hide_the_end_of_the_last() {
+    let redis = RedisServer::start();
+    let (script, heartbeat) = (redis.script("expire"), redis.now_ms());
+    let keys = Vec::from_iter("waiting 2 3 4 5 6 7 8 9 10 timers fired".split(' '));
+    let hear = |event: Option<&str>| {
+        let event = event.map(|event| ("k", event, heartbeat));
+        redis.call::<i64>(("EVALSHA", &script, 12, &keys, ("nonce!", "", "", "", 1), event));
+    };
+    let live_and_expire = || {
+        redis.run("SET k 1 PX 1000");
+        hear(Some("Changed"));
+        eventually(|| redis.ask::<bool>("EXISTS k"), false);
+    };
+
+    live_and_expire();
+    hear(Some("Expired"));
+    live_and_expire();
+    redis.run("SET k 1 EX 3600");
+    hear(None);
+    // Once from each of two runners.
+    (0..2).for_each(|_| hear(Some("Expired")));
+
+    assert_eq!(redis.ask::<u32>("ZCARD waiting"), 2);
+}
+
 #[test]
 fn a_source_that_cannot_listen_says_so_in_the_status_until_it_can() {
     let world = World::without_database();

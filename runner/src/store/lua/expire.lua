@@ -29,7 +29,12 @@ end
 
 -- Sets the timer by the key's time to live. Gives false if the key is gone.
 local function follow(key)
-  local ttl = call('PTTL', key)
+  local ttl, timer = call('PTTL', key), tonumber(call('ZSCORE', timers, key))
+  -- It has outlived its timer, by being extended or by being made again. In the second case an
+  -- expiry is yet to be reported, and that is no repeat.
+  if ttl ~= -2 and timer and timer <= now then
+    call('ZREM', fired, key)
+  end
   if ttl >= 0 then
     call('ZADD', timers, now + ttl + 1, key)
   elseif ttl == -1 then
