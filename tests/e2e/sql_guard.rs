@@ -244,8 +244,14 @@ fn a_changed_schema_or_a_dropped_receipts_table_costs_no_attempt(engine: Engine)
     world.db().run("ALTER TABLE stock ADD COLUMN shelf INT DEFAULT 5; DROP TABLE duly_receipts");
 
     let expected = json!({ "columns": ["product_id", "quantity", "shelf"], "rows": [[1, 14, 5]] });
-    assert_eq!(runner.probe("probe", steps)[1], expected);
+    assert_eq!(runner.probe("probe", steps.clone())[1], expected);
     assert_eq!(world.db().one("SELECT COUNT(*) FROM duly_receipts"), "1");
+
+    world.db().run("ALTER TABLE stock RENAME COLUMN shelf TO aisle");
+    assert_eq!(runner.probe("probe", steps)[1]["columns"][2], "aisle");
+    assert!(!runner.process.log().contains("panicked"));
+    let script = "SELECT * FROM stock; ALTER TABLE stock ADD COLUMN bin INT; SELECT * FROM stock";
+    assert_says(runner.duly(&["sql", script]), &["bin"]);
 }
 
 #[test]

@@ -125,6 +125,7 @@ impl Database {
         let mut answers = Vec::new();
         for statement in lexer::statements(script, session.dialect())? {
             answers.push(session.host(statement, &[]).await?);
+            session.forget_statements().await?;
         }
         Ok(answers)
     }

@@ -43,6 +43,10 @@ pub trait Session: Send {
     async fn begin(&mut self, timeout: Duration) -> Result<()>;
     /// The caller has checked the number of parameters.
     async fn run(&mut self, statement: &Statement, params: &[Value], keep: Keep) -> Result<Answer>;
+    /// Drops prepared statements that would not notice a change of the schema by themselves.
+    async fn forget_statements(&mut self) -> Result<()> {
+        Ok(())
+    }
     async fn commit(&mut self) -> Result<()>;
     /// Commits, knowing that [`Self::begin`] is about to be called again.
     async fn commit_for_next(&mut self) -> Result<()> {

@@ -150,6 +150,11 @@ impl Session for PostgresSession {
         answer
     }
 
+    async fn forget_statements(&mut self) -> Result<()> {
+        self.statements.clear();
+        Ok(())
+    }
+
     async fn commit(&mut self) -> Result<()> {
         self.send(&format!("COMMIT; {RESET}")).await
     }

@@ -13,8 +13,8 @@ use std::{
 use async_trait::async_trait;
 use futures_util::TryStreamExt;
 use sqlx::{
-    Arguments, AssertSqlSafe, Column, ConnectOptions, Either, Executor, Row, SqlSafeStr,
-    SqliteConnection, Statement as _, TypeInfo, ValueRef,
+    Arguments, AssertSqlSafe, Column, ConnectOptions, Connection, Either, Executor, Row,
+    SqlSafeStr, SqliteConnection, Statement as _, TypeInfo, ValueRef,
     sqlite::{SqliteArguments, SqliteConnectOptions, SqliteJournalMode, SqliteRow},
 };
 
@@ -45,7 +45,7 @@ impl Engine for Sqlite {
         let mut connection = self.0.connect().await.map_err(classify)?;
         let closed = Arc::new(AtomicBool::new(false));
         guard::install(&mut connection.lock_handle().await.map_err(classify)?, closed.clone());
-        Ok(Box::new(SqliteSession { connection, closed, has_insert_id: false }))
+        Ok(Box::new(SqliteSession { connection, closed, has_insert_id: false, data_version: None }))
     }
 }
 
@@ -54,6 +54,8 @@ struct SqliteSession {
     /// Interrupts the statement that is running on the driver's thread.
     closed: Arc<AtomicBool>,
     has_insert_id: bool,
+    /// Changes when another connection commits.
+    data_version: Option<i64>,
 }
 
 impl SqliteSession {
@@ -61,6 +63,19 @@ impl SqliteSession {
     async fn forget_insert_id(&mut self) -> Result<()> {
         if std::mem::take(&mut self.has_insert_id) {
             guard::forget_insert_id(&mut self.connection.lock_handle().await.map_err(classify)?);
+        }
+        Ok(())
+    }
+
+    /// SQLite prepares a statement again by itself if the schema has changed, but the driver keeps
+    /// the old columns: it then gives wrong names, or panics. Under the write lock nothing can change.
+    async fn catch_up_with_the_schema(&mut self) -> Result<()> {
+        let version = sqlx::query_scalar("PRAGMA data_version").fetch_one(&mut self.connection);
+        let version = Some(version.await.map_err(classify)?);
+        if std::mem::replace(&mut self.data_version, version) != version {
+            self.forget_statements().await?;
+            // A read makes it load the schema, against which the next statement is prepared.
+            self.send("SELECT 1 FROM sqlite_schema LIMIT 1").await?;
         }
         Ok(())
     }
@@ -89,7 +104,8 @@ impl Session for SqliteSession {
     async fn begin(&mut self, _timeout: Duration) -> Result<()> {
         self.forget_insert_id().await?;
         // A deferred transaction that reads first can fail to become a writer, whatever it waits.
-        self.send("BEGIN IMMEDIATE").await
+        self.send("BEGIN IMMEDIATE").await?;
+        self.catch_up_with_the_schema().await
     }
 
     async fn run(&mut self, statement: &Statement, params: &[Value], keep: Keep) -> Result<Answer> {
@@ -124,6 +140,10 @@ impl Session for SqliteSession {
             answer.columns = prepared.columns().iter().map(|c| c.name().into()).collect();
         }
         Ok(answer)
+    }
+
+    async fn forget_statements(&mut self) -> Result<()> {
+        self.connection.clear_cached_statements().await.map_err(classify)
     }
 
     async fn commit(&mut self) -> Result<()> {
