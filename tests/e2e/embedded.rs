@@ -7,7 +7,7 @@ use serde_json::json;
 
 use crate::support::*;
 
-fn ask<T: redis::FromRedisValue>(runner: &Runner, line: &str) -> redis::RedisResult<T> {
+pub fn ask<T: redis::FromRedisValue>(runner: &Runner, line: &str) -> redis::RedisResult<T> {
     let client =
         redis::Client::open(format!("redis+unix://{}/.duly/redis.sock", runner.folder.display()))?;
     redis::Cmd::new().arg(Vec::from_iter(line.split(' '))).query(&mut client.get_connection()?)

@@ -36,3 +36,4 @@ mod table_source;
 mod tenants;
 mod timed_sources;
 mod tls;
+mod upgrade;
