@@ -7,6 +7,7 @@ mod api;
 pub mod cli;
 mod config;
 mod deploy;
+mod fair;
 mod model;
 mod redis;
 mod sandbox;

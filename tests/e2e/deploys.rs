@@ -122,13 +122,13 @@ fn a_wasm_file_takes_the_manifest_that_names_it() {
 #[test]
 fn a_runner_refuses_a_layout_that_is_newer_than_itself() {
     let world = World::without_database();
-    world.redis.run("SET duly:layout 2");
+    world.redis.run("SET duly:layout 3");
     assert_says(
         Setup::with_config(&world.config(None, None)).refused(&[
             "serve",
             "--listen",
             "127.0.0.1:0",
         ]),
-        &["layout 2", "upgrade"],
+        &["layout 3", "upgrade"],
     );
 }

@@ -46,7 +46,7 @@ fn effects_in_a_receipt_are_checked_again(engine: Engine) {
         runner.duly(&["resume", "probe"]);
         assert_says(&runner.job_when(&id, "dead")["error"], &["its receipt", cause]);
     }
-    assert_eq!((world.stock(), world.redis.ask::<u32>("GET duly:layout")), ("12".into(), 1));
+    assert_eq!((world.stock(), world.redis.ask::<u32>("GET duly:layout")), ("12".into(), 2));
 }
 
 fn old_receipts_go_once_their_jobs_have_ended(engine: Engine) {

@@ -6,7 +6,7 @@ use crate::support::repository;
 
 /// A room may import only from earlier rows.
 const ROWS: [&[&str]; 12] = [
-    &["model", "tls"],
+    &["model", "fair", "tls"],
     &["config"],
     &["redis", "sql"],
     &["store"],

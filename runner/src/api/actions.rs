@@ -1,10 +1,11 @@
-//! Retrying, cancelling and purging jobs.
+//! Retrying, skipping, cancelling and purging jobs.
 
 use axum::{
     Json,
     extract::{Path, Query},
     http::StatusCode,
 };
+use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -16,7 +17,7 @@ use super::{
 };
 use crate::{
     model::{JobId, State},
-    store::{Action, Queue, Response},
+    store::{Action, Condition, Queue, Response},
 };
 
 #[derive(Deserialize, JsonSchema)]
@@ -31,17 +32,32 @@ pub struct Selection {
     key: Option<String>,
     /// The id of an error group.
     error: Option<String>,
-    /// Of dead letters, only this many, the oldest: those that were counted.
+    /// Of dead or blocked jobs, only this many, the oldest.
     limit: Option<usize>,
+    /// Of dead or blocked jobs, only those from before this time, such as the `as_of` of a count.
+    #[schemars(with = "Option<String>")]
+    before: Option<Timestamp>,
+}
+
+/// The job as the caller saw it. If it has changed since, nothing is done.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Seen {
+    state: Option<State>,
+    #[schemars(with = "Option<String>")]
+    since: Option<Timestamp>,
 }
 
 pub async fn on_one(
     InTenant(tenant): InTenant,
     Path(JobPath { id }): Path<JobPath>,
     Path(ActionPath { action }): Path<ActionPath>,
+    Query(Seen { state, since }): Query<Seen>,
 ) -> Result<Json<views::Acted>> {
     let (queue, _) = locate(&tenant, id).await?;
-    Ok(Json(views::Acted { id, status: act(&queue, action, id).await? }))
+    let since_ms = since.map(unix_ms).map_or(Condition::ANY.since_ms, |ms| ms..=ms);
+    let status = act(&queue, action, id, Condition { state, since_ms }).await?;
+    Ok(Json(views::Acted { id, status }))
 }
 
 pub async fn on_many(
@@ -50,38 +66,47 @@ pub async fn on_many(
     Query(selection): Query<Selection>,
 ) -> Result<Json<views::Count>> {
     let (tenant, queue) = (target.0.clone(), target.existing().await?);
-    let Selection { state, key, error, limit } = selection;
-    let most = limit.unwrap_or(usize::MAX);
+    let Selection { state, key, error, limit, before } = selection;
+    let (most, before_ms) = (limit.unwrap_or(usize::MAX), before.map(unix_ms));
     let count = match (state, key, error) {
         (Some(state), None, None) if !action.states().contains(&state) => {
             return Err(ApiError::invalid(format!("{}, not {state} ones", scope(action))));
         }
-        (Some(State::Dead), None, None) => queue.act_on_dead(action, most).await?,
-        (_, _, None) if limit.is_some() => {
-            return Err(ApiError::invalid("`limit` goes with `state=dead` or with `error`"));
+        (
+            None | Some(State::Waiting | State::Running | State::Done | State::Cancelled),
+            _,
+            None,
+        ) if limit.is_some() || before.is_some() => {
+            let message = "`limit` and `before` go with `state=dead`, `state=blocked` or `error`";
+            return Err(ApiError::invalid(message));
         }
-        (Some(state), None, None) => queue.act_on_all(action, state).await?,
+        (Some(state), None, None) => queue.act_on_all(action, state, before_ms, most).await?,
         (None, Some(key), None) => {
-            let ids = queue.with_key(&key, action).await?;
-            if ids.is_empty() {
+            let _turn = tenant.sifting.lock().await;
+            let jobs = queue.with_key(&key, action).await?;
+            if jobs.is_empty() {
                 let (queue, scope) = (queue.name(), scope(action));
                 return Err(ApiError::not_found(format!(
                     "{scope}, and none in {queue} has the key {key:?}"
                 )));
             }
-            for &id in &ids {
-                act(&queue, action, id).await?;
+            for &(id, state) in &jobs {
+                // A cancel also reaches a job that has started since it was found.
+                let state = Some(state).filter(|_| action != Action::Cancel);
+                act(&queue, action, id, Condition { state, ..Condition::ANY }).await?;
             }
-            ids.len() as u64
+            jobs.len() as u64
         }
-        (None | Some(State::Dead), None, Some(group)) if action != Action::Cancel => {
+        (None | Some(State::Dead), None, Some(group)) if action.states().contains(&State::Dead) => {
             let _turn = tenant.sifting.lock().await;
             let ids = queue.died_of(&group).await?;
             if ids.is_empty() {
                 let queue = queue.name();
                 return Err(ApiError::not_found(format!("{queue} has no error group {group:?}")));
             }
-            queue.act_on_each(action, &ids[..most.min(ids.len())]).await?
+            queue
+                .act_on_each(action, &ids, &Condition::in_state(State::Dead, before_ms), most)
+                .await?
         }
         _ => {
             return Err(ApiError::invalid(
@@ -92,23 +117,33 @@ pub async fn on_many(
     Ok(Json(views::Count { count }))
 }
 
-async fn act(queue: &Queue, action: Action, id: JobId) -> Result<Response> {
-    let state = match queue.act_on(action, id).await? {
+async fn act(queue: &Queue, action: Action, id: JobId, condition: Condition) -> Result<Response> {
+    let state = match queue.act_on(action, id, condition).await? {
         Response::Waiting => "is waiting",
         Response::Running => "is running",
         Response::Dead => "is dead",
         Response::Finished => "has finished",
-        Response::Unfinished => "has committed already, and waits to apply its Redis writes",
+        Response::Blocked => "is blocked",
+        Response::Committed => "has committed already, and waits to apply its Redis writes",
+        Response::Changed => {
+            let message = format!("job {id} has changed meanwhile, so nothing was done");
+            return Err(ApiError::new(StatusCode::CONFLICT, message));
+        }
         Response::Missing => return Err(missing(id)),
         success => return Ok(success),
     };
     Err(ApiError::new(StatusCode::CONFLICT, format!("job {id} {state}: {}", scope(action))))
 }
 
+fn unix_ms(time: Timestamp) -> u64 {
+    time.as_millisecond().try_into().unwrap_or(0)
+}
+
 fn scope(action: Action) -> &'static str {
     match action {
-        Action::Retry => "retry takes dead jobs",
+        Action::Retry => "retry takes dead jobs and blocked ones",
+        Action::Skip => "skip takes blocked jobs",
         Action::Cancel => "cancel takes waiting and running jobs",
-        Action::Purge => "purge takes waiting, dead, done and cancelled jobs",
+        Action::Purge => "purge takes waiting, dead, blocked, done and cancelled jobs",
     }
 }

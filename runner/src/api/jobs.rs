@@ -21,7 +21,7 @@ use crate::{
 
 const LISTED: usize = 50;
 const MAX_LISTED: usize = 1000;
-const MAX_GROUPS: usize = 100;
+const GROUPS: usize = 100;
 
 #[derive(Deserialize, JsonSchema)]
 pub struct JobPath {
@@ -44,15 +44,26 @@ pub struct Search {
     key: String,
 }
 
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Page {
+    /// How many of the largest groups to leave out.
+    #[serde(default)]
+    offset: usize,
+    limit: Option<usize>,
+}
+
+fn checked(limit: usize) -> Result<usize> {
+    let too_many = || ApiError::invalid(format!("`limit` is at most {MAX_LISTED}"));
+    Some(limit).filter(|&limit| limit <= MAX_LISTED).ok_or_else(too_many)
+}
+
 /// Up to `limit` jobs of each state.
 pub async fn list(
     target: InQueue,
     Query(listing): Query<Listing>,
 ) -> Result<Json<views::Jobs<views::Job>>> {
-    let limit = listing.limit.unwrap_or(LISTED);
-    if limit > MAX_LISTED {
-        return Err(ApiError::invalid(format!("`limit` is at most {MAX_LISTED}")));
-    }
+    let limit = checked(listing.limit.unwrap_or(LISTED))?;
     let (tenant, queue) = (target.0.clone(), target.existing().await?);
     let mut jobs = Vec::new();
     for state in
@@ -84,11 +95,14 @@ pub async fn search(
     Ok(Json(views::Jobs { jobs }))
 }
 
-pub async fn errors(target: InQueue) -> Result<Json<views::Errors>> {
+pub async fn errors(target: InQueue, Query(page): Query<Page>) -> Result<Json<views::Errors>> {
+    let limit = checked(page.limit.unwrap_or(GROUPS))?;
     let (tenant, queue) = (target.0.clone(), target.existing().await?);
     let _turn = tenant.sifting.lock().await;
-    let groups = queue.causes().await?.into_iter().take(MAX_GROUPS);
-    let errors = groups.filter_map(|group| {
+    let as_of = instant(tenant.store.redis().jobs.now_ms().await?);
+    let groups = queue.causes().await?;
+    let total = groups.len();
+    let errors = groups.into_iter().skip(page.offset).take(limit).filter_map(|group| {
         let (&(_, first), &(job, last)) = group.jobs.first().zip(group.jobs.last())?;
         Some(views::ErrorGroup {
             id: group.cause.id(),
@@ -100,7 +114,7 @@ pub async fn errors(target: InQueue) -> Result<Json<views::Errors>> {
             job,
         })
     });
-    Ok(Json(views::Errors { errors: errors.collect() }))
+    Ok(Json(views::Errors { errors: errors.collect(), total, as_of }))
 }
 
 pub async fn show(

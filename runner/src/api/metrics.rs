@@ -16,7 +16,7 @@ use crate::tenant::Tenant;
 
 type Figure = fn(&Queue) -> f64;
 
-const QUEUE_GAUGES: [(&str, &str, Figure); 7] = [
+const QUEUE_GAUGES: [(&str, &str, Figure); 9] = [
     ("duly_jobs_waiting", "Waiting jobs, due or not.", |it| it.counts.waiting as f64),
     ("duly_jobs_due", "Jobs and source items that could run now.", |it| it.survey.due as f64),
     ("duly_jobs_running", "Running jobs, on all runners.", |it| it.counts.running as f64),
@@ -24,6 +24,8 @@ const QUEUE_GAUGES: [(&str, &str, Figure); 7] = [
         it.survey.in_doubt as f64
     }),
     ("duly_jobs_dead", "Dead letters.", |it| it.counts.dead as f64),
+    ("duly_jobs_blocked", "Committed jobs with a refused effect.", |it| it.counts.blocked as f64),
+    ("duly_queue_held", "1 while a limit stops its claims.", |it| it.counts.held.is_some().into()),
     ("duly_oldest_due_seconds", "How long the oldest due job has been due.", |it| {
         it.survey.oldest_due_ms.unwrap_or(0) as f64 / 1000.0
     }),
@@ -68,7 +70,7 @@ fn gauges(tenants: &[Arc<Tenant>], statuses: &[Status]) -> prometheus::Result<Re
     let database = gauge("duly_database_up", "0 while this runner cannot use it.", &["tenant"])?;
     for (tenant, status) in tenants.iter().zip(statuses) {
         redis.with_label_values(&[&*tenant.name]).set(status.redis_error.is_none().into());
-        let up = tenant.database.as_ref().map(|database| database.outage().is_none());
+        let up = tenant.database.as_ref().map(|_| tenant.database_error().is_none());
         up.inspect(|&up| database.with_label_values(&[&*tenant.name]).set(up.into()));
     }
 

@@ -14,7 +14,13 @@ use super::{
     error::Result,
     views,
 };
-use crate::{deploy::Share, model::Name, sources, store::Feed, tenant::Tenant};
+use crate::{
+    deploy::Share,
+    model::Name,
+    sources,
+    store::{Feed, Hold},
+    tenant::Tenant,
+};
 
 const TENANTS_AT_ONCE: usize = 16;
 const ANSWER_WITHIN: Duration = Duration::from_secs(2);
@@ -53,11 +59,10 @@ async fn place_if_away(tenant: Arc<Tenant>) -> Option<String> {
 
 /// What is known without Redis.
 fn bare(tenant: &Tenant) -> views::Status {
-    let database_error = tenant.database.as_ref().and_then(|database| database.outage());
     views::Status {
         tenant: tenant.name.clone(),
         queues: Vec::new(),
-        database_error,
+        database_error: tenant.database_error(),
         redis_error: None,
     }
 }
@@ -66,10 +71,15 @@ async fn of_tenant(tenant: Arc<Tenant>) -> Result<views::Status> {
     let catalog = tenant.store.catalog().await?;
     let mut queues = try_join_all(catalog.keys().map(|name| queue(&tenant, name))).await?;
     // An undeployed queue is listed for as long as it holds jobs.
-    queues.retain(|queue| {
-        let counts = &queue.counts;
-        queue.version.is_some() || counts.waiting + counts.running + counts.dead > 0
-    });
+    queues
+        .retain(|queue| queue.version.is_some() || queue.counts.kept() + queue.counts.running > 0);
+    if queues.iter().map(|queue| queue.counts.kept()).sum::<u64>() >= tenant.config.max_waiting {
+        let is_stopped = |kind: &str| matches!(kind, "list" | "sorted-set" | "table");
+        for queue in queues.iter_mut().filter(|it| it.sources.iter().any(|it| is_stopped(&it.kind)))
+        {
+            queue.counts.held.get_or_insert_with(|| Hold::MaxWaiting.to_string());
+        }
+    }
     Ok(views::Status { queues, ..bare(&tenant) })
 }
 

@@ -36,17 +36,32 @@ pub async fn purge(
     State(api): State<Arc<Api>>,
     Path(name): Path<Name>,
 ) -> Result<Json<views::Count>> {
-    if api.tenants.get(&name).is_some() {
+    let still_served = |by: &dyn std::fmt::Display| {
         let message = format!(
-            "tenant {name} is still served: take it out of duly.toml on every runner, and send SIGHUP"
+            "tenant {name} is still served, by {by}: take it out of duly.toml on every runner, and \
+             send SIGHUP"
         );
-        return Err(ApiError::new(StatusCode::CONFLICT, message));
+        ApiError::new(StatusCode::CONFLICT, message)
+    };
+    if api.tenants.get(&name).is_some() {
+        return Err(still_served(&"this runner"));
     }
-    let count = api.registry.purge(&name).await?;
-    Ok(Json(views::Count {
-        count: count
-            .ok_or_else(|| ApiError::not_found(format!("there never was a tenant {name}")))?,
-    }))
+    let store = api.registry.find(&name).await?;
+    let store =
+        store.ok_or_else(|| ApiError::not_found(format!("there never was a tenant {name}")))?;
+    let (registered, runners) = tokio::try_join!(store.registrations(), api.fleet.runners())?;
+    if let Some(runner) = runners.iter().find(|runner| registered.contains_key(&runner.id)) {
+        return Err(still_served(runner));
+    }
+    // An older runner does not say which tenants it serves.
+    if let Some(obstacle) = api.fleet.obstacle("purging a tenant").await? {
+        return Err(ApiError::new(StatusCode::CONFLICT, obstacle));
+    }
+    if !api.fleet.is_complete() {
+        let message = "Redis has just come back, and not every runner has been heard: try again";
+        return Err(ApiError::new(StatusCode::SERVICE_UNAVAILABLE, message));
+    }
+    Ok(Json(views::Count { count: api.registry.purge(&name, &store).await? }))
 }
 
 pub async fn create_token(

@@ -1,6 +1,6 @@
-//! `jobs`, `job`, `errors`, `retry`, `cancel` and `purge`.
+//! `jobs`, `job`, `errors`, `retry`, `skip`, `cancel` and `purge`.
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use clap::{ArgGroup, builder::PossibleValuesParser};
 
 use super::{
@@ -13,6 +13,8 @@ use crate::{
     model::{JobId, Name, State},
     store::{Action, Response},
 };
+
+const GROUPS_AT_ONCE: usize = 1000;
 
 fn states() -> PossibleValuesParser {
     PossibleValuesParser::new(State::ALL.map(|state| state.to_string()))
@@ -68,8 +70,17 @@ pub fn errors(global: &Global, queue: &Name) -> Result<()> {
             brief(&group.pattern, 100),
         ]
     };
-    let errors = Client::new(global)?.get(&format!("queues/{queue}/errors"), &[])?;
-    global.output().show(&errors, |views::Errors { errors }| match &errors[..] {
+    let client = Client::new(global)?;
+    let page = |offset: usize| {
+        let query =
+            [("offset", Some(offset.to_string())), ("limit", Some(GROUPS_AT_ONCE.to_string()))];
+        client.get::<views::Errors>(&format!("queues/{queue}/errors"), &query)
+    };
+    let mut all = page(0)?;
+    for offset in (GROUPS_AT_ONCE..all.total).step_by(GROUPS_AT_ONCE) {
+        all.errors.extend(page(offset)?.errors);
+    }
+    global.output().show(&all, |views::Errors { errors, .. }| match &errors[..] {
         [] => "No dead letters.".into(),
         groups => table(&["GROUP", "JOBS", "LATEST", "ERROR"], groups.iter().map(row)),
     })
@@ -79,8 +90,30 @@ fn payload(job: &views::Job) -> String {
     job.payload.as_ref().map_or("(large)".into(), data)
 }
 
-pub fn show(global: &Global, id: JobId) -> Result<()> {
-    global.output().show(&Client::new(global)?.get(&format!("jobs/{id}"), &[])?, describe)
+/// Shows the job with an id, or else the newest with a key, and names any others that have it.
+pub fn show(global: &Global, id_or_key: &str) -> Result<()> {
+    let client = Client::new(global)?;
+    let by_id = |id: JobId| client.get::<views::Job>(&format!("jobs/{id}"), &[]);
+    let no_such_id = match id_or_key.parse().map(by_id) {
+        Ok(Ok(job)) => return global.output().show(&job, describe),
+        Ok(Err(error)) => Some(error),
+        Err(_) => None,
+    };
+    let views::Jobs::<views::Job> { mut jobs } =
+        client.get("jobs", &[("key", Some(id_or_key.into()))])?;
+    jobs.sort_by_key(|job| (!matches!(job.state, State::Done | State::Cancelled), job.id));
+    let Some(newest) = jobs.pop() else {
+        no_such_id.map_or(Ok(()), Err)?;
+        bail!(
+            "no job has the key {id_or_key:?}, and it is not a job id, which is 36 hexadecimal digits"
+        );
+    };
+    global.output().show(&by_id(newest.id)?, |job| {
+        let other = |job: &views::Job| format!("\n  {}  {}  {}", job.id, job.queue, job.state);
+        let others: String = jobs.iter().rev().map(other).collect();
+        let title = if jobs.is_empty() { "" } else { "\n\nOther jobs with this key:" };
+        describe(job) + title + &others
+    })
 }
 
 fn describe(job: &views::Job) -> String {
@@ -137,21 +170,22 @@ pub struct Selection {
 impl Selection {
     pub fn run(self, global: &Global, action: Action) -> Result<()> {
         let client = Client::new(global)?;
-        let (verb, done) = match action {
-            Action::Retry => ("retry", "retried"),
-            Action::Cancel => ("cancel", "cancelled"),
-            Action::Purge => ("purge", "purged"),
+        let done = match action {
+            Action::Retry => "retried",
+            Action::Skip => "resumed without the refused write",
+            Action::Cancel => "cancelled",
+            Action::Purge => "purged",
         };
         if let Some(queue) = self.queue {
             let query = [("key", self.key), ("state", self.state), ("error", self.error)];
-            let count = client.post(&format!("queues/{queue}/jobs/{verb}"), &query)?;
+            let count = client.post(&format!("queues/{queue}/jobs/{action}"), &query)?;
             return global
                 .output()
                 .show(&count, |&views::Count { count }| output::jobs(count, done));
         }
 
         // One refusal does not keep the other jobs from their turn.
-        let act = |id| client.post::<views::Acted>(&format!("jobs/{id}/{verb}"), &[]);
+        let act = |id| client.post::<views::Acted>(&format!("jobs/{id}/{action}"), &[]);
         let jobs: Vec<_> =
             self.ids.iter().filter_map(|id| act(id).inspect_err(output::complain).ok()).collect();
         let refused = (self.ids.len() - jobs.len()) as u64;

@@ -24,7 +24,7 @@ use self::output::Output;
 use crate::{
     config::Secret,
     deploy::Compile,
-    model::{JobId, Name},
+    model::Name,
     server::{DataDir, Options},
     store::Action,
 };
@@ -102,9 +102,14 @@ enum Command {
     /// List a queue's jobs
     Jobs(jobs::List),
     /// Show a job, with each attempt's error and log
-    Job { id: JobId },
-    /// Run dead jobs again
+    Job {
+        /// Its id, or its key
+        id: String,
+    },
+    /// Run dead jobs again, or resume blocked ones
     Retry(jobs::Selection),
+    /// Resume blocked jobs without the write that was refused
+    Skip(jobs::Selection),
     /// Cancel waiting or running jobs
     Cancel(jobs::Selection),
     /// Delete jobs that are not running
@@ -193,8 +198,9 @@ fn run(command: Command, global: &Global) -> Result<()> {
         Command::Runners => tenants::runners(global),
         Command::Errors { queue } => jobs::errors(global, &queue),
         Command::Jobs(list) => list.run(global),
-        Command::Job { id } => jobs::show(global, id),
+        Command::Job { id } => jobs::show(global, &id),
         Command::Retry(selection) => selection.run(global, Action::Retry),
+        Command::Skip(selection) => selection.run(global, Action::Skip),
         Command::Cancel(selection) => selection.run(global, Action::Cancel),
         Command::Purge(selection) => selection.run(global, Action::Purge),
         Command::Pause { queue } => queues::switch(global, &queue, "pause"),

@@ -30,6 +30,7 @@ pub fn all_tenants(global: &Global) -> Result<()> {
                 let sources = status.queues.iter().flat_map(|queue| &queue.sources);
                 let trouble = (status.redis_error.as_ref())
                     .or(status.database_error.as_ref())
+                    .or(status.queues.iter().find_map(|queue| queue.counts.held.as_ref()))
                     .or(sources.filter_map(|source| source.error.as_ref()).next());
                 let (name, queues) = (status.tenant.to_string(), status.queues.len().to_string());
                 vec![
@@ -37,13 +38,14 @@ pub fn all_tenants(global: &Global) -> Result<()> {
                     queues,
                     sum(|q| q.waiting),
                     sum(|q| q.running),
+                    sum(|q| q.blocked),
                     sum(|q| q.dead),
                     sum(|q| q.done),
                     or_dash(trouble),
                 ]
             };
             table(
-                &["TENANT", "QUEUES", "WAITING", "RUNNING", "DEAD", "DONE", "TROUBLE"],
+                &["TENANT", "QUEUES", "WAITING", "RUNNING", "BLOCKED", "DEAD", "DONE", "TROUBLE"],
                 tenants.iter().map(row),
             )
         },
@@ -59,15 +61,24 @@ fn describe(status: &views::Status) -> String {
         let state = match queue.version {
             None => "undeployed",
             Some(_) if counts.paused => "paused",
+            Some(_) if counts.held.is_some() => "held",
             Some(_) => "active",
         };
-        let figures = [counts.waiting, queue.survey.due, counts.running, counts.dead, counts.done]
-            .map(|n| n.to_string());
+        let figures = [
+            counts.waiting,
+            queue.survey.due,
+            counts.running,
+            counts.blocked,
+            counts.dead,
+            counts.done,
+        ]
+        .map(|n| n.to_string());
         let canary = queue.canary.map(|it| format!(", and {} at {}%", it.version, it.percent));
         let version = or_dash(queue.version) + &canary.unwrap_or_default();
         [&[queue.name.to_string(), state.into(), version][..], &figures].concat()
     };
-    let header = ["QUEUE", "STATE", "VERSION", "WAITING", "DUE", "RUNNING", "DEAD", "DONE"];
+    let header =
+        ["QUEUE", "STATE", "VERSION", "WAITING", "DUE", "RUNNING", "BLOCKED", "DEAD", "DONE"];
     let mut parts = vec![table(&header, status.queues.iter().map(queue))];
 
     let mut sources = Vec::new();
@@ -83,6 +94,10 @@ fn describe(status: &views::Status) -> String {
     parts.extend(
         status.database_error.iter().map(|why| format!("The database is unavailable: {why}")),
     );
+    let held = |queue: &views::Queue| {
+        Some(format!("{} is held: {}", queue.name, queue.counts.held.as_ref()?))
+    };
+    parts.extend(status.queues.iter().filter_map(held));
     parts.join("\n\n")
 }
 

@@ -77,7 +77,7 @@ pub fn runners(global: &Global) -> Result<()> {
         vec![
             runner.host.clone(),
             runner.pid.to_string(),
-            runner.version.clone(),
+            format!("{} (layout {})", runner.version, runner.layout),
             if runner.draining { "stopping" } else { "serving" }.into(),
             format!("{} of {}", runner.running, runner.concurrency),
             short_time(runner.started_at),

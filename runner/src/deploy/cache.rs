@@ -7,7 +7,7 @@ use std::{
     fs,
     path::{Path, PathBuf},
     sync::{Arc, Mutex, Weak},
-    time::SystemTime,
+    time::{Duration, SystemTime},
 };
 
 use anyhow::{Context, Result, ensure};
@@ -24,6 +24,9 @@ use crate::{
 /// Past this, the files that were loaded longest ago are deleted.
 const DISK_BUDGET: u64 = 2 << 30;
 const COMPILERS: usize = 4;
+/// A file that names the last purge of a tenant that the folder was cleared for.
+const PURGED: &str = "purged";
+const AFTER_ERROR: Duration = Duration::from_secs(1);
 
 type Slot = Arc<tokio::sync::Mutex<Weak<Handler>>>;
 
@@ -80,6 +83,34 @@ impl Cache {
         let handler = Arc::new(handler);
         *slot = Arc::downgrade(&handler);
         Ok(handler)
+    }
+
+    /// Runs for ever. After a tenant is purged on any runner, even while this one was down, it deletes
+    /// the code of each component that Redis no longer has.
+    pub async fn follow_purges(self: Arc<Self>) {
+        let watch = self.components.watch_purges();
+        loop {
+            let cleared = self.clear_after_purge().await;
+            watch.changed(cleared.err().map(|_| AFTER_ERROR)).await;
+        }
+    }
+
+    async fn clear_after_purge(&self) -> Result<()> {
+        let (purge, note) = (self.components.last_purge().await?, self.folder.join(PURGED));
+        let Some(purge) = purge.filter(|it| fs::read_to_string(&note).ok().as_ref() != Some(it))
+        else {
+            return Ok(());
+        };
+        for file in Vec::from_iter(fs::read_dir(&self.folder)?.flatten()) {
+            let name = file.file_name().to_string_lossy().into_owned();
+            let Some((digest, _)) = name.split_once('-') else { continue };
+            let slot = self.slot(digest);
+            let _not_being_opened = slot.lock().await;
+            if !self.components.is_stored(digest).await? {
+                fs::remove_file(file.path())?;
+            }
+        }
+        Ok(fs::write(note, purge)?)
     }
 
     fn slot(&self, digest: &str) -> Slot {

@@ -120,6 +120,7 @@ mod tests {
             digest: digest.into(),
             size: 0,
             withdrawn: None,
+            unknown: Default::default(),
             usage: String::new(),
             deployed_at: Default::default(),
             manifest: Manifest::named("a".parse().unwrap()),

@@ -105,7 +105,7 @@ impl Deployer {
 
         // If publishing fails it may still have happened, so the use stays recorded.
         let usage = format!("{}/{}/{:016x}", tenant.name, manifest.name, rand::random::<u64>());
-        self.components.retain(&wasm.digest, &usage, &wasm.bytes).await?;
+        self.components.retain(&wasm.digest, &usage, &wasm.bytes, false).await?;
         let version = Version {
             number: 0,
             digest: wasm.digest,
@@ -114,6 +114,7 @@ impl Deployer {
             deployed_at: jiff::Timestamp::now(),
             manifest,
             withdrawn: None,
+            unknown: Default::default(),
         };
         let canary = match (canary, active) {
             (Some(percent), Some(active)) => {

@@ -1,7 +1,9 @@
 //! An attempt's staged Redis writes, follow-up jobs and result.
 //!
-//! One encoding serves the receipt, the ack script and a dead letter's unapplied rest:
+//! One encoding serves the receipt, the ack script and a blocked job's unapplied rest:
 //! `format (1) | (verb (1) | count (2) | (length (4) | bytes)*)*`.
+//!
+//! It grows by further fields, which a reader passes over, and by new verbs, which need a new layout.
 
 use bytes::{Buf, BufMut, Bytes};
 use bytesize::ByteSize;
@@ -30,6 +32,24 @@ pub struct Limits {
     pub result: ByteSize,
 }
 
+impl Limits {
+    const NONE: Self = Self {
+        writes: usize::MAX,
+        follow_ups: usize::MAX,
+        staged: ByteSize(u64::MAX),
+        payload: ByteSize(u64::MAX),
+        result: ByteSize(u64::MAX),
+    };
+}
+
+/// The effects of a commit from the first that the tenant's present settings refuse.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Refusal {
+    /// Encoded, without a format byte.
+    pub rest: Bytes,
+    pub why: ImportError,
+}
+
 /// Effects that have passed the tenant's checks, in the order in which they were staged.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Effects {
@@ -38,6 +58,7 @@ pub struct Effects {
     writes: usize,
     follow_ups: usize,
     queues: Vec<Name>,
+    refusal: Option<Box<Refusal>>,
 }
 
 impl Effects {
@@ -83,14 +104,33 @@ impl Effects {
         }
     }
 
-    /// Reads effects back. A tenant can write to its receipts, so each is checked afresh.
+    /// Reads effects back. A tenant can write to its receipts, so each is checked afresh. One that
+    /// a runner could have staged under other settings becomes the [`Self::refusal`], with all that
+    /// follows it. One that no runner could have staged is an error.
     pub fn decode(mut bytes: Bytes, keys: &KeySpace, limits: &Limits) -> Result<Self, ImportError> {
         Damaged::check_format(bytes.try_get_u8().map_err(Damaged::from)?, FORMAT)?;
         let mut effects = Self::default();
         while bytes.has_remaining() {
-            effects.stage(&Effect::decode(&mut bytes, keys)?, limits)?;
+            let rest = bytes.clone();
+            let effect = Effect::decode(&mut bytes, &KeySpace::new("", []))?;
+            effects.admit(&effect, &Limits::NONE)?;
+            if effects.refusal.is_none()
+                && let Err(why) =
+                    effect.check_keys(keys).and_then(|()| effects.stage(&effect, limits))
+            {
+                effects.refusal = Some(Box::new(Refusal { rest, why }));
+            }
         }
         Ok(effects)
+    }
+
+    pub fn refusal(&self) -> Option<&Refusal> {
+        self.refusal.as_deref()
+    }
+
+    /// Whether the ack has nothing to apply or to keep.
+    pub fn is_empty(&self) -> bool {
+        self.encoded.is_empty() && self.refusal.is_none()
     }
 
     pub fn encode(&self) -> Vec<u8> {
@@ -117,6 +157,11 @@ impl Effects {
 }
 
 impl Effect {
+    fn check_keys(&self, keys: &KeySpace) -> Result<(), ImportError> {
+        let Self::Write(command) = self else { return Ok(()) };
+        command.keys().try_for_each(|key| keys.check(key))
+    }
+
     fn encode(&self, out: &mut Vec<u8>) {
         match self {
             Self::Write(command) => put(out, b'W', &command.words().collect::<Vec<_>>()),
@@ -137,7 +182,7 @@ impl Effect {
                 let args = args.iter().map(|arg| arg.to_vec()).collect();
                 Self::Write(Command::stored(&parse::<String>(name)?, args, keys)?)
             }
-            (b'E', [queue, id, due, key, replace, lane, body]) => {
+            (b'E', [queue, id, due, key, replace, lane, body, ..]) => {
                 let id = JobId::from_bytes(id).ok_or(Damaged::Malformed)?;
                 let label = |bytes: &Bytes| (!bytes.is_empty()).then(|| parse(bytes)).transpose();
                 let job = NewJob {
@@ -154,8 +199,8 @@ impl Effect {
                 };
                 Self::Enqueue { queue: parse(queue)?, id, job }
             }
-            (b'C', [queue, key]) => Self::Cancel { queue: parse(queue)?, key: parse(key)? },
-            (b'R', [result]) => Self::Result(result.clone()),
+            (b'C', [queue, key, ..]) => Self::Cancel { queue: parse(queue)?, key: parse(key)? },
+            (b'R', [result, ..]) => Self::Result(result.clone()),
             _ => return Err(Damaged::Malformed.into()),
         })
     }
@@ -283,8 +328,26 @@ mod tests {
     #[test]
     fn another_tenants_effects_are_refused() {
         let bytes = staged(&[push(b"x".into())]).encode();
-        let error = Effects::decode(bytes.into(), &keys("b:"), &LIMITS).unwrap_err();
-        assert_eq!(error.kind, ErrorKind::Denied);
+        let effects = Effects::decode(bytes.into(), &keys("b:"), &LIMITS).unwrap();
+        assert_eq!((effects.size(), effects.refusal().unwrap().why.kind), (0, ErrorKind::Denied));
+    }
+
+    #[test]
+    fn a_limit_that_was_lowered_since_the_commit_loses_no_effect() {
+        let committed = staged(&[1, 2, 3].map(|n| push(vec![n])));
+        let lowered = Limits { writes: 2, ..LIMITS };
+        let effects = Effects::decode(committed.encode().into(), &keys("a:"), &lowered).unwrap();
+        let Refusal { rest, why } = effects.refusal().unwrap();
+        assert!(why.message.contains("`max-writes`") && effects.count() == 2, "{why}");
+        assert_eq!([&effects.encode(), &rest[..]].concat(), committed.encode());
+    }
+
+    #[test]
+    fn further_fields_are_passed_over() {
+        let mut bytes = vec![FORMAT];
+        put(&mut bytes, b'C', &[b"queue", b"key", b"from a later release"]);
+        let cancel = Effect::Cancel { queue: "queue".parse().unwrap(), key: "key".into() };
+        assert_eq!(Effects::decode(bytes.into(), &keys(""), &LIMITS), Ok(staged(&[cancel])));
     }
 
     #[test]

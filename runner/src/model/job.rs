@@ -6,7 +6,7 @@ use bytes::{Buf, BufMut, Bytes, TryGetError};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{ImportError, JobId};
+use super::{ImportError, JobId, Server};
 
 /// Where a job is. `docs/architecture.md` draws the arrows.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -18,9 +18,12 @@ pub enum State {
     /// Entered by a claim; left only by an ack that carries the current fence. A job whose lease
     /// ran out stays here, in doubt, until its new owner has settled it.
     Running,
-    /// Entered when the attempts are used up, on a fatal failure, or when Redis refuses a staged
-    /// write; left by an operator's retry, a purge or old age.
+    /// Entered when the attempts are used up or on a fatal failure; left by an operator's retry or
+    /// purge, or after the tenant's `dead-retention` if it has one.
     Dead,
+    /// Entered when the job has committed and one of its effects is refused; left only by an
+    /// operator's retry, skip or purge.
+    Blocked,
     /// Entered when the job's effects are applied. Final.
     Done,
     /// Entered by a cancel: at once from waiting, and from running unless the attempt commits. Final.
@@ -28,8 +31,8 @@ pub enum State {
 }
 
 impl State {
-    pub const ALL: [Self; 5] =
-        [Self::Running, Self::Waiting, Self::Dead, Self::Done, Self::Cancelled];
+    pub const ALL: [Self; 6] =
+        [Self::Running, Self::Waiting, Self::Blocked, Self::Dead, Self::Done, Self::Cancelled];
 }
 
 impl fmt::Display for State {
@@ -156,25 +159,37 @@ impl Body {
     }
 }
 
-/// The flags in a record that the runner reads. `prelude.lua` defines them all.
+/// The flags in a record that the runner reads. `record.lua` defines them all.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Marks(u8);
+pub struct Marks(u32);
 
 impl Marks {
     /// The body is large, and is stored beside the record.
     pub const SPILLED: Self = Self(1);
     /// The lease ran out, so nobody knows yet whether the attempt committed.
     pub const IN_DOUBT: Self = Self(8);
-    /// The job committed, but Redis refused one of its writes. Only the rest remain to be applied.
-    pub const UNFINISHED: Self = Self(32);
+    /// The job committed, but one of its effects was refused. Only the rest remain to be applied.
+    pub const COMMITTED: Self = Self(32);
+    const AWAITS_DATABASE: Self = Self(256);
+    const AWAITS_REDIS: Self = Self(512);
 
     pub fn has(self, mark: Self) -> bool {
         self.0 & mark.0 != 0
     }
+
+    /// The server whose outage ended the last attempt. It is probed before the handler runs again.
+    pub fn awaited(self) -> Option<Server> {
+        let marks =
+            [(Self::AWAITS_DATABASE, Server::Database), (Self::AWAITS_REDIS, Server::Redis)];
+        marks.into_iter().find(|&(mark, _)| self.has(mark)).map(|(_, server)| server)
+    }
 }
 
-/// A stored job. Only `prelude.lua` writes these:
+/// A stored job. Only `record.lua` writes these. Format 1 is
 /// `id | format | marks | attempts (2) | setbacks | key length | lane length | key | lane | body`.
+///
+/// Format 2 has `more marks (2) | length (2) | fields` before the body. The fields are room for
+/// what a later release adds to a job: a reader passes over them, and the scripts keep them.
 #[derive(Clone, Debug)]
 pub struct Record {
     pub id: JobId,
@@ -190,8 +205,6 @@ pub struct Record {
 }
 
 impl Record {
-    const FORMAT: u8 = 1;
-
     pub fn new(id: JobId) -> Self {
         Self {
             id,
@@ -206,8 +219,7 @@ impl Record {
 
     pub fn decode(mut bytes: Bytes) -> Result<Self, Damaged> {
         let id = JobId::from_bytes(&take(&mut bytes, JobId::LEN)?).ok_or(Damaged::Malformed)?;
-        Damaged::check_format(bytes.try_get_u8()?, Self::FORMAT)?;
-        let marks = Marks(bytes.try_get_u8()?);
+        let (format, mut marks) = (bytes.try_get_u8()?, Marks(bytes.try_get_u8()?.into()));
         let (attempts, setbacks) = (bytes.try_get_u16()?, bytes.try_get_u8()?);
         let (key_len, lane_len) = (bytes.try_get_u8()?, bytes.try_get_u8()?);
         let mut label = |len: u8| {
@@ -215,6 +227,15 @@ impl Record {
             Ok::<_, Damaged>((len > 0).then(|| String::from_utf8_lossy(&label).into_owned()))
         };
         let (key, lane) = (label(key_len)?, label(lane_len)?);
+        match format {
+            1 => {}
+            2 => {
+                marks.0 |= u32::from(bytes.try_get_u16()?) << 8;
+                let fields = bytes.try_get_u16()?;
+                take(&mut bytes, fields.into())?;
+            }
+            newer => return Err(Damaged::Format(newer)),
+        }
         Ok(Self { id, marks, attempts, setbacks, key, lane, body: bytes })
     }
 }
@@ -286,8 +307,17 @@ pub(super) mod tests {
     }
 
     #[test]
+    fn unknown_marks_and_fields_are_passed_over() {
+        let (head, extension) = ([2, 8, 0, 0, 0, 0, 0], [0x80, 1, 0, 3, 9, 9, 9]);
+        let bytes = [JobId::random(7, 0).as_bytes(), &head, &extension, b"body"].concat();
+        let Record { marks, body, .. } = Record::decode(bytes.into()).unwrap();
+        assert!(marks.has(Marks::IN_DOUBT));
+        assert_eq!((marks.awaited(), &body[..]), (Some(Server::Database), &b"body"[..]));
+    }
+
+    #[test]
     fn a_newer_record_is_refused() {
-        let bytes = [JobId::random(7, 0).as_bytes(), &[2, 0, 0, 0, 0, 0, 0, 0]].concat();
-        assert_eq!(Record::decode(bytes.into()).unwrap_err(), Damaged::Format(2));
+        let bytes = [JobId::random(7, 0).as_bytes(), &[3, 0, 0, 0, 0, 0, 0, 0]].concat();
+        assert_eq!(Record::decode(bytes.into()).unwrap_err(), Damaged::Format(3));
     }
 }

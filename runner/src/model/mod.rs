@@ -36,6 +36,6 @@ pub use id::{JobId, Nonce};
 pub use job::{Body, Damaged, Due, Fence, Marks, NewJob, Record, State, take};
 pub use keyspace::KeySpace;
 pub use name::Name;
-pub use outcome::{Charge, Failure, Next, RetryPolicy};
+pub use outcome::{Charge, Circumstances, Failure, Next, RetryPolicy, Server};
 pub use report::{Level, Log, LogLine, Report};
 pub use trace_context::TraceContext;

@@ -18,8 +18,26 @@ pub enum Failure {
     Fatal(String),
     /// A deadlock or a cut connection. Free and prompt, until it keeps happening to this job.
     Setback(String),
-    /// A server is down, or the attempt was stopped from outside. Free.
+    /// A server cannot be used. Free, and the handler does not run again until a probe says it can.
+    Outage(Server),
+    /// The attempt was stopped from outside. Free.
     HandBack,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Server {
+    Database,
+    Redis,
+}
+
+/// What counts in judging a failure, beside the failure and the job.
+#[derive(Clone, Copy, Default)]
+pub struct Circumstances {
+    /// The attempt sent mail or an HTTP request, which the next one will repeat.
+    pub called_out: bool,
+    pub on_canary: bool,
+    /// A random number in `0..1`.
+    pub jitter: f64,
 }
 
 impl Failure {
@@ -37,7 +55,7 @@ impl Failure {
             Self::Retry { error: text, .. }
             | Self::Snooze { reason: text, .. }
             | Self::Fatal(text) => Some(text),
-            Self::Lost | Self::Setback(_) | Self::HandBack => None,
+            Self::Lost | Self::Setback(_) | Self::Outage(_) | Self::HandBack => None,
         }
     }
 
@@ -49,7 +67,7 @@ impl Failure {
             }
             Self::Lost => Some("the runner was lost: its lease on the job ran out".into()),
             Self::Snooze { reason, .. } => Some(format!("snoozed: {reason}")),
-            Self::HandBack => None,
+            Self::Outage(_) | Self::HandBack => None,
         }
     }
 }
@@ -64,18 +82,6 @@ pub enum Next {
     Bury,
 }
 
-impl Next {
-    /// What follows instead if the attempt ran on a canary: a failure costs the job nothing.
-    pub fn on_canary(self) -> Self {
-        match self {
-            Self::Bury | Self::Requeue { charge: Charge::Attempt, .. } => {
-                Self::Requeue { delay: Duration::ZERO, charge: Charge::Canary }
-            }
-            free => free,
-        }
-    }
-}
-
 /// Which of a job's counters a failure is added to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Charge {
@@ -83,6 +89,8 @@ pub enum Charge {
     Setback,
     /// The canary's own count. The job goes to the active version next.
     Canary,
+    /// None. The job notes which server it waits for.
+    Outage(Server),
     Nothing,
 }
 
@@ -98,22 +106,30 @@ impl RetryPolicy {
     const FREE_SETBACKS: u8 = 25;
     const SETBACK_STEP: Duration = Duration::from_millis(10);
 
-    /// Decides what follows a failure. `jitter` is a random number in `0..1`.
-    pub fn next(&self, job: &Record, failure: &Failure, jitter: f64) -> Next {
+    /// Decides what follows a failure, and what it costs the job.
+    pub fn next(&self, job: &Record, failure: &Failure, circumstances: Circumstances) -> Next {
+        let Circumstances { called_out, on_canary, jitter } = circumstances;
         let requeue = |delay: Duration, charge| Next::Requeue {
             delay: delay.min(Duration::from_millis(Due::MAX_DELAY_MS)),
             charge,
         };
         let backoff = self.backoff(job.attempts, jitter);
+        // Each free run repeats the attempt's mail and requests, so a job that has any gets only one.
+        let setback_is_free = match called_out {
+            true => (job.attempts, job.setbacks) == (0, 0),
+            false => job.setbacks < Self::FREE_SETBACKS,
+        };
         match failure {
             Failure::HandBack => requeue(Duration::ZERO, Charge::Nothing),
+            Failure::Outage(server) => requeue(Duration::ZERO, Charge::Outage(*server)),
             Failure::Snooze { after, .. } => {
                 requeue(after.unwrap_or(backoff).max(Duration::from_millis(1)), Charge::Nothing)
             }
-            Failure::Setback(_) if job.setbacks < Self::FREE_SETBACKS => {
+            Failure::Setback(_) if setback_is_free => {
                 let window = Self::SETBACK_STEP * (u32::from(job.setbacks) + 1);
                 requeue(window.mul_f64(jitter), Charge::Setback)
             }
+            _ if on_canary => requeue(Duration::ZERO, Charge::Canary),
             Failure::Fatal(_) => Next::Bury,
             _ if job.attempts.saturating_add(1) >= self.attempts => Next::Bury,
             // A first loss says nothing about the job. After more, backoff spreads the jobs of one
@@ -141,37 +157,50 @@ mod tests {
 
     const POLICY: RetryPolicy = RetryPolicy { attempts: 20, backoff: Duration::from_secs(1) };
 
-    fn next(attempts: u16, setbacks: u8, failure: Failure) -> Next {
-        let job = Record { attempts, setbacks, ..Record::new(JobId::random(0, 0)) };
-        POLICY.next(&job, &failure, 0.0)
-    }
-
     fn requeue(seconds: u64, charge: Charge) -> Next {
         Next::Requeue { delay: Duration::from_secs(seconds), charge }
     }
 
     #[test]
-    fn backoff_doubles_up_to_an_hour_until_the_attempts_are_used_up() {
-        assert_eq!(next(0, 0, Failure::retry("x")), requeue(1, Charge::Attempt));
-        assert_eq!(next(3, 0, Failure::retry("x")), requeue(8, Charge::Attempt));
-        assert_eq!(next(18, 0, Failure::retry("x")), requeue(3600, Charge::Attempt));
-        assert_eq!(next(19, 0, Failure::retry("x")), Next::Bury);
-        assert_eq!(next(19, 0, Failure::Lost), Next::Bury);
+    fn what_each_failure_costs() {
+        let plain = Circumstances::default();
+        let called_out = Circumstances { called_out: true, ..plain };
+        let canary = Circumstances { on_canary: true, ..plain };
+        let (retry, fatal) = (Failure::retry("x"), Failure::Fatal("x".into()));
+        let (setback, outage) = (Failure::Setback("x".into()), Failure::Outage(Server::Redis));
+        let snooze = Failure::Snooze { reason: "x".into(), after: Some(Duration::from_secs(5)) };
+
+        // The job's attempts and setbacks so far, how this attempt failed, and what follows.
+        for (attempts, setbacks, failure, circumstances, expected) in [
+            (0, 0, &retry, plain, requeue(1, Charge::Attempt)),
+            (3, 0, &retry, plain, requeue(8, Charge::Attempt)),
+            (18, 0, &retry, plain, requeue(3600, Charge::Attempt)),
+            (19, 0, &retry, plain, Next::Bury),
+            (0, 0, &fatal, plain, Next::Bury),
+            (0, 0, &Failure::Lost, plain, requeue(0, Charge::Attempt)),
+            (19, 0, &Failure::Lost, plain, Next::Bury),
+            (19, 0, &snooze, plain, requeue(5, Charge::Nothing)),
+            (19, 0, &Failure::HandBack, plain, requeue(0, Charge::Nothing)),
+            (19, 25, &outage, called_out, requeue(0, Charge::Outage(Server::Redis))),
+            (19, 24, &setback, plain, requeue(0, Charge::Setback)),
+            (0, 25, &setback, plain, requeue(1, Charge::Attempt)),
+            (19, 25, &setback, plain, Next::Bury),
+            (0, 0, &setback, called_out, requeue(0, Charge::Setback)),
+            (0, 1, &setback, called_out, requeue(1, Charge::Attempt)),
+            (1, 0, &setback, called_out, requeue(2, Charge::Attempt)),
+            (19, 0, &retry, canary, requeue(0, Charge::Canary)),
+            (0, 0, &fatal, canary, requeue(0, Charge::Canary)),
+            (0, 0, &snooze, canary, requeue(5, Charge::Nothing)),
+        ] {
+            let job = Record { attempts, setbacks, ..Record::new(JobId::random(0, 0)) };
+            let next = POLICY.next(&job, failure, circumstances);
+            assert_eq!(next, expected, "{failure:?} after {attempts} and {setbacks}");
+        }
+    }
+
+    #[test]
+    fn jitter_adds_up_to_a_quarter_but_never_passes_the_hour() {
         assert_eq!(POLICY.backoff(u16::MAX, 0.99), Duration::from_secs(3600));
         assert_eq!(POLICY.backoff(2, 0.5), Duration::from_millis(4500));
-    }
-
-    #[test]
-    fn the_hosts_faults_and_snoozes_are_free_even_on_the_last_attempt() {
-        let snooze = Failure::Snooze { reason: "x".into(), after: Some(Duration::from_secs(5)) };
-        assert_eq!(next(19, 0, snooze), requeue(5, Charge::Nothing));
-        assert_eq!(next(19, 0, Failure::HandBack), requeue(0, Charge::Nothing));
-        assert_eq!(next(19, 24, Failure::Setback("x".into())), requeue(0, Charge::Setback));
-    }
-
-    #[test]
-    fn endless_setbacks_cost_attempts() {
-        assert_eq!(next(0, 25, Failure::Setback("x".into())), requeue(1, Charge::Attempt));
-        assert_eq!(next(19, 25, Failure::Setback("x".into())), Next::Bury);
     }
 }

@@ -1,6 +1,6 @@
 //! Durations and times as people type them.
 
-use std::{fmt, str::FromStr, time::Duration};
+use std::{fmt, ops::Range, str::FromStr, time::Duration};
 
 use jiff::{SignedDuration, SpanRelativeTo, Timestamp, civil};
 use serde::{Deserialize, Serialize};
@@ -74,6 +74,10 @@ pub const EARLIEST_MS: u64 = 1_000_000_000_000;
 
 /// As Unix seconds this is the year 5138; as milliseconds it is 1973.
 pub const ONLY_MILLISECONDS: f64 = 1e11;
+
+/// Numbers that are Unix seconds from 2001 on, and as milliseconds would be before 1974.
+/// `admit.lua` agrees.
+pub const ONLY_SECONDS: Range<f64> = 1e9..ONLY_MILLISECONDS;
 
 /// Reads an RFC 3339 time or Unix seconds, and gives Unix milliseconds.
 pub fn parse_instant(text: &str) -> Result<u64, String> {

@@ -1,3 +1,5 @@
+use std::sync::atomic::Ordering::Relaxed;
+
 use wasmtime::component::ResourceTable;
 use wasmtime_wasi::{WasiCtx, WasiCtxView, WasiView};
 use wasmtime_wasi_http::{WasiHttpCtx, WasiHttpCtxView, WasiHttpView};
@@ -61,6 +63,7 @@ impl WasiView for Guest {
 
 impl WasiHttpView for Guest {
     fn http(&mut self) -> WasiHttpCtxView<'_> {
+        self.loan.called_out.store(true, Relaxed);
         let Wasi { http, outgoing, table, .. } = self.wasi();
         WasiHttpCtxView { ctx: http, hooks: outgoing, table }
     }

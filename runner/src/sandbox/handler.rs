@@ -60,6 +60,14 @@ impl Handler {
         Self { linked, ticker }
     }
 
+    /// Whether it imports this interface of `wit/handler.wit`.
+    pub fn imports(&self, interface: &str) -> bool {
+        let (component, prefix) =
+            (self.linked.instance_pre().component(), format!("duly:handler/{interface}@"));
+        let kind = component.component_type();
+        kind.imports(self.linked.engine()).any(|(name, _)| name.starts_with(&prefix))
+    }
+
     /// Runs the job until it ends or `stop` does, whether the guest is computing or waiting.
     pub async fn run(
         &self,

@@ -1,6 +1,6 @@
 use std::{
     collections::{BTreeMap, HashSet},
-    sync::Arc,
+    sync::{Arc, atomic::AtomicBool},
     time::{Duration, Instant},
 };
 
@@ -28,6 +28,8 @@ pub struct Loan {
     pub written: HashSet<Vec<u8>>,
     pub load: Load,
     pub mails: usize,
+    /// It has sent mail or an HTTP request, which a later attempt would repeat.
+    pub called_out: Arc<AtomicBool>,
     pub redis: Contact,
     pub trace: Option<Trace>,
 }
@@ -42,12 +44,13 @@ impl Loan {
         timeout: Duration,
     ) -> Self {
         Self {
-            transaction: Transaction::new(tenant.database.clone(), timeout),
+            transaction: Transaction::new(tenant.database.clone(), queue.name().clone(), timeout),
             trace_context: TraceContext::default(),
             effects: Effects::default(),
             written: HashSet::new(),
             load: Load::default(),
             mails: 0,
+            called_out: Arc::default(),
             redis: Contact::Fine,
             trace: None,
             tenant,

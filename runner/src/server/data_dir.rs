@@ -1,6 +1,7 @@
 //! The folder in which a runner keeps what is its own.
 
 use std::{
+    collections::BTreeMap,
     fs::{self, DirBuilder, File, TryLockError},
     io::{ErrorKind, Write},
     net::{Ipv4Addr, SocketAddr},
@@ -17,7 +18,9 @@ const FORMAT: &str = "1";
 const URL: &str = "url";
 const TOKEN: &str = "token";
 const CONFIG: &str = "config";
+const PREFIXES: &str = "prefixes";
 
+#[derive(Clone)]
 pub struct DataDir(PathBuf);
 
 /// The kernel releases it however the runner ends.
@@ -97,6 +100,17 @@ impl DataDir {
 
     pub fn config(&self) -> Result<Option<PathBuf>> {
         Ok(self.read(CONFIG)?.map(PathBuf::from))
+    }
+
+    /// Keeps every tenant's key prefix, for a start at which Redis has forgotten them.
+    pub fn note_prefixes(&self, prefixes: &BTreeMap<String, String>) -> Result<()> {
+        self.write(PREFIXES, &serde_json::to_string(prefixes)?)
+    }
+
+    pub fn prefixes(&self) -> Result<BTreeMap<String, String>> {
+        let json = self.read(PREFIXES)?.unwrap_or("{}".into());
+        serde_json::from_str(&json)
+            .with_context(|| format!("{} is damaged", self.0.join(PREFIXES).display()))
     }
 
     /// Tells the CLI where the runner listens.

@@ -1,5 +1,6 @@
 //! Puts a runner together, and takes it down.
 
+mod agreement;
 mod data_dir;
 mod doctor;
 mod heartbeat;
@@ -37,7 +38,7 @@ use crate::{
     sandbox::Sandbox,
     store::{Components, Fleet, Registry},
     tenant::Tenants,
-    worker::{SPARE_INSTANCES, Worker},
+    worker::Worker,
 };
 
 /// How long a runner waits at its start for a Redis that may be starting too.
@@ -107,13 +108,15 @@ async fn serve(
 ) -> Result<()> {
     vet(&redis).await?.inspect(|warning| tracing::warn!("{warning}"));
     let registry = Arc::new(Registry::open(redis.clone()).await?);
+    registry.remember(options.data_dir.prefixes()?);
     let components = Arc::new(Components::new(redis.clone()));
-    let sandbox = Sandbox::new(config.concurrency + SPARE_INSTANCES, config.max_stack)?;
+    let sandbox = Sandbox::new(Worker::most_instances(config.concurrency), config.max_stack)?;
     let cache = Arc::new(Cache::new(sandbox, components.clone(), options.data_dir.compiled())?);
-    let worker = Worker::new(cache.clone(), guests, config.concurrency, config.lease.0);
+    let fleet = Arc::new(Fleet::new(redis.clone()));
+    let worker =
+        Worker::new(cache.clone(), guests, config.concurrency, config.lease.0, fleet.layout());
     let tenants = Arc::new(Tenants::default());
     let (draining, closing) = (CancellationToken::new(), CancellationToken::new());
-    let fleet = Arc::new(Fleet::new(&redis));
     let api = Api {
         admin_token: options
             .admin_token
@@ -124,19 +127,23 @@ async fn serve(
         fleet: fleet.clone(),
         worker: worker.clone(),
         tenants: tenants.clone(),
-        deployer: Deployer::new(components, cache),
+        deployer: Deployer::new(components, cache.clone()),
         draining: draining.clone(),
         closing: closing.clone(),
     };
 
-    let mut roster = Roster::new(registry.clone(), worker.clone(), tenants.clone());
-    roster.apply(config.tenants.clone()).await?;
+    let heartbeat = Heartbeat::start(fleet.clone(), worker.clone(), draining.clone()).await?;
+    let mut roster = Roster::new(registry.clone(), fleet, worker, tenants.clone());
+    if let Err(error) = roster.apply(config.tenants.clone()).await {
+        heartbeat.stop().await;
+        return Err(error);
+    }
     let _chores = [
-        tokio::spawn(roster::follow_prefixes(registry, tenants)),
+        tokio::spawn(roster::follow_prefixes(registry, tenants, options.data_dir.clone())),
+        tokio::spawn(cache.follow_purges()),
         tokio::spawn(redis.clone().keep_alive()),
     ]
     .map(AbortOnDropHandle::new);
-    let heartbeat = Heartbeat::start(fleet, worker, draining.clone());
     let url = options.data_dir.announce(listener.local_addr()?)?;
     let listener = listener.tap_io(|stream| drop(stream.set_nodelay(true)));
     let http = axum::serve(listener, api::router(api))

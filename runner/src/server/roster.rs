@@ -9,16 +9,18 @@ use tokio_util::{
     task::TaskTracker,
 };
 
+use super::{DataDir, agreement};
 use crate::{
     config::TenantConfig,
     model::Name,
-    store::Registry,
+    store::{Fleet, Registry},
     tenant::{Tenant, Tenants},
     worker::Worker,
 };
 
 pub(super) struct Roster {
     registry: Arc<Registry>,
+    fleet: Arc<Fleet>,
     worker: Arc<Worker>,
     tenants: Arc<Tenants>,
     /// Dropping one stops that tenant's claims. Its attempts run to their end.
@@ -27,8 +29,20 @@ pub(super) struct Roster {
 }
 
 impl Roster {
-    pub fn new(registry: Arc<Registry>, worker: Arc<Worker>, tenants: Arc<Tenants>) -> Self {
-        Self { registry, worker, tenants, serving: BTreeMap::new(), tasks: TaskTracker::new() }
+    pub fn new(
+        registry: Arc<Registry>,
+        fleet: Arc<Fleet>,
+        worker: Arc<Worker>,
+        tenants: Arc<Tenants>,
+    ) -> Self {
+        Self {
+            registry,
+            fleet,
+            worker,
+            tenants,
+            serving: BTreeMap::new(),
+            tasks: TaskTracker::new(),
+        }
     }
 
     /// Changes everything or, on an error, nothing. A tenant whose settings are the same is not
@@ -64,14 +78,24 @@ impl Roster {
             started.push(tenant);
         }
 
+        try_join_all(started.iter().map(|tenant| agreement::join(tenant, &self.fleet))).await?;
+
         tenants.values().for_each(|tenant| tenant.update_keys(&prefixes));
+        let removed = self.tenants.all().into_iter().filter(|it| !tenants.contains_key(&it.name));
+        let removed = Vec::from_iter(removed);
         self.serving.retain(|name, _| tenants.contains_key(name));
         for tenant in started {
             let stop = CancellationToken::new();
             self.serving.insert(tenant.name.clone(), stop.clone().drop_guard());
-            self.tasks.spawn(self.worker.clone().serve(tenant, stop));
+            self.tasks.spawn(agreement::serve(
+                tenant,
+                self.fleet.clone(),
+                self.worker.clone(),
+                stop,
+            ));
         }
         self.tenants.replace(tenants);
+        agreement::leave(&removed, &self.fleet).await;
         Ok(())
     }
 
@@ -80,16 +104,29 @@ impl Roster {
         self.serving.clear();
         self.tasks.close();
         self.tasks.wait().await;
+        agreement::leave(&self.tenants.all(), &self.fleet).await;
     }
 }
 
-/// Keeps key spaces in step with the tenants that other runners enrol.
-pub(super) async fn follow_prefixes(registry: Arc<Registry>, tenants: Arc<Tenants>) {
-    let watch = registry.watch_prefixes();
+/// Keeps key spaces, and the data folder's note of them, in step with the tenants that any runner enrols.
+pub(super) async fn follow_prefixes(
+    registry: Arc<Registry>,
+    tenants: Arc<Tenants>,
+    folder: DataDir,
+) {
+    let (watch, mut noted) = (registry.watch_prefixes(), BTreeMap::new());
     loop {
         let prefixes = registry.prefixes().await;
         if let Ok(prefixes) = &prefixes {
             tenants.all().iter().for_each(|tenant| tenant.update_keys(prefixes));
+            if *prefixes.known() != noted {
+                match tokio::task::block_in_place(|| folder.note_prefixes(prefixes.known())) {
+                    Ok(()) => noted.clone_from(prefixes.known()),
+                    Err(error) => {
+                        tracing::warn!("cannot note the tenants' key prefixes: {error:#}")
+                    }
+                }
+            }
         }
         watch.changed(prefixes.err().map(|_| Duration::from_secs(1))).await;
     }

@@ -64,6 +64,7 @@ async fn on(
     let redis = Redis::new(redis);
     vet(&redis).await?;
     let registry = Registry::open(redis.clone()).await?;
+    registry.remember(options.data_dir.prefixes()?);
     let (prefix, prefixes) = (grants.key_prefix(&name), registry.prefixes().await?);
     prefixes.check(&name, &prefix)?;
     let store = registry.visit(&name, &prefix).await?;

@@ -1,6 +1,7 @@
 //! A tenant's pool of connections, and whether its database is up.
 
 use std::{
+    collections::HashMap,
     sync::{
         Arc, Mutex, Weak,
         atomic::{AtomicBool, Ordering::Relaxed},
@@ -10,14 +11,14 @@ use std::{
 
 use anyhow::{Context, bail, ensure};
 use tokio::{
-    sync::{OwnedSemaphorePermit, Semaphore, watch},
+    sync::watch,
     time::{sleep, timeout},
 };
 
 use super::{
     Answer,
     error::{Result, SqlError},
-    lexer,
+    identity, lexer,
     mysql::MySql,
     postgres::Postgres,
     receipts,
@@ -26,6 +27,7 @@ use super::{
 };
 use crate::{
     config::{Secret, TenantConfig},
+    fair::{Demand, Group, Member, Permits, Pool},
     model::Name,
 };
 
@@ -37,9 +39,12 @@ pub struct Database {
     engine: Box<dyn Engine>,
     idle: Mutex<Vec<Box<dyn Session>>>,
     lookout: tokio::sync::Mutex<Option<Aside>>,
-    permits: Arc<Semaphore>,
-    /// Each job that waits for a permit holds a clone, so that they can be counted.
-    queue: Arc<()>,
+    /// A permit for each connection, shared among the queues that use SQL.
+    permits: Arc<Group>,
+    queues: Mutex<HashMap<Name, Arc<Member>>>,
+    /// Digests of the URL and of what the server says of itself. See `identity.rs`.
+    pub(super) address: String,
+    pub(super) identity: watch::Sender<Option<String>>,
     needs_receipts: AtomicBool,
     /// Why the database is down, while it is.
     outage: watch::Sender<Option<String>>,
@@ -72,8 +77,10 @@ impl Database {
             idle: Mutex::default(),
             lookout: Default::default(),
             needs_receipts: AtomicBool::new(true),
-            permits: Arc::new(Semaphore::new(size)),
-            queue: Arc::new(()),
+            permits: Pool::new(size).group(1, Some(size)),
+            queues: Mutex::default(),
+            address: identity::address(url),
+            identity: watch::Sender::new(None),
             outage: watch::Sender::new(None),
         }))
     }
@@ -83,14 +90,19 @@ impl Database {
         self.needs_receipts.store(false, Relaxed);
     }
 
-    /// Whether every connection is taken.
-    pub fn is_busy(&self) -> bool {
-        self.permits.available_permits() == 0
+    /// Keeps a connection within the queue's reach, however busy its siblings are.
+    pub fn expect(&self, queue: &Name) {
+        self.member(queue).set_demand(Demand::Idle);
     }
 
-    /// Whether a job is waiting for one.
-    pub fn has_queue(&self) -> bool {
-        Arc::strong_count(&self.queue) > 1
+    /// Whether a job of this queue is waiting for a connection.
+    pub fn keeps_waiting(&self, queue: &Name) -> bool {
+        self.member(queue).is_waiting()
+    }
+
+    fn member(&self, queue: &Name) -> Arc<Member> {
+        let mut queues = self.queues.lock().unwrap();
+        queues.entry(queue.clone()).or_insert_with(|| self.permits.member(Demand::Rare)).clone()
     }
 
     pub fn outage(&self) -> Option<String> {
@@ -131,10 +143,12 @@ impl Database {
     }
 
     /// Waits for a connection, and opens a transaction on it.
-    pub(super) async fn begin(self: &Arc<Self>, limit: Duration) -> Result<Connection> {
-        let queueing = self.queue.clone();
-        let permit = self.permits.clone().acquire_owned().await.expect("never closed");
-        drop(queueing);
+    pub(super) async fn begin(
+        self: &Arc<Self>,
+        queue: &Name,
+        limit: Duration,
+    ) -> Result<Connection> {
+        let permit = self.member(queue).take(1).await;
         if let Some(cause) = self.outage() {
             return Err(SqlError::Down(cause));
         }
@@ -151,10 +165,7 @@ impl Database {
             // Whatever broke this one has probably broken the rest.
             self.close_idle();
         }
-        let down = |error| match error {
-            SqlError::Lost(cause) | SqlError::Down(cause) => SqlError::Down(cause),
-            SqlError::Refused(error) | SqlError::Conflict(error) => SqlError::Down(error.message),
-        };
+        let down = SqlError::into_outage;
         let mut session = patiently(self.engine.connect()).await.map_err(down)?;
         if self.needs_receipts.load(Relaxed) {
             patiently(receipts::ensure_table(&mut *session)).await.map_err(
@@ -163,6 +174,9 @@ impl Database {
                     other => down(other),
                 },
             )?;
+        }
+        if self.identity.borrow().is_none() {
+            self.learn_identity(&mut *session).await.map_err(down)?;
         }
         patiently(session.begin(limit)).await.map_err(down)?;
         Ok(session)
@@ -179,17 +193,38 @@ impl Database {
             let tenant = &self.tenant;
             tracing::warn!(%tenant, cause, "the database is unavailable; its jobs wait for it");
             self.close_idle();
-            tokio::spawn(Self::probe(Arc::downgrade(self)));
+            tokio::spawn(Self::await_return(Arc::downgrade(self)));
         }
     }
 
-    async fn probe(database: Weak<Self>) {
+    /// Finds out whether a job could commit now, without running one. If not, that is an outage.
+    pub async fn probe(self: &Arc<Self>, queue: &Name) -> Result<()> {
+        let _permit = self.member(queue).take(1).await;
+        if let Some(cause) = self.outage() {
+            return Err(SqlError::Down(cause));
+        }
+        self.try_receipt().await.inspect_err(|error| self.notice(error))
+    }
+
+    /// Writes a receipt on a new connection, and rolls it back. A connection from the pool would not
+    /// make the table again, nor see a privilege that has been granted since it was opened.
+    async fn try_receipt(&self) -> Result<()> {
+        self.close_idle();
+        let tried = async {
+            let mut session = self.open(PATIENCE).await?;
+            patiently(receipts::try_write(&mut *session, &self.tenant)).await?;
+            patiently(session.rollback()).await
+        };
+        tried.await.map_err(SqlError::into_outage)
+    }
+
+    async fn await_return(database: Weak<Self>) {
         let mut pause = Duration::from_millis(50);
         loop {
             sleep(pause).await;
             pause = (pause * 2).min(Duration::from_secs(1));
             let Some(database) = database.upgrade() else { return };
-            if let Err(SqlError::Down(cause)) = database.open(PATIENCE).await {
+            if let Err(SqlError::Down(cause)) = database.try_receipt().await {
                 database.outage.send_replace(Some(cause));
             } else {
                 tracing::info!(tenant = %database.tenant, "the database is back");
@@ -210,12 +245,12 @@ pub struct Aside {
 pub(super) struct Connection {
     pub session: Box<dyn Session>,
     pub database: Arc<Database>,
-    _permit: OwnedSemaphorePermit,
+    _permit: Permits,
 }
 
 impl Connection {
     pub async fn commit(mut self) -> Result<()> {
-        match self.database.has_queue() {
+        match self.database.permits.is_contended() {
             true => patiently(self.session.commit_for_next()).await?,
             false => patiently(self.session.commit()).await?,
         }

@@ -11,6 +11,9 @@ pub enum SqlError {
     /// Another transaction got in the way, as in a deadlock. The same statements may work at once.
     #[error("{0}")]
     Conflict(ImportError),
+    /// The receipt was refused, although the handler's own statements were not.
+    #[error("cannot write to duly_receipts: {0}")]
+    Receipt(ImportError),
     /// The connection broke or went silent.
     #[error("the database connection was lost: {0}")]
     Lost(String),
@@ -20,6 +23,14 @@ pub enum SqlError {
 }
 
 impl SqlError {
+    /// For an error of the host's own steps, which any other job would meet too.
+    pub(super) fn into_outage(self) -> Self {
+        Self::Down(match self {
+            Self::Lost(cause) | Self::Down(cause) => cause,
+            Self::Refused(_) | Self::Conflict(_) | Self::Receipt(_) => self.to_string(),
+        })
+    }
+
     pub(super) fn conflict(code: impl Into<String>, message: impl Into<String>) -> Self {
         Self::Conflict(ImportError::new(ErrorKind::Transient, message).with_code(code))
     }
@@ -41,7 +52,9 @@ impl SqlError {
 impl From<SqlError> for ImportError {
     fn from(error: SqlError) -> Self {
         match error {
-            SqlError::Refused(error) | SqlError::Conflict(error) => error,
+            SqlError::Refused(error) | SqlError::Conflict(error) | SqlError::Receipt(error) => {
+                error
+            }
             // The cause may name the server, which is not a handler's to know.
             SqlError::Lost(_) | SqlError::Down(_) => {
                 Self::new(ErrorKind::Transient, "the database connection was lost")

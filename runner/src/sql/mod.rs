@@ -3,6 +3,7 @@
 mod database;
 mod error;
 mod examine;
+mod identity;
 mod lexer;
 mod mysql;
 mod postgres;

@@ -134,6 +134,21 @@ pub(super) async fn write(connection: &mut Connection, receipt: &Receipt<'_>) ->
     Ok(session.host(&take_over, &[&row[..3], &[fence]].concat()).await?.rows_affected == 1)
 }
 
+/// Inserts and updates a receipt of no job, as a commit may have to. The caller rolls back.
+pub(super) async fn try_write(session: &mut (dyn Session + 'static), tenant: &Name) -> Result<()> {
+    let id = text(&JobId::random(0, 0));
+    let row = [Value::Integer(0), Value::Null, id.clone(), text(tenant), text(tenant)];
+    let update = format!("UPDATE {} SET fence = 1 WHERE job_id = ?", session.receipts_table());
+    let tried = async {
+        session.host(&insert(session), &row).await?;
+        session.host(&update, &[id]).await
+    };
+    tried.await.map(drop).map_err(|error| match error {
+        SqlError::Refused(error) => SqlError::Receipt(error),
+        other => other,
+    })
+}
+
 impl Database {
     /// Settles a job in doubt. Gives its effects if it committed; otherwise no attempt with a lower
     /// fence ever will.
@@ -143,7 +158,7 @@ impl Database {
         queue: &Name,
         fence: Fence,
     ) -> Result<Option<Vec<u8>>> {
-        let mut connection = self.begin(HOST_TIMEOUT).await?;
+        let mut connection = self.begin(queue, HOST_TIMEOUT).await?;
         let session = &mut *connection.session;
         let (table, now) = (session.receipts_table(), now(session.dialect()));
         let (on_duplicate, greatest) = match session.dialect() {

@@ -13,10 +13,12 @@ use super::{
     session::Session,
     statement::Statement,
 };
-use crate::model::{ErrorKind, ImportError};
+use crate::model::{ErrorKind, ImportError, Name};
 
 pub struct Transaction {
     database: Option<Arc<Database>>,
+    /// Whose turn it takes for a connection.
+    queue: Name,
     timeout: Duration,
     connection: Option<Connection>,
     /// A statement was sent and its answer was not read to the end.
@@ -37,10 +39,11 @@ pub enum Commit {
 }
 
 impl Transaction {
-    pub fn new(database: Option<Arc<Database>>, timeout: Duration) -> Self {
+    pub fn new(database: Option<Arc<Database>>, queue: Name, timeout: Duration) -> Self {
         let queueing = Arc::default();
         Self {
             database,
+            queue,
             timeout,
             connection: None,
             midway: false,
@@ -56,7 +59,7 @@ impl Transaction {
 
     /// Moves it out, and leaves one that can run nothing.
     pub fn take(&mut self) -> Self {
-        std::mem::replace(self, Self::new(None, Duration::ZERO))
+        std::mem::replace(self, Self::new(None, self.queue.clone(), Duration::ZERO))
     }
 
     /// What keeps it from committing.
@@ -101,7 +104,8 @@ impl Transaction {
                 let database = self.database.as_ref().ok_or_else(|| {
                     ImportError::denied("this tenant has no database: set `database` in duly.toml")
                 })?;
-                closed.insert(self.queueing.during(database.begin(self.timeout)).await?)
+                closed
+                    .insert(self.queueing.during(database.begin(&self.queue, self.timeout)).await?)
             }
         };
         Ok(&mut *connection.session)
@@ -147,12 +151,7 @@ impl Transaction {
                 connection.rollback().await;
                 Commit::InDoubt(SqlError::Lost("another attempt holds the receipt".into()))
             }
-            Err(SqlError::Refused(error)) => {
-                // A new connection makes the table again, should it have been dropped.
-                database.close_idle();
-                let message = format!("cannot write to duly_receipts: {error}");
-                Commit::Failed(SqlError::Conflict(ImportError { message, ..error }))
-            }
+            Err(SqlError::Refused(error)) => Commit::Failed(SqlError::Receipt(error)),
             Err(error) => {
                 database.notice(&error);
                 Commit::Failed(error)
@@ -170,6 +169,11 @@ impl Queueing {
     pub fn total(&self) -> Duration {
         let (ended, since) = *self.0.lock().unwrap();
         ended + since.map_or(Duration::ZERO, |since| since.elapsed())
+    }
+
+    /// How long the present wait has lasted.
+    pub fn current(&self) -> Duration {
+        self.0.lock().unwrap().1.map_or(Duration::ZERO, |since| since.elapsed())
     }
 
     async fn during<T>(&self, wait: impl Future<Output = T>) -> T {

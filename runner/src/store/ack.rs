@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, time::Duration};
 use redis::RedisResult;
 
 use super::{Queue, Ticket, scripts};
-use crate::model::{Charge, Effects, JobId, Name, Next, Nonce, time::millis};
+use crate::model::{Charge, Effects, JobId, Name, Next, Nonce, Server, time::millis};
 
 pub struct Completed {
     pub ticket: Ticket,
@@ -25,7 +25,7 @@ pub struct Failed {
 
 impl Queue {
     /// Applies the jobs' effects and ends them, and then the leases. Gives the jobs that became
-    /// dead letters because Redis refused one of their writes.
+    /// blocked because one of their effects was refused.
     pub async fn complete(&self, jobs: &[Completed], leases: &[Nonce]) -> RedisResult<Vec<JobId>> {
         let mut others: Vec<&Name> = jobs.iter().flat_map(|job| job.effects.queues()).collect();
         others.sort_unstable();
@@ -48,13 +48,18 @@ impl Queue {
         for job in jobs {
             call.arg(job.ticket.id.as_bytes());
         }
-        for (job, place) in
-            jobs.iter().zip(1..).filter(|(job, _)| job.effects.size() + job.report.len() > 0)
+        for (job, place) in jobs
+            .iter()
+            .zip(1..)
+            .filter(|(job, _)| !job.effects.is_empty() || !job.report.is_empty())
         {
-            call.arg((place, job.effects.encode(), &job.report));
+            let (refused, why) = job.effects.refusal().map_or_else(Default::default, |refusal| {
+                (&refusal.rest[..], format!("one of its effects is refused: {}", refusal.why))
+            });
+            call.arg((place, job.effects.encode(), refused, why, &job.report));
         }
-        let dead: Vec<Vec<u8>> = call.run(&self.redis().jobs).await?;
-        Ok(dead.iter().filter_map(|id| JobId::from_bytes(id)).collect())
+        let blocked: Vec<Vec<u8>> = call.run(&self.redis().jobs).await?;
+        Ok(blocked.iter().filter_map(|id| JobId::from_bytes(id)).collect())
     }
 
     pub async fn fail(&self, jobs: &[Failed]) -> RedisResult<()> {
@@ -62,13 +67,22 @@ impl Queue {
         for job in jobs {
             let (follows, delay) = match job.next {
                 Next::Bury => ("bury", 0),
-                Next::Requeue { delay, charge: Charge::Attempt } => ("attempt", millis(delay)),
-                Next::Requeue { delay, charge: Charge::Setback } => ("setback", millis(delay)),
-                Next::Requeue { delay, charge: Charge::Canary } => ("canary", millis(delay)),
-                Next::Requeue { delay, charge: Charge::Nothing } => ("nothing", millis(delay)),
+                Next::Requeue { delay, charge } => (charge_word(charge), millis(delay)),
             };
             call.arg((job.ticket, follows, delay, &job.report));
         }
         call.run(&self.redis().jobs).await
+    }
+}
+
+/// As `fail.lua` knows it.
+fn charge_word(charge: Charge) -> &'static str {
+    match charge {
+        Charge::Attempt => "attempt",
+        Charge::Setback => "setback",
+        Charge::Canary => "canary",
+        Charge::Outage(Server::Database) => "database",
+        Charge::Outage(Server::Redis) => "redis",
+        Charge::Nothing => "nothing",
     }
 }

@@ -16,19 +16,20 @@ use crate::model::Name;
 const TRUST: Duration = Duration::from_secs(1);
 const MARGIN: u64 = 200_000;
 
-/// How many jobs wait in each queue.
+/// How many jobs each queue keeps: those that wait, and the dead and blocked ones.
 pub struct Backlog {
-    waiting: BTreeMap<Name, u64>,
+    kept: BTreeMap<Name, u64>,
     counted: Instant,
 }
 
 impl Backlog {
     pub fn total(&self) -> u64 {
-        self.waiting.values().sum()
+        self.kept.values().sum()
     }
 
-    pub(super) fn outside(&self, queue: &Name) -> u64 {
-        self.total() - self.waiting.get(queue).unwrap_or(&0)
+    /// How many one queue may keep, beside what the others have.
+    pub fn capacity(&self, queue: &Name, limit: u64) -> u64 {
+        limit.saturating_sub(self.total() - self.kept.get(queue).unwrap_or(&0))
     }
 }
 
@@ -43,10 +44,10 @@ impl Store {
         }
         let counted = Instant::now();
         let count = async |name: Name| {
-            RedisResult::Ok((name.clone(), self.queue(&name).counts().await?.waiting))
+            RedisResult::Ok((name.clone(), self.queue(&name).counts().await?.kept()))
         };
-        let waiting = try_join_all(self.catalog().await?.into_keys().map(count)).await?;
-        let backlog = Arc::new(Backlog { waiting: waiting.into_iter().collect(), counted });
+        let kept = try_join_all(self.catalog().await?.into_keys().map(count)).await?;
+        let backlog = Arc::new(Backlog { kept: kept.into_iter().collect(), counted });
         *self.backlog.lock().unwrap() = Some(backlog.clone());
         Ok(backlog)
     }

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use bytes::{Buf, Bytes};
 use redis::{Cmd, RedisResult, Value, from_redis_value};
 
-use super::{Queue, Revision, keys, scripts};
+use super::{Queue, Revision, keys, scripts, word};
 use crate::{
     config::{End, Source, Unit},
     model::{Body, Damaged, Fence, ImportError, JobId, KeySpace, Marks, Nonce, Record},
@@ -59,6 +59,24 @@ pub struct Claim<'a> {
     pub concurrency: Option<u32>,
     pub interval: Option<Duration>,
     pub feeds: &'a [Feed],
+    /// The feeds are read only while the queue keeps fewer jobs than this.
+    pub capacity: u64,
+}
+
+/// What keeps claims from taking jobs that are due, although nobody has paused the queue.
+#[derive(Clone, Copy, PartialEq, Eq, serde::Deserialize, thiserror::Error, Debug)]
+#[serde(rename_all = "kebab-case")]
+pub enum Hold {
+    #[error(
+        "Redis is full and this queue's jobs add to it, so they wait: raise its maxmemory, or \
+         purge jobs or delete keys"
+    )]
+    RedisFull,
+    #[error(
+        "the tenant is at its `max-waiting`, which counts dead letters too, so its sources are not \
+         read: retry or purge jobs, or raise the limit"
+    )]
+    MaxWaiting,
 }
 
 pub struct Batch {
@@ -69,6 +87,7 @@ pub struct Batch {
     /// When there may be more to claim even if no key changes.
     pub wait: Option<Duration>,
     pub jobs: Vec<Claimed>,
+    pub hold: Option<Hold>,
 }
 
 pub struct Claimed {
@@ -89,7 +108,7 @@ impl Claimed {
 }
 
 /// A reply of `claim.lua`.
-type Taken = (i64, u64, i64, Vec<Vec<u8>>, Vec<(usize, u64)>);
+type Taken = (i64, u64, i64, Vec<Vec<u8>>, Vec<(usize, u64)>, String);
 
 /// What every step of a running job must show.
 #[derive(Clone, Copy, Debug)]
@@ -124,14 +143,14 @@ impl Queue {
                 claim.canary.unwrap_or_default(),
                 claim.concurrency.unwrap_or(0),
             ))
-            .arg(claim.interval.unwrap_or_default().as_secs_f64() * 1e6);
+            .arg((claim.interval.unwrap_or_default().as_secs_f64() * 1e6, claim.capacity));
         for feed in claim.feeds {
             call.arg((feed.kind, &feed.body));
         }
         let mut answer = call.send(&self.redis().claims).await?;
         let answered = Instant::now();
         let reply @ Value::Array(_) = std::mem::take(&mut answer.reply) else { return Ok(None) };
-        let (fence, now_ms, wait_us, entries, dues): Taken = from_redis_value(reply)?;
+        let (fence, now_ms, wait_us, entries, dues, hold): Taken = from_redis_value(reply)?;
         // After a failover, a job whose claim was forgotten would be claimed again: one from a source
         // under a new id, which no receipt could stop.
         if !entries.is_empty() {
@@ -148,12 +167,14 @@ impl Queue {
             answered,
             wait: wait_us.try_into().ok().map(Duration::from_micros),
             jobs,
+            hold: word(&hold).ok(),
         }))
     }
 
     /// Wakes when a claim may find something that the last one did not.
     pub fn watch(&self, feeds: &[Feed]) -> Watch {
-        let own = [&self.keys.waiting, &self.keys.running, &self.keys.holders, &self.keys.meta];
+        let (keys, [_, old_running, _]) = (&self.keys, &self.keys.in_layout_1);
+        let own = [&keys.waiting, &keys.running, old_running, &keys.holders, &keys.meta];
         let own = own.map(|key| key.clone().into_bytes()).into_iter();
         self.redis().watch(own.chain(feeds.iter().map(|feed| feed.key.clone())).collect())
     }
@@ -176,6 +197,11 @@ impl Queue {
         scripts::DOUBT.call(self.keys.all()).arg(job).run(&self.redis().jobs).await
     }
 
+    /// Fails unless a handler's step could write to Redis now.
+    pub async fn probe(&self) -> RedisResult<()> {
+        scripts::PROBE.call([&self.keys.absent]).write(&self.redis().guests).await
+    }
+
     /// The job's encoded body, wherever it is kept.
     pub async fn body(&self, job: &Record) -> RedisResult<Bytes> {
         if job.marks.has(Marks::SPILLED) {
@@ -185,7 +211,7 @@ impl Queue {
         }
     }
 
-    /// The encoded effects that an unfinished job has yet to apply.
+    /// The encoded effects that a committed job has yet to apply.
     pub async fn rest(&self, id: JobId) -> RedisResult<Bytes> {
         self.detail("rest", id).await
     }

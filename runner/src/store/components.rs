@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use redis::{Cmd, RedisResult};
 
-use super::{keys, scripts};
-use crate::redis::Redis;
+use super::{forced, keys, scripts};
+use crate::redis::{Redis, Watch};
 
 const WASM: &str = "wasm";
 
@@ -16,13 +16,24 @@ impl Components {
         Self(redis)
     }
 
-    /// Records a use of the component, and stores it if it is new.
-    pub async fn retain(&self, digest: &str, usage: &str, wasm: &[u8]) -> RedisResult<()> {
+    /// Records a use of the component, and stores it if it is new. With `even_if_full`, a full Redis
+    /// takes it too, since a fixed handler may be the way out.
+    pub async fn retain(
+        &self,
+        digest: &str,
+        usage: &str,
+        wasm: &[u8],
+        even_if_full: bool,
+    ) -> RedisResult<()> {
         let key = keys::component(digest);
         let link = &self.0.at(&key).bulk;
-        link.write::<()>(&Cmd::hset(&key, usage, "")).await?;
+        let set = async |field: &str, value: &[u8]| match even_if_full {
+            true => forced("HSET", &key, (field, value)).write::<()>(link).await,
+            false => link.write(&Cmd::hset(&key, field, value)).await,
+        };
+        set(usage, b"").await?;
         if !link.query::<bool>(&Cmd::hexists(&key, WASM)).await? {
-            link.write::<()>(&Cmd::hset(&key, WASM, wasm)).await?;
+            set(WASM, wasm).await?;
         }
         Ok(())
     }
@@ -30,6 +41,26 @@ impl Components {
     pub async fn release(&self, digest: &str, usage: &str) -> RedisResult<()> {
         let key = keys::component(digest);
         scripts::RELEASE_COMPONENT.call([&key]).arg(usage).run(&self.0.at(&key).bulk).await
+    }
+
+    pub async fn is_stored(&self, digest: &str) -> RedisResult<bool> {
+        let key = keys::component(digest);
+        self.0.at(&key).bulk.query(&Cmd::exists(&key)).await
+    }
+
+    /// Tells every runner that components have gone with their tenant.
+    pub(super) async fn announce_purge(&self) -> RedisResult<()> {
+        let purge = hex::encode(rand::random::<[u8; 8]>());
+        forced("SET", keys::PURGED, purge).write(&self.0.at(keys::PURGED).jobs).await
+    }
+
+    /// Names the last purge of a tenant. Reading it arms [`Self::watch_purges`].
+    pub async fn last_purge(&self) -> RedisResult<Option<String>> {
+        self.0.at(keys::PURGED).claims.query(&Cmd::get(keys::PURGED)).await
+    }
+
+    pub fn watch_purges(&self) -> Watch {
+        self.0.watch(vec![keys::PURGED.into()])
     }
 
     pub async fn fetch(&self, digest: &str) -> RedisResult<Option<Vec<u8>>> {

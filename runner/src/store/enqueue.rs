@@ -40,11 +40,10 @@ impl Queue {
         ending: Option<&Ending>,
         max_waiting: u64,
     ) -> Result<Vec<Enqueued>, EnqueueError> {
-        let room =
-            max_waiting.saturating_sub(self.store.backlog(max_waiting).await?.outside(&self.name));
+        let capacity = self.store.backlog(max_waiting).await?.capacity(&self.name, max_waiting);
         let nonce: Nonce = ending.map_or_else(rand::random, Ending::nonce);
         let mut call = scripts::ENQUEUE.call(self.keys.all());
-        call.arg((&nonce[..], ending.is_some(), !self.name.is_imports(), room));
+        call.arg((&nonce[..], ending.is_some(), !self.name.is_imports(), capacity));
         for job in jobs {
             call.arg(JobId::rank(job.priority)).arg(&job.fields()[..]);
         }
@@ -62,7 +61,7 @@ impl Queue {
 }
 
 pub fn too_many_waiting(limit: u64) -> ImportError {
-    ImportError::limit("the number of waiting jobs", "max-waiting", limit)
+    ImportError::limit("the number of waiting, dead and blocked jobs", "max-waiting", limit)
 }
 
 fn decode(replies: Value) -> RedisResult<Vec<Enqueued>> {

@@ -61,7 +61,7 @@ impl Queue {
         }
     }
 
-    /// Of these jobs, those that are neither waiting, running nor dead.
+    /// Of these jobs, those that are not waiting, running, dead or blocked.
     pub async fn ended(&self, ids: &[JobId]) -> RedisResult<Vec<JobId>> {
         let found = self.look_up(ids, 0).await?;
         Ok(ids.iter().zip(found).filter(|(_, found)| found.is_none()).map(|(&id, _)| id).collect())
@@ -105,12 +105,11 @@ impl Queue {
             State::Waiting => return self.waiting_page(cursor, size).await,
             // At most the runners' concurrency, so one page holds them all.
             State::Running if cursor.offset == 0 => {
-                link.query(&Cmd::hkeys(&self.keys.running)).await?
+                scripts::PAGE.call(self.keys.all()).arg("running").run(link).await?
             }
-            State::Dead => {
-                let first = cursor.offset.cast_signed();
-                link.query(&Cmd::zrevrange(&self.keys.dead, first, first + size.cast_signed() - 1))
-                    .await?
+            State::Dead | State::Blocked => {
+                let (set, first) = (self.resting(state), cursor.offset.cast_signed());
+                link.query(&Cmd::zrevrange(set, first, first + size.cast_signed() - 1)).await?
             }
             State::Running | State::Done | State::Cancelled => Vec::new(),
         };
@@ -118,15 +117,22 @@ impl Queue {
         Ok((!ids.is_empty()).then(|| ids.iter().filter_map(|id| JobId::from_bytes(id)).collect()))
     }
 
+    /// The sorted set of the blocked jobs, or else of the dead ones.
+    pub(super) fn resting(&self, state: State) -> &str {
+        if state == State::Blocked { &self.keys.blocked } else { &self.keys.dead }
+    }
+
     async fn waiting_page(
         &self,
         cursor: &mut Cursor,
         size: usize,
     ) -> RedisResult<Option<Vec<JobId>>> {
-        let set = if cursor.in_parked { &self.keys.parked } else { &self.keys.waiting };
-        let from = cursor.last_member.take().map_or(b"-".into(), |last| [b"(", &last[..]].concat());
-        let read = Cmd::zrangebylex_limit(set, from, "+", 0, size.cast_signed());
-        let mut members: Vec<Vec<u8>> = self.redis().jobs.query(&read).await?;
+        let set = if cursor.in_parked { "parked" } else { "waiting" };
+        // The members come cut after their ids, so the bound must lie past whatever followed.
+        let past = |last: Vec<u8>| [b"(", &last[..], b"\xff\xff"].concat();
+        let from = cursor.last_member.take().map_or(b"-".into(), past);
+        let mut call = scripts::PAGE.call(self.keys.all());
+        let mut members: Vec<Vec<u8>> = call.arg((set, from, size)).run(&self.redis().jobs).await?;
         let id = |member: &Vec<u8>| {
             let lane =
                 if cursor.in_parked { usize::from(*member.first()?) + POSITION_LEN } else { 0 };
@@ -175,7 +181,7 @@ impl Queue {
 /// A reply of `find.lua`.
 type Located = (String, Vec<u8>, u64, u32, Vec<u8>);
 
-/// Reads what `epitaph` in `prelude.lua` writes.
+/// Reads what `epitaph` in `finish.lua` writes.
 fn decode_finished(mut bytes: Bytes) -> Result<Found, Damaged> {
     Damaged::check_format(bytes.try_get_u8()?, FINISHED_FORMAT)?;
     let (done, time_ms) = (bytes.try_get_u8()? == b'd', bytes.try_get_uint(6)?);

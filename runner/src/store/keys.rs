@@ -17,6 +17,8 @@ pub const PREFIXES: &str = "duly:prefixes";
 pub const TAGS: &str = "duly:tags";
 /// A hash from each runner's id to what it last said of itself.
 pub const RUNNERS: &str = "duly:runners";
+/// Changes whenever a tenant is purged, so that each runner deletes what it has compiled for it.
+pub const PURGED: &str = "duly:purged";
 
 /// A hash: `wasm` holds the component, and each other field is a version that uses it.
 pub fn component(digest: &str) -> String {
@@ -36,27 +38,33 @@ pub struct TenantKeys {
     pub tokens: String,
     /// A hash from each queue's name to 1 or 0, for whether it has a handler.
     pub catalog: String,
+    /// A hash from each runner that has the tenant in its configuration to the database it was given.
+    pub runners: String,
 }
 
 impl TenantKeys {
     pub fn new(tenant: &Name, tag: &str) -> Self {
         let stem = format!("{}{{{tag}}}:{tenant}:", KeySpace::RESERVED);
-        Self { catalog: format!("{stem}queues"), tokens: format!("{stem}tokens"), stem }
+        let key = |part| format!("{stem}{part}");
+        Self { catalog: key("queues"), tokens: key("tokens"), runners: key("runners"), stem }
     }
 
     pub fn queue(&self, name: &Name) -> QueueKeys {
         let key = |part| format!("{}{name}:{part}", self.stem);
         QueueKeys {
             waiting: key("waiting"),
-            parked: key("parked"),
-            running: key("running"),
-            leases: key("leases"),
+            parked: key("parked.2"),
+            running: key("running.2"),
+            leases: key("leases.2"),
             holders: key("holders"),
             details: key("details"),
             dead: key("dead"),
+            blocked: key("blocked"),
+            keyless: key("keyless"),
             finished: key("finished"),
             meta: key("meta"),
             absent: key("absent"),
+            in_layout_1: ["parked", "running", "leases"].map(key),
         }
     }
 }
@@ -75,18 +83,25 @@ pub struct QueueKeys {
     /// queue with a concurrency of 1, and `batch…` gives a lease's `fence | ids`.
     pub holders: String,
     /// A hash of what only some jobs need, each field followed by the id: `place`, `body`,
-    /// `history`, `note`, `steps`, `rest` (unapplied effects) and a dead letter's `dead` (its
+    /// `history`, `note`, `steps`, `rest` (unapplied effects) and a dead or blocked job's `dead` (its
     /// record) and `cause` (the start of its error).
     pub details: String,
     /// A sorted set of dead letters' ids, scored by time of death.
     pub dead: String,
+    /// Likewise for blocked jobs.
+    pub blocked: String,
+    /// A sorted set, by member, of waiting jobs whose key another holds: `key's length (1) | key | id`.
+    pub keyless: String,
     /// A list of the latest done and cancelled jobs, and the channel that tells waiting producers.
     pub finished: String,
-    /// A hash: the release and its revision, the pause, the clocks and the counters.
+    /// A hash: the release and its revision, the layout, the pause, the clocks and the counters.
     pub meta: String,
     /// Never written. While a cluster moves a slot, a script is refused whole if it declares a key
     /// that is missing. Without one it could fail midway, at a handler's key that has moved already.
     pub absent: String,
+    /// Where `parked`, `running` and `leases` are until `raise.lua` has moved them. Only a script
+    /// can tell which holds, so only scripts use those three.
+    pub in_layout_1: [String; 3],
 }
 
 /// What one source keeps. A source that is changed in any way starts afresh.
@@ -120,21 +135,15 @@ impl QueueKeys {
         self.meta.trim_end_matches("meta")
     }
 
-    /// In the order in which `prelude.lua` binds them.
-    pub fn all(&self) -> [&str; 10] {
-        let Self {
-            waiting,
-            parked,
-            running,
-            leases,
-            holders,
-            details,
-            dead,
-            finished,
-            meta,
-            absent,
-        } = self;
-        [waiting, parked, running, leases, holders, details, dead, finished, meta, absent]
+    /// In the order in which `base.lua` binds them.
+    #[rustfmt::skip]
+    pub fn all(&self) -> [&str; 15] {
+        let [old_parked, old_running, old_leases] = &self.in_layout_1;
+        [
+            &self.waiting, &self.parked, &self.running, &self.leases, &self.holders, &self.details,
+            &self.dead, &self.blocked, &self.keyless, &self.finished, &self.meta, &self.absent,
+            old_parked, old_running, old_leases,
+        ]
     }
 }
 

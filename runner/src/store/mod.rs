@@ -12,9 +12,12 @@ mod enqueue;
 mod find;
 mod fleet;
 mod keys;
+mod layout;
 #[cfg(test)]
 mod model_test;
 mod operate;
+mod prefixes;
+mod registrations;
 mod registry;
 mod release;
 mod scripts;
@@ -29,19 +32,22 @@ use std::{
     sync::{Arc, Mutex, RwLock},
 };
 
-use redis::{ErrorKind, RedisError, RedisResult};
+use redis::{ErrorKind, RedisError, RedisResult, ToRedisArgs};
 
 pub use ack::{Completed, Failed};
 pub use chart::{Activity, Point, Range, Window};
-pub use claim::{Batch, Claim, Claimed, Feed, Ticket};
+pub use claim::{Batch, Claim, Claimed, Feed, Hold, Ticket};
 pub use commands::{Bounds, Check, CommandError, Load, Reply, Scalar, Verdict};
 pub use components::Components;
 pub use endings::Ending;
 pub use enqueue::{Admission, EnqueueError, Enqueued, too_many_waiting};
 pub use find::Found;
 pub use fleet::{Fleet, Runner};
-pub use operate::{Action, Response};
-pub use registry::{Prefixes, Registry};
+pub use layout::LAYOUT;
+pub use operate::{Action, Condition, Response};
+pub use prefixes::Prefixes;
+pub use registrations::Registration;
+pub use registry::Registry;
 pub use release::{Canary, Release, Revision, Setting, Version};
 pub use sources::{Event, KeyEvent, SourceState};
 pub use status::{QueueStatus, SourceStatus, Survey};
@@ -54,7 +60,7 @@ use self::{
 };
 use crate::{
     model::{Damaged, Name},
-    redis::{Link, Redis, Watch},
+    redis::{Call, Link, Redis, Watch},
 };
 
 /// One tenant's queues.
@@ -151,6 +157,13 @@ impl From<Damaged> for RedisError {
     fn from(damaged: Damaged) -> Self {
         (ErrorKind::Parse, "stored data cannot be read", damaged.to_string()).into()
     }
+}
+
+/// A small write that a full Redis does not refuse: what an operator or a runner needs to recover.
+fn forced(command: &str, key: &str, args: impl ToRedisArgs) -> Call {
+    let mut call = scripts::FORCE.call([key]);
+    call.arg((command, args));
+    call
 }
 
 /// Reads a script's reply that is one of a few words.

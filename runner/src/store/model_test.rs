@@ -135,6 +135,7 @@ impl Model {
             concurrency,
             interval: None,
             feeds: &[],
+            capacity: u64::MAX,
         };
         let batch = self.queue.claim(&claim).await.unwrap().unwrap();
         let has_room_left = batch.jobs.len() < room;
@@ -217,7 +218,7 @@ impl Model {
 
     async fn operate(&mut self, action: Action, state: State) {
         let Some(id) = self.any(state) else { return };
-        assert!(self.queue.act_on(action, id).await.unwrap().is_success());
+        assert!(self.queue.act_on(action, id, Condition::ANY).await.unwrap().is_success());
         match (action, state) {
             (Action::Retry, _) => {
                 self.job(id).arrival = self.clock;
@@ -265,12 +266,12 @@ impl Model {
         }
         for state in [State::Waiting, State::Dead] {
             assert_eq!(
-                self.queue.act_on_all(Action::Purge, state).await.unwrap(),
+                self.queue.act_on_all(Action::Purge, state, None, usize::MAX).await.unwrap(),
                 self.count(state) as u64
             );
         }
         self.queue.complete(&[], &self.leases).await.unwrap();
-        for key in &self.queue.keys.all()[..7] {
+        for key in &self.queue.keys.all()[..9] {
             assert!(
                 !self.queue.redis().jobs.query::<bool>(&Cmd::exists(key)).await.unwrap(),
                 "{key} is left over"
@@ -297,6 +298,7 @@ async fn the_scripts_agree_with_the_model() {
                 .await
                 .unwrap()
         );
+        queue.raise().await.unwrap();
         let mut model = Model {
             revision: queue.release().await.unwrap().0,
             queue,

@@ -1,16 +1,14 @@
 //! What an operator does to jobs and queues.
 
-use std::time::Duration;
+use std::{ops::RangeInclusive, time::Duration};
 
 use redis::{Cmd, RedisResult};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Queue, find::Cursor, scripts, word};
-use crate::model::{JobId, State};
+use super::{Queue, find::Cursor, forced, scripts, word};
+use crate::model::{JobId, State, time::millis};
 
-/// Dead letters older than this are purged. `prelude.lua` also bounds their number.
-const DEAD_RETENTION: Duration = Duration::from_secs(30 * 24 * 3600);
 /// Jobs in one script call.
 const STEP: usize = 500;
 
@@ -18,6 +16,8 @@ const STEP: usize = 500;
 #[serde(rename_all = "lowercase")]
 pub enum Action {
     Retry,
+    /// Retry a blocked job without the effect that was refused.
+    Skip,
     Cancel,
     Purge,
 }
@@ -27,6 +27,7 @@ pub enum Action {
 #[serde(rename_all = "lowercase")]
 pub enum Response {
     Retried,
+    Skipped,
     Cancelled,
     /// It is running, and is cancelled unless it commits first.
     Marked,
@@ -34,15 +35,21 @@ pub enum Response {
     Waiting,
     Running,
     Dead,
-    /// It has committed, and only some of its Redis writes remain.
-    Unfinished,
+    Blocked,
+    /// It has committed, and waits to apply the rest of its effects.
+    Committed,
+    /// It does not meet the condition.
+    Changed,
     Finished,
     Missing,
 }
 
 impl Response {
     pub fn is_success(self) -> bool {
-        matches!(self, Self::Retried | Self::Cancelled | Self::Marked | Self::Purged)
+        matches!(
+            self,
+            Self::Retried | Self::Skipped | Self::Cancelled | Self::Marked | Self::Purged
+        )
     }
 }
 
@@ -50,29 +57,73 @@ impl Action {
     /// The states whose jobs it can act on.
     pub fn states(self) -> &'static [State] {
         match self {
-            Self::Retry => &[State::Dead],
+            Self::Retry => &[State::Dead, State::Blocked],
+            Self::Skip => &[State::Blocked],
             Self::Cancel => &[State::Waiting, State::Running],
-            Self::Purge => &[State::Waiting, State::Dead, State::Done, State::Cancelled],
+            Self::Purge => {
+                &[State::Waiting, State::Dead, State::Blocked, State::Done, State::Cancelled]
+            }
         }
     }
 }
 
+impl std::fmt::Display for Action {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.serialize(f)
+    }
+}
+
+/// Keeps an action to the jobs that were meant. It is tested in the script that acts, so a job that
+/// has moved on since someone saw it is left alone.
+#[derive(Clone)]
+pub struct Condition {
+    pub state: Option<State>,
+    /// When the job must have entered its state, in Unix milliseconds.
+    pub since_ms: RangeInclusive<u64>,
+}
+
+impl Condition {
+    pub const ANY: Self = Self { state: None, since_ms: 0..=u64::MAX };
+
+    /// Jobs that entered the state before a time, or at any.
+    pub fn in_state(state: State, before_ms: Option<u64>) -> Self {
+        let latest = before_ms.map_or(u64::MAX, |before| before.saturating_sub(1));
+        Self { state: Some(state), since_ms: 0..=latest }
+    }
+}
+
 impl Queue {
-    pub async fn act_on(&self, action: Action, id: JobId) -> RedisResult<Response> {
-        match self.act(action, &[id]).await?.pop() {
+    pub async fn act_on(
+        &self,
+        action: Action,
+        id: JobId,
+        condition: Condition,
+    ) -> RedisResult<Response> {
+        match self.act(action, &[id], &condition).await?.pop() {
             None | Some(Response::Missing) => {}
             Some(response) => return Ok(response),
         }
-        match self.finished().await?.into_iter().find(|(_, job)| job.record.id == id) {
-            Some((entry, _)) if action == Action::Purge => self.forget(&entry).await,
-            Some(_) => Ok(Response::Finished),
-            None => Ok(Response::Missing),
+        let Some((entry, job)) =
+            self.finished().await?.into_iter().find(|(_, job)| job.record.id == id)
+        else {
+            return Ok(Response::Missing);
+        };
+        match action {
+            _ if condition.state.is_some_and(|state| state != job.state) => Ok(Response::Changed),
+            Action::Purge => self.forget(&entry).await,
+            _ => Ok(Response::Finished),
         }
     }
 
-    /// Acts on the jobs in a state, in bounded steps, and counts the successes. It stops after as
-    /// many as there were at the start, so that new arrivals cannot keep it going.
-    pub async fn act_on_all(&self, action: Action, state: State) -> RedisResult<u64> {
+    /// Acts on the jobs in a state, in bounded steps, and counts the successes. New arrivals cannot
+    /// keep it going. Of dead or blocked jobs it takes the `most` oldest from before a time.
+    pub async fn act_on_all(
+        &self,
+        action: Action,
+        state: State,
+        before_ms: Option<u64>,
+        most: usize,
+    ) -> RedisResult<u64> {
         let mut successes = 0;
         let mut left = match state {
             State::Done | State::Cancelled => {
@@ -83,7 +134,11 @@ impl Queue {
                 }
                 return Ok(successes);
             }
-            State::Dead => return self.act_on_dead(action, usize::MAX).await,
+            State::Dead | State::Blocked => {
+                let before_ms =
+                    before_ms.unwrap_or(u64::MAX).min(self.redis().jobs.now_ms().await? + 1);
+                return self.act_on_resting(action, state, before_ms, most).await;
+            }
             State::Waiting => self.counts().await?.waiting,
             State::Running => self.counts().await?.running,
         };
@@ -93,7 +148,8 @@ impl Queue {
             while left > 0
                 && let Some(ids) = self.page(state, &mut cursor, STEP).await?
             {
-                let done = self.act_on_each(action, &ids).await?;
+                let done =
+                    self.act_on_each(action, &ids, &Condition::in_state(state, None), STEP).await?;
                 (successes, left) = (successes + done, left.saturating_sub(done));
             }
             if successes == before || state == State::Running {
@@ -102,57 +158,68 @@ impl Queue {
         }
     }
 
-    /// Acts on jobs that have not finished, in bounded steps, and counts the successes.
-    pub async fn act_on_each(&self, action: Action, ids: &[JobId]) -> RedisResult<u64> {
+    /// Acts on jobs that have not finished, in bounded steps, until it has had `most` successes.
+    pub async fn act_on_each(
+        &self,
+        action: Action,
+        mut ids: &[JobId],
+        condition: &Condition,
+        most: usize,
+    ) -> RedisResult<u64> {
         let mut successes = 0;
-        for ids in ids.chunks(STEP) {
-            successes += self.act(action, ids).await?.iter().filter(|it| it.is_success()).count();
+        while let Some(step @ [_, ..]) = ids.split_off(..STEP.min(most - successes).min(ids.len()))
+        {
+            let responses = self.act(action, step, condition).await?;
+            successes += responses.iter().filter(|response| response.is_success()).count();
         }
         Ok(successes as u64)
     }
 
-    /// Acts on the oldest dead letters, and on none that dies meanwhile.
-    pub async fn act_on_dead(&self, action: Action, most: usize) -> RedisResult<u64> {
-        self.act_on_dead_by(action, self.redis().jobs.now_ms().await?, most).await
-    }
-
-    /// Purges the dead letters that are past their retention.
-    pub async fn expire_dead(&self) -> RedisResult<u64> {
-        let cutoff = self.redis().jobs.now_ms().await? - DEAD_RETENTION.as_millis() as u64;
-        self.act_on_dead_by(Action::Purge, cutoff, usize::MAX).await
+    /// Purges the dead letters that are older than this.
+    pub async fn expire_dead(&self, retention: Duration) -> RedisResult<u64> {
+        let before_ms = self.redis().jobs.now_ms().await?.saturating_sub(millis(retention));
+        self.act_on_resting(Action::Purge, State::Dead, before_ms, usize::MAX).await
     }
 
     /// Oldest first, so that retried jobs keep their order.
-    async fn act_on_dead_by(
+    async fn act_on_resting(
         &self,
         action: Action,
-        died_by_ms: u64,
+        state: State,
+        before_ms: u64,
         most: usize,
     ) -> RedisResult<u64> {
+        let (condition, bound) =
+            (Condition::in_state(state, Some(before_ms)), format!("({before_ms}"));
         let (mut successes, mut refused) = (0, 0);
-        loop {
-            let step = STEP.min(most - successes as usize).cast_signed();
-            let read = Cmd::zrangebyscore_limit(&self.keys.dead, 0, died_by_ms, refused, step);
+        while successes < most {
+            let step = STEP.min(most - successes).cast_signed();
+            let read = Cmd::zrangebyscore_limit(self.resting(state), 0, &bound, refused, step);
             let ids: Vec<Vec<u8>> = self.redis().jobs.query(&read).await?;
             if ids.is_empty() {
-                return Ok(successes);
+                break;
             }
             let valid: Vec<_> = ids.iter().filter_map(|id| JobId::from_bytes(id)).collect();
-            let done = self.act_on_each(action, &valid).await?;
+            let done = self.act_on_each(action, &valid, &condition, STEP).await? as usize;
             successes += done;
-            refused += (ids.len() - done as usize).cast_signed();
+            refused += (ids.len() - done).cast_signed();
         }
+        Ok(successes as u64)
     }
 
-    async fn act(&self, action: Action, ids: &[JobId]) -> RedisResult<Vec<Response>> {
-        let script = match action {
-            Action::Retry => &scripts::RETRY,
-            Action::Cancel => &scripts::CANCEL,
-            Action::Purge => &scripts::PURGE,
-        };
-        let ids: Vec<_> = ids.iter().map(JobId::as_bytes).collect();
-        let replies: Vec<String> =
-            script.call(self.keys.all()).arg(ids).write(&self.redis().jobs).await?;
+    async fn act(
+        &self,
+        action: Action,
+        ids: &[JobId],
+        condition: &Condition,
+    ) -> RedisResult<Vec<Response>> {
+        let Condition { state, since_ms } = condition;
+        let state = state.map(|state| state.to_string()).unwrap_or_default();
+        let replies: Vec<String> = (scripts::OPERATE.call(self.keys.all()))
+            .arg((action.to_string(), state, since_ms.start(), since_ms.end()))
+            .arg(Vec::from_iter(ids.iter().map(JobId::as_bytes)))
+            .write(&self.redis().jobs)
+            .await?;
         Ok(replies.iter().map(|reply| word(reply)).collect::<Result<_, _>>()?)
     }
 
@@ -162,8 +229,10 @@ impl Queue {
     }
 
     pub async fn set_paused(&self, paused: bool) -> RedisResult<()> {
-        let meta = &self.keys.meta;
-        let write = if paused { Cmd::hset(meta, "paused", 1) } else { Cmd::hdel(meta, "paused") };
-        self.redis().jobs.write(&write).await
+        let (meta, link) = (&self.keys.meta, &self.redis().jobs);
+        match paused {
+            true => forced("HSET", meta, ("paused", 1)).write(link).await,
+            false => link.write(&Cmd::hdel(meta, "paused")).await,
+        }
     }
 }

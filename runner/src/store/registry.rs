@@ -1,79 +1,50 @@
-//! What all tenants share: the layout's version, and who owns which key prefix.
+//! What all tenants share: who owns which key prefix, and which hash tag each has.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, Mutex},
+};
 
 use anyhow::{Result, ensure};
 use redis::{Cmd, RedisResult};
 
-use super::{Components, Store, endings::Endings, keys};
+use super::{
+    Components, Prefixes, Store, endings::Endings, forced, keys, layout, prefixes::check_owner,
+};
 use crate::{
-    model::{KeySpace, Name},
+    model::Name,
     redis::{Redis, Watch, glob_escape, hash_tag},
 };
-
-const LAYOUT: u32 = 1;
 
 pub struct Registry {
     redis: Arc<Redis>,
     endings: Arc<Endings>,
-}
-
-/// Every prefix ever recorded, with its tenant.
-pub struct Prefixes(BTreeMap<String, String>);
-
-fn check_owner(owner: &str, tenant: &Name, prefix: &str) -> Result<()> {
-    ensure!(
-        *owner == **tenant,
-        "the `key-prefix` {prefix:?} of tenant {tenant} was recorded for tenant {owner}, \
-         whose keys may still be in Redis: choose another"
-    );
-    Ok(())
-}
-
-impl Prefixes {
-    /// Refuses a prefix that is another tenant's.
-    pub fn check(&self, tenant: &Name, prefix: &str) -> Result<()> {
-        self.0.get(prefix).map_or(Ok(()), |owner| check_owner(owner, tenant, prefix))
-    }
-
-    pub fn key_space(&self, tenant: &Name, prefix: &str) -> KeySpace {
-        let within =
-            self.0.range(prefix.to_owned()..).take_while(|(other, _)| other.starts_with(prefix));
-        KeySpace::new(
-            prefix,
-            within.filter(|(_, owner)| ***owner != **tenant).map(|(other, _)| &**other),
-        )
-    }
+    /// What this process has seen recorded, to record it again if Redis forgets.
+    prefixes: Mutex<Prefixes>,
+    tags: Mutex<BTreeMap<Name, String>>,
 }
 
 impl Registry {
     /// Writes nothing.
     pub fn new(redis: Arc<Redis>) -> Self {
-        Self { endings: Arc::default(), redis }
+        Self { endings: Arc::default(), prefixes: Mutex::default(), tags: Mutex::default(), redis }
     }
 
-    /// Checks the layout, and records it in a Redis that has none.
+    /// Like [`Self::new`], but checks the layout.
     pub async fn open(redis: Arc<Redis>) -> Result<Self> {
         let registry = Self::new(redis);
-        if !registry.check_layout().await? {
-            let link = &registry.redis.at(keys::LAYOUT).jobs;
-            link.query::<()>(&Cmd::set_nx(keys::LAYOUT, LAYOUT)).await?;
-        }
+        registry.check_layout().await?;
         Ok(registry)
     }
 
-    /// Refuses a Redis that a newer duly has written to. `false` if none has.
-    pub async fn check_layout(&self) -> Result<bool> {
-        let link = &self.redis.at(keys::LAYOUT).jobs;
-        let Some(found) = link.query::<Option<u32>>(&Cmd::get(keys::LAYOUT)).await? else {
-            return Ok(false);
-        };
-        ensure!(
-            found <= LAYOUT,
-            "this Redis holds duly's data in layout {found}, and this runner knows only {LAYOUT}: \
-             upgrade it"
-        );
-        Ok(true)
+    /// Refuses a Redis that a newer duly has written to.
+    pub async fn check_layout(&self) -> Result<()> {
+        layout::check(layout::read(&self.redis).await?)
+    }
+
+    /// Takes prefixes that were known before this process started, and that Redis may have lost.
+    pub fn remember(&self, earlier: BTreeMap<String, String>) {
+        self.prefixes.lock().unwrap().remember(earlier);
     }
 
     /// Records the tenant's prefix for good, so that its keys never pass to another tenant.
@@ -81,6 +52,7 @@ impl Registry {
         check_owner(&self.record(keys::PREFIXES, prefix, tenant).await?, tenant, prefix)?;
         // The first tag stays, so the tenant's jobs are found again if its prefix changes.
         let tag = self.record(keys::TAGS, tenant, keys::tag(tenant, prefix)).await?;
+        self.tags.lock().unwrap().insert(tenant.clone(), tag.clone());
         Ok(self.store(tenant, &tag))
     }
 
@@ -113,26 +85,28 @@ impl Registry {
         })
     }
 
+    /// The queues of a tenant that was enrolled at some time.
+    pub async fn find(&self, tenant: &Name) -> RedisResult<Option<Arc<Store>>> {
+        Ok(self.recorded(keys::TAGS, tenant).await?.map(|tag| self.store(tenant, &tag)))
+    }
+
     /// Deletes all that a removed tenant has in Redis, and counts the keys. Its prefixes stay
     /// recorded. Under an empty prefix the keys are the application's, so those stay too.
-    pub async fn purge(&self, tenant: &Name) -> RedisResult<Option<u64>> {
-        let tag = self.recorded(keys::TAGS, tenant).await?;
-        let Some(store) = tag.map(|tag| self.store(tenant, &tag)) else { return Ok(None) };
+    pub async fn purge(&self, tenant: &Name, store: &Arc<Store>) -> RedisResult<u64> {
         let components = Components::new(self.redis.clone());
         for name in store.catalog().await?.keys() {
             for version in store.queue(name).release().await?.1.versions {
                 components.release(&version.digest, &version.usage).await?;
             }
         }
+        components.announce_purge().await?;
         let mut count = self.unlink(&store.keys.stem, |_| true).await?;
         let prefixes = self.prefixes().await?;
-        for (prefix, _) in
-            prefixes.0.iter().filter(|(prefix, owner)| !prefix.is_empty() && ***owner == **tenant)
-        {
+        for prefix in prefixes.of(tenant).filter(|prefix| !prefix.is_empty()) {
             let owned = prefixes.key_space(tenant, prefix);
             count += self.unlink(prefix, |key| owned.check(key).is_ok()).await?;
         }
-        Ok(Some(count))
+        Ok(count)
     }
 
     async fn unlink(&self, prefix: &str, chosen: impl Fn(&[u8]) -> bool) -> RedisResult<u64> {
@@ -148,14 +122,13 @@ impl Registry {
         Ok(count)
     }
 
-    /// Sets a field unless it is set, and gives its value. It reads first, so that a runner can
-    /// start on a full Redis and drain it.
+    /// Sets a field unless it is set, and gives its value.
     async fn record(&self, hash: &str, field: &str, value: &str) -> RedisResult<String> {
         if let Some(recorded) = self.recorded(hash, field).await? {
             return Ok(recorded);
         }
         let link = &self.redis.at(hash).jobs;
-        link.write::<()>(&Cmd::hset_nx(hash, field, value)).await?;
+        forced("HSETNX", hash, (field, value)).write::<()>(link).await?;
         link.query(&Cmd::hget(hash, field)).await
     }
 
@@ -163,14 +136,25 @@ impl Registry {
         self.redis.at(hash).jobs.query(&Cmd::hget(hash, field)).await
     }
 
-    /// Reading them arms [`Self::watch_prefixes`].
+    /// Every prefix that is or ever was known. Reading them arms [`Self::watch_prefixes`].
     pub async fn prefixes(&self) -> RedisResult<Prefixes> {
-        self.redis
-            .at(keys::PREFIXES)
-            .claims
-            .query(&Cmd::hgetall(keys::PREFIXES))
-            .await
-            .map(Prefixes)
+        let link = &self.redis.at(keys::PREFIXES).claims;
+        let found = link.query(&Cmd::hgetall(keys::PREFIXES)).await?;
+        let (prefixes, forgotten) = {
+            let mut prefixes = self.prefixes.lock().unwrap();
+            let forgotten = prefixes.update(found);
+            (prefixes.clone(), forgotten)
+        };
+        for (prefix, owner) in &forgotten {
+            self.record(keys::PREFIXES, prefix, owner).await?;
+        }
+        if !forgotten.is_empty() {
+            let tags = self.tags.lock().unwrap().clone();
+            for (tenant, tag) in &tags {
+                self.record(keys::TAGS, tenant, tag).await?;
+            }
+        }
+        Ok(prefixes)
     }
 
     pub fn watch_prefixes(&self) -> Watch {

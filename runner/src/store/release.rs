@@ -1,10 +1,11 @@
 //! A handler's versions, and which of them is active.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::LazyLock};
 
 use redis::{Cmd, RedisResult};
-use schemars::JsonSchema;
+use schemars::{JsonSchema, Schema};
 use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
 
 use super::{Queue, Tally, scripts};
 use crate::{
@@ -13,6 +14,11 @@ use crate::{
 };
 
 const FORMAT: u8 = 1;
+/// Where a version holds the keys of its manifest that this runner does not know, while it is read.
+const UNKNOWN_IN_MANIFEST: &str = "unknown-in-manifest";
+
+/// What a later release of duly has stored beside the known fields. It is written back as it is.
+pub type Unknown = Map<String, Value>;
 
 /// Stored as one JSON document, and replaced whole.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -25,6 +31,8 @@ pub struct Release {
     pub canary: Option<Canary>,
     /// Those of `duly config set`. They are beside the versions, so a rollback leaves them alone.
     pub settings: BTreeMap<String, Setting>,
+    #[serde(flatten)]
+    pub unknown: Unknown,
 }
 
 /// A version that gets a share of the attempts beside the active one.
@@ -56,6 +64,8 @@ pub struct Version {
     pub manifest: Manifest,
     /// Why it was withdrawn as a canary, if it was.
     pub withdrawn: Option<String>,
+    #[serde(flatten)]
+    pub unknown: Unknown,
 }
 
 impl Release {
@@ -83,9 +93,9 @@ impl Release {
 pub struct Revision(pub(super) String);
 
 #[derive(Serialize, Deserialize)]
-struct Stored<T> {
+struct Stored {
     format: u8,
-    release: T,
+    release: Value,
 }
 
 impl Queue {
@@ -99,20 +109,73 @@ impl Queue {
 
     /// Replaces the release. `false` if it is no longer at the revision that was read.
     pub async fn publish(&self, read_at: &Revision, release: &Release) -> RedisResult<bool> {
-        let json = serde_json::to_string(&Stored { format: FORMAT, release });
         let keys = self.keys.all().into_iter().chain([&*self.store.keys.catalog]);
         scripts::PUBLISH
             .call(keys)
             .arg((&*self.name, &read_at.0, hex::encode(rand::random::<[u8; 8]>())))
-            .arg((json.expect("a release is plain data"), release.active.is_some()))
+            .arg((encode(release), release.active.is_some()))
             .write(&self.redis().jobs)
             .await
     }
 }
 
+/// An author's mistyped key is refused, but a stored manifest may have keys that are merely newer.
 fn decode(json: &str) -> Result<Release, Damaged> {
-    let stored: Stored<serde_json::Value> =
+    static KNOWN: LazyLock<Schema> = LazyLock::new(|| schemars::schema_for!(Manifest));
+    let is_known = |key: &str| KNOWN.as_value()["properties"].get(key).is_some();
+
+    let Stored { format, mut release } =
         serde_json::from_str(json).map_err(|_| Damaged::Malformed)?;
-    Damaged::check_format(stored.format, FORMAT)?;
-    serde_json::from_value(stored.release).map_err(|_| Damaged::Malformed)
+    Damaged::check_format(format, FORMAT)?;
+    for version in versions(&mut release) {
+        let Some(Value::Object(manifest)) = version.remove("manifest") else { continue };
+        let (known, unknown): (Unknown, Unknown) =
+            manifest.into_iter().partition(|(key, _)| is_known(key));
+        version.insert("manifest".into(), known.into());
+        version.insert(UNKNOWN_IN_MANIFEST.into(), unknown.into());
+    }
+    serde_json::from_value(release).map_err(|_| Damaged::Malformed)
+}
+
+fn encode(release: &Release) -> String {
+    let mut release = serde_json::to_value(release).expect("a release is plain data");
+    for version in versions(&mut release) {
+        if let Some(Value::Object(unknown)) = version.remove(UNKNOWN_IN_MANIFEST)
+            && let Some(Value::Object(manifest)) = version.get_mut("manifest")
+        {
+            manifest.extend(unknown);
+        }
+    }
+    serde_json::json!(Stored { format: FORMAT, release }).to_string()
+}
+
+fn versions(release: &mut Value) -> impl Iterator<Item = &mut Map<String, Value>> {
+    let versions = release.get_mut("versions").and_then(Value::as_array_mut);
+    versions.into_iter().flatten().filter_map(Value::as_object_mut)
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn what_a_later_release_has_added_is_kept() {
+        let mut manifest = json!(Manifest::named("a".parse().unwrap()));
+        manifest["later-key"] = 1.into();
+        let version = json!({
+            "number": 1, "digest": "", "size": 0, "usage": "", "deployed_at": "2027-01-01T00:00:00Z",
+            "manifest": manifest, "withdrawn": null, "later": 2,
+        });
+        let release = json!({
+            "versions": [version], "earlier": [], "active": 1, "canary": null, "settings": {}, "later": 3,
+        });
+        let stored = json!({ "format": 1, "release": release });
+
+        let read = decode(&stored.to_string()).unwrap();
+
+        assert_eq!(&*read.active().unwrap().manifest.name, "a");
+        assert_eq!(encode(&read).parse::<Value>().unwrap(), stored);
+    }
 }

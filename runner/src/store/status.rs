@@ -1,13 +1,14 @@
 //! A queue's figures. Reading them costs the same whatever the backlog.
 
+use jiff::Timestamp;
 use redis::{Cmd, RedisResult};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Feed, Queue, scripts};
+use super::{Feed, Hold, Queue, scripts};
 use crate::{
     config::{Source, Unit},
-    model::time::ONLY_MILLISECONDS,
+    model::time::{self, ONLY_MILLISECONDS, ONLY_SECONDS},
     redis::{Call, Script},
 };
 
@@ -17,11 +18,25 @@ pub struct QueueStatus {
     pub waiting: u64,
     pub running: u64,
     pub dead: u64,
+    /// Jobs that have committed, and one of whose effects was refused.
+    pub blocked: u64,
     /// Successes ever, on all runners.
     pub done: u64,
     /// Attempts used up ever.
     pub failed: u64,
     pub paused: bool,
+    /// Why no runner takes its jobs or reads its sources, if a limit stands in the way.
+    pub held: Option<String>,
+    /// When it was counted, by Redis's clock.
+    #[schemars(with = "String")]
+    pub as_of: Timestamp,
+}
+
+impl QueueStatus {
+    /// The jobs that count toward the tenant's `max-waiting`.
+    pub fn kept(&self) -> u64 {
+        self.waiting + self.dead + self.blocked
+    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -52,9 +67,11 @@ impl SourceStatus {
 
 impl Queue {
     pub async fn counts(&self) -> RedisResult<QueueStatus> {
-        let (waiting, running, dead, done, failed, paused) =
+        let (waiting, running, dead, blocked, done, failed, paused, is_held, now_ms) =
             scripts::COUNT.call(self.keys.all()).run(&self.redis().jobs).await?;
-        Ok(QueueStatus { waiting, running, dead, done, failed, paused })
+        let (held, as_of) =
+            (bool::then(is_held, || Hold::RedisFull.to_string()), time::instant(now_ms));
+        Ok(QueueStatus { waiting, running, dead, blocked, done, failed, paused, held, as_of })
     }
 
     pub async fn survey(&self, feeds: &[Feed]) -> RedisResult<Survey> {
@@ -86,18 +103,33 @@ impl Queue {
             (Source::List { .. }, "list") => status.backlog = link.query(&Cmd::llen(key)).await?,
             (Source::SortedSet { unit, .. }, "zset") => {
                 status.backlog = link.query(&Cmd::zcard(key)).await?;
-                let far: u64 = link.query(&Cmd::zcount(key, ONLY_MILLISECONDS, "(+inf")).await?;
-                status.error = (*unit == Unit::Seconds && far > 0).then(|| {
-                    format!(
-                        "{far} scores can only be milliseconds: \
-                         set `unit = \"ms\"`, or add them in seconds"
-                    )
-                });
+                status.error = self.misplaced_scores(key, *unit).await?;
             }
             _ => {
                 status.error = Some(format!("the key holds a {found}, so nothing is taken from it"))
             }
         }
         Ok(status)
+    }
+
+    /// Names the scores that cannot be times in the source's unit. Their members are never taken.
+    async fn misplaced_scores(&self, key: &[u8], unit: Unit) -> RedisResult<Option<String>> {
+        let microseconds = (ONLY_MILLISECONDS * 1000.0..f64::INFINITY, "microseconds or less");
+        let (other, own) = match unit {
+            Unit::Seconds => ((ONLY_MILLISECONDS..microseconds.0.start, "milliseconds"), "seconds"),
+            Unit::Milliseconds => ((ONLY_SECONDS, "seconds"), "milliseconds"),
+        };
+        let setting = if unit == Unit::Seconds { "ms" } else { "s" };
+        for ((scores, found), fix) in
+            [(other, format!("set `unit = \"{setting}\"`, or ")), (microseconds, String::new())]
+        {
+            let read = Cmd::zcount(key, scores.start, format!("({}", scores.end));
+            if let count @ 1.. = self.redis().jobs.query::<u64>(&read).await? {
+                return Ok(Some(format!(
+                    "{count} scores can only be {found}: {fix}add them in {own}"
+                )));
+            }
+        }
+        Ok(None)
     }
 }

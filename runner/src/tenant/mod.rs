@@ -4,7 +4,7 @@ mod relay;
 
 use std::{
     collections::BTreeMap,
-    sync::{Arc, RwLock},
+    sync::{Arc, Mutex, RwLock},
 };
 
 use anyhow::Result;
@@ -19,7 +19,6 @@ use crate::{
 };
 
 const UPLOADS: usize = 4;
-const SPARES: usize = 32;
 
 pub struct Tenant {
     pub name: Name,
@@ -33,8 +32,8 @@ pub struct Tenant {
     pub uploads: Semaphore,
     /// Held by a request that reads all of a queue's dead letters.
     pub sifting: tokio::sync::Mutex<()>,
-    /// Room for its idle instances.
-    pub spares: Arc<Semaphore>,
+    /// Why this runner claims none of its jobs, while it disagrees with another about the database.
+    pub disagreement: Mutex<Option<String>>,
     keys: RwLock<Arc<KeySpace>>,
 }
 
@@ -54,7 +53,7 @@ impl Tenant {
             compiling: Default::default(),
             sifting: Default::default(),
             uploads: Semaphore::new(UPLOADS),
-            spares: Arc::new(Semaphore::new(SPARES.min(config.max_concurrency.unwrap_or(SPARES)))),
+            disagreement: Mutex::default(),
             keys: RwLock::new(prefixes.key_space(&name, &config.key_prefix(&name)).into()),
             name,
             config,
@@ -68,6 +67,12 @@ impl Tenant {
             .iter()
             .try_for_each(|url| Database::new(name.clone(), url, config).map(drop))?;
         config.smtp.iter().try_for_each(|smtp| Relay::new(smtp).map(drop))
+    }
+
+    /// Why this runner cannot use its database, while it cannot.
+    pub fn database_error(&self) -> Option<String> {
+        let disagreement = self.disagreement.lock().unwrap().clone();
+        disagreement.or_else(|| self.database.as_ref()?.outage())
     }
 
     /// The same `Arc` for as long as the key space stays the same.

@@ -16,9 +16,9 @@ use super::{
     cpu::Account,
     lease::Lease,
     meter::{Meter, Timing},
-    slots::Room,
 };
 use crate::{
+    fair::Permits,
     model::{JobId, Next, Nonce},
     store::{Completed, Failed, Queue},
     tenant::Tenant,
@@ -37,7 +37,8 @@ pub(super) struct Ack {
     pub ending: Result<Completed, Failed>,
     pub timing: Timing,
     pub lease: Arc<Lease>,
-    pub slot: Room,
+    /// A job that had to be settled has given its slot up already.
+    pub slot: Option<Permits>,
 }
 
 #[derive(Default)]
@@ -51,7 +52,7 @@ struct Batch {
     bytes: usize,
     /// Kept renewed until Redis has answered.
     leases: Vec<Arc<Lease>>,
-    room: Option<Room>,
+    slots: Option<Permits>,
 }
 
 pub(super) async fn run(
@@ -67,7 +68,7 @@ pub(super) async fn run(
         let mut batch = Batch::default();
         batch.add(first);
         if acks.len() < WORTH_WAITING_FOR
-            && tenant.database.as_ref().is_some_and(|it| it.has_queue())
+            && tenant.database.as_ref().is_some_and(|it| it.keeps_waiting(queue.name()))
         {
             sleep(WHILE_DATABASE_IS_BUSY).await;
         }
@@ -82,7 +83,7 @@ pub(super) async fn run(
             batch.add(next);
         }
         // The attempts are over, so the next claim need not wait for Redis to answer this.
-        batch.room = None;
+        batch.slots = None;
         let deliver = async {
             let mut backoff = Backoff::default();
             while let Err(error) = batch.send(tenant, queue, meter).await {
@@ -121,7 +122,7 @@ impl Batch {
             self.ended_leases.push(lease.token);
         }
         self.leases.push(lease);
-        self.room = self.room.take().into_iter().chain([slot]).reduce(Room::merge);
+        self.slots = self.slots.take().into_iter().chain(slot).reduce(Permits::merge);
     }
 
     fn is_full(&self) -> bool {
@@ -139,7 +140,7 @@ impl Batch {
         }
         for job in &refused {
             let (tenant, queue) = (&tenant.name, queue.name());
-            tracing::error!(%tenant, %queue, %job, "Redis refused a staged write; the job is dead");
+            tracing::error!(%tenant, %queue, %job, "the job committed, and one of its effects is refused; it is blocked");
         }
         for (job, next, timing) in &self.timings {
             meter.record(refused.contains(job).then_some(Next::Bury).or(*next), *timing);

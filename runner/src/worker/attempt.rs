@@ -1,42 +1,48 @@
 //! One attempt, from its claim to its ack.
 
 use std::{
-    sync::{Arc, atomic::Ordering::Relaxed},
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
     time::{Duration, Instant},
 };
 
-use tokio::time::{sleep, sleep_until, timeout};
+use tokio::time::{sleep, sleep_until};
 
 use super::{
     Context, acks::Ack, cpu::Stalls, lease::Lease, loaded::Loaded, meter::Timing, plan::Plan,
-    slots::Room,
 };
 use crate::{
+    fair::Permits,
     model::{
-        Body, Charge, Effect, Effects, Failure, ImportError, Level, LogLine, Marks, Next, Report,
+        Body, Charge, Circumstances, Effect, Effects, Failure, ImportError, Level, LogLine, Marks,
+        Next, Report,
         time::{self, Span},
     },
     sandbox::{Contact, Job, Loan, Ran},
-    sql::{Commit, Queueing, Receipt, SqlError, Transaction},
+    sql::{Commit, Queueing, Receipt, Transaction},
     store::{Claimed, Completed, Failed, Ticket},
 };
 
-const SILENCE: Duration = Duration::from_millis(100);
-const INTERRUPTED_PAUSE: Duration = Duration::from_millis(100);
+/// How long an attempt may wait for a connection once its runner is stopping.
+const QUEUEING_WHILE_STOPPING: Duration = Duration::from_millis(250);
 
 pub(super) struct Attempt {
     pub context: Arc<Context>,
     pub plan: Arc<Plan>,
     pub lease: Arc<Lease>,
     pub stalls: Arc<Stalls>,
+    /// It has sent mail or an HTTP request.
+    pub called_out: Arc<AtomicBool>,
     pub job: Claimed,
 }
 
 /// Why an attempt has no effects to apply.
 pub(super) enum Unfinished {
     Failed(Failure),
-    /// The runner is stopping, and could not learn whether the job committed.
-    InDoubt,
+    /// It may have committed. If settling shows that it has not, this is how it failed.
+    InDoubt(Failure),
 }
 
 impl From<Failure> for Unfinished {
@@ -46,26 +52,39 @@ impl From<Failure> for Unfinished {
 }
 
 impl Attempt {
-    pub async fn run(self, slot: Room) {
+    pub async fn run(self, slot: Permits) {
         let (marks, start) = (self.job.record.marks, Instant::now());
-        let mut log = Vec::new();
+        let (mut slot, mut log) = (Some(slot), Vec::new());
         // The rare paths are boxed, to keep the common attempt's future small.
         let outcome = match self.plan.version(self.job.version) {
-            _ if marks.has(Marks::UNFINISHED) => Box::pin(self.resume()).await,
+            _ if marks.has(Marks::COMMITTED) => Box::pin(self.resume()).await.map_err(Into::into),
+            // A handler that cannot run SQL has left no receipt to look for.
+            Some(lost) if marks.has(Marks::IN_DOUBT) && !lost.handler.imports("sql") => {
+                Err(Failure::Lost.into())
+            }
+            _ if marks.has(Marks::IN_DOUBT) => Err(Unfinished::InDoubt(Failure::Lost)),
             _ if self.plan.is_imports => Box::pin(self.import()).await,
-            _ if marks.has(Marks::IN_DOUBT) => Box::pin(self.settle(Failure::Lost)).await,
-            Some(version) => self.execute(version, start, &mut log).await,
+            Some(version) => self.execute(version, &mut log).await,
             None => Err(Failure::HandBack.into()),
         };
         self.relay(&log);
+        let outcome = match outcome {
+            Ok(effects) => Ok(effects),
+            Err(Unfinished::Failed(failure)) => Err(failure),
+            Err(Unfinished::InDoubt(otherwise)) => {
+                // Settling needs no instance, and lasts as long as the database is away.
+                slot = None;
+                let Some(settled) = Box::pin(self.settle(otherwise)).await else { return };
+                settled
+            }
+        };
         let timing = Timing { late: self.lateness(start), took: start.elapsed() };
-        let ending = match outcome {
+        let ending = match outcome.or_else(|failure| self.forgive_import(failure)) {
             Ok(effects) => {
                 let (ticket, version, took) = (self.ticket(), self.job.version, timing.took);
                 Ok(Completed { ticket, version, took, effects, report: self.report(None, log) })
             }
-            Err(Unfinished::Failed(failure)) => Err(self.failed(&failure, log)),
-            Err(Unfinished::InDoubt) => return,
+            Err(failure) => Err(self.failed(&failure, log)),
         };
         let _ = self.context.acks.send(Ack { ending, timing, lease: self.lease, slot });
     }
@@ -74,15 +93,18 @@ impl Attempt {
     async fn execute(
         &self,
         version: &Loaded,
-        start: Instant,
         log: &mut Vec<LogLine>,
     ) -> Result<Effects, Unfinished> {
-        let Context { worker, tenant, queue, .. } = &*self.context;
-        let (timeout, stalled) = (version.manifest.timeout(&tenant.config), self.stalls.total());
+        let Context { tenant, queue, .. } = &*self.context;
+        if let Some(server) = self.job.record.marks.awaited() {
+            Box::pin(self.probe(server)).await?;
+        }
+        let (timeout, begun) =
+            (version.manifest.timeout(&tenant.config), (Instant::now(), self.stalls.total()));
 
         let job = self.open().await?;
         let claimed = (self.lease.claimed_ms, self.lease.claimed);
-        let loan = Loan::new(
+        let mut loan = Loan::new(
             tenant.clone(),
             queue.clone(),
             self.ticket(),
@@ -90,48 +112,35 @@ impl Attempt {
             claimed,
             timeout.0,
         );
-        let stop = self.stopped((start, stalled), timeout, loan.transaction.queueing());
+        loan.called_out = self.called_out.clone();
+        let stop = self.stopped(begun, timeout, loan.transaction.queueing());
         let mut ran = version.handler.run(job, loan, version.venue(&tenant.config), stop).await;
         version.redact(&mut ran);
         *log = std::mem::take(&mut ran.log);
 
-        if let Err(failure) = self.classify(&mut ran).await {
-            return Err(match Box::pin(ran.transaction.rollback()).await {
-                // The statement that ran out of time was waiting for a server that is gone.
-                Err(error @ (SqlError::Lost(_) | SqlError::Down(_))) => self.blame(&error).into(),
-                _ => failure.into(),
-            });
+        if let Err(failure) = self.stage_result(&mut ran) {
+            return Err(Box::pin(self.blame_run(ran, failure)).await.into());
         }
         let Ran { transaction, mut effects, instance, .. } = ran;
         if !transaction.is_unused() {
             effects = Box::pin(self.commit(transaction, effects)).await?;
         }
-        if let Some(instance) = instance {
-            version.keep(instance, [&tenant.spares, &worker.spares]);
+        if let Some((spares, instance)) = version.spares.as_ref().zip(instance) {
+            spares.keep(instance);
         }
         Ok(effects)
     }
 
-    /// Whether the run counts as a success. If a server failed the handler, what the handler made
-    /// of that is not held against the job.
-    async fn classify(&self, ran: &mut Ran) -> Result<(), Failure> {
+    /// Fails unless the run counts as a success, which one that Redis has let down never does.
+    fn stage_result(&self, ran: &mut Ran) -> Result<(), Failure> {
         match &mut ran.outcome {
-            _ if ran.redis == Contact::Awaited && self.redis_is_silent().await => {
-                Err(Failure::HandBack)
-            }
-            _ if ran.redis == Contact::Failed => {
-                // Redis may be full rather than away, and then the next claim would come at once.
-                Box::pin(sleep(INTERRUPTED_PAUSE)).await;
-                Err(Failure::HandBack)
-            }
+            Err(failure) => Err(failure.clone()),
+            Ok(_) if ran.redis == Contact::Failed => Err(Failure::HandBack),
             Ok(result) if result.is_empty() => Ok(()),
             Ok(result) => {
                 let result = Effect::Result(std::mem::take(result).into());
                 let limits = self.context.tenant.config.staging_limits();
                 ran.effects.stage(&result, &limits).map_err(|error| Failure::retry(error.message))
-            }
-            Err(failure) => {
-                Err(ran.transaction.mishap().map_or(failure.clone(), |mishap| self.blame(mishap)))
             }
         }
     }
@@ -146,8 +155,8 @@ impl Attempt {
         let receipt = Receipt { id, queue: queue.name(), fence, effects: &effects, claimed_at };
         match transaction.commit(receipt).await {
             Commit::Done => Ok(effects),
-            Commit::Failed(error) => Err(self.blame(&error).into()),
-            Commit::InDoubt(error) => Box::pin(self.settle(self.blame(&error))).await,
+            Commit::Failed(error) => Err(Box::pin(self.blame(&error)).await.into()),
+            Commit::InDoubt(error) => Err(Unfinished::InDoubt(Box::pin(self.blame(&error)).await)),
         }
     }
 
@@ -180,34 +189,34 @@ impl Attempt {
                 sleep_until(deadline().into()).await;
             }
         };
+        // Those waits must not keep a stopping runner either. An attempt that has called out is
+        // given its whole timeout, since handing it back repeats the call.
+        let runner_stops = async {
+            self.context.stop.cancelled().await;
+            let end = Instant::now() + timeout.0 + 2 * QUEUEING_WHILE_STOPPING;
+            let is_stuck =
+                || queueing.current() >= QUEUEING_WHILE_STOPPING && !self.called_out.load(Relaxed);
+            while Instant::now() < end && !is_stuck() {
+                sleep(QUEUEING_WHILE_STOPPING / 4).await;
+            }
+        };
         tokio::select! {
             () = timed_out => Failure::timed_out(timeout),
+            () = runner_stops => Failure::HandBack,
             () = self.lease.revoked(self.job.record.id) => Failure::HandBack,
         }
     }
 
-    async fn redis_is_silent(&self) -> bool {
-        let ping = self.context.tenant.store.redis().guests.ping();
-        !matches!(Box::pin(timeout(SILENCE, ping)).await, Ok(Ok(())))
-    }
-
-    /// What an SQL error means for the job.
-    pub fn blame(&self, error: &SqlError) -> Failure {
-        match error {
-            SqlError::Refused(_) => {
-                Failure::retry(format!("the job's SQL did not commit: {error}"))
-            }
-            SqlError::Conflict(_) | SqlError::Lost(_) => Failure::Setback(error.to_string()),
-            SqlError::Down(_) => {
-                self.context.awaits_database.store(true, Relaxed);
-                Failure::HandBack
-            }
-        }
-    }
-
     fn failed(&self, failure: &Failure, log: Vec<LogLine>) -> Failed {
-        let next = self.plan.retry_policy().next(&self.job.record, failure, rand::random());
-        let next = if self.plan.is_canary(self.job.version) { next.on_canary() } else { next };
+        let circumstances = Circumstances {
+            called_out: self.called_out.load(Relaxed),
+            on_canary: self.plan.is_canary(self.job.version),
+            jitter: rand::random(),
+        };
+        let next = self.plan.retry_policy().next(&self.job.record, failure, circumstances);
+        if let Failure::Outage(server) = failure {
+            self.context.gate.close(*server);
+        }
         let error = failure.describe();
         let (tenant, queue) = (&self.context.tenant.name, self.context.queue.name());
         let (job, attempt) = (self.job.record.id, self.number());

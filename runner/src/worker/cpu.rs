@@ -1,7 +1,7 @@
-//! Shares the guests' threads among tenants by weight and by measured time.
+//! Shares the guests' threads by measured time: among tenants by weight, and evenly among each one's queues.
 //!
-//! tokio would run ready tasks in turn, which favours the tenant with the most of them. So attempts
-//! queue for their tenant, and each thread always polls one from the tenant that has had the least.
+//! tokio would run ready tasks in turn, which favours whoever has the most of them. So attempts wait
+//! by queue, and each thread polls one from the queue that has had the least in the tenant that has.
 //! A guest yields at every epoch tick, which bounds how long one poll can be.
 
 use std::{
@@ -27,7 +27,7 @@ pub(super) struct Cpu {
 
 #[derive(Default)]
 struct State {
-    /// The tenants that have an attempt ready, by their accounts' ids.
+    /// The queues that have an attempt ready, by their accounts' ids.
     ready: BTreeMap<u64, (Arc<Account>, VecDeque<Ready>)>,
     /// The least that a busy tenant has used. One that wakes starts from here: idling earns nothing.
     floor: u64,
@@ -48,11 +48,21 @@ impl Stalls {
     }
 }
 
-pub(super) struct Account {
+/// One tenant's.
+pub(super) struct Share {
     cpu: Arc<Cpu>,
-    id: u64,
     weight: u64,
     /// Nanoseconds, divided by the weight.
+    used: AtomicU64,
+    /// The least that a busy queue of its has used.
+    floor: AtomicU64,
+}
+
+/// One queue's.
+pub(super) struct Account {
+    share: Arc<Share>,
+    id: u64,
+    /// Nanoseconds.
     used: AtomicU64,
 }
 
@@ -65,15 +75,9 @@ impl Cpu {
         cpu
     }
 
-    pub fn account(self: &Arc<Self>, weight: u32) -> Arc<Account> {
-        let mut state = self.state.lock().unwrap();
-        state.accounts += 1;
-        Arc::new(Account {
-            cpu: self.clone(),
-            id: state.accounts,
-            weight: weight.into(),
-            used: AtomicU64::new(0),
-        })
+    pub fn share(self: &Arc<Self>, weight: u32) -> Arc<Share> {
+        let (used, floor) = Default::default();
+        Arc::new(Share { cpu: self.clone(), weight: weight.into(), used, floor })
     }
 
     async fn run(self: Arc<Self>) {
@@ -88,7 +92,8 @@ impl Cpu {
             attempt.metadata().0.fetch_add((start - since).as_nanos() as u64, Relaxed);
             attempt.run();
             let took = start.elapsed();
-            account.used.fetch_add(took.as_nanos() as u64 / account.weight, Relaxed);
+            account.used.fetch_add(took.as_nanos() as u64, Relaxed);
+            account.share.used.fetch_add(took.as_nanos() as u64 / account.share.weight, Relaxed);
             busy += took;
             if busy > IO_EVERY || !coop::has_budget_remaining() {
                 busy = Duration::ZERO;
@@ -99,7 +104,9 @@ impl Cpu {
 
     fn next(&self) -> Option<(Arc<Account>, Ready)> {
         let state = &mut *self.state.lock().unwrap();
-        let least = state.ready.values_mut().min_by_key(|(account, _)| account.used.load(Relaxed));
+        let used =
+            |account: &Account| (account.share.used.load(Relaxed), account.used.load(Relaxed));
+        let least = state.ready.values_mut().min_by_key(|(account, _)| used(account));
         let Some((account, attempts)) = least else {
             state.idle_threads += 1;
             return None;
@@ -108,8 +115,18 @@ impl Cpu {
         if attempts.is_empty() {
             state.ready.remove(&account.id);
         }
-        state.floor = state.floor.max(account.used.load(Relaxed));
+        let (of_tenant, of_queue) = used(&account);
+        state.floor = state.floor.max(of_tenant);
+        account.share.floor.fetch_max(of_queue, Relaxed);
         Some((account, attempt))
+    }
+}
+
+impl Share {
+    pub fn account(self: &Arc<Self>) -> Arc<Account> {
+        let mut state = self.cpu.state.lock().unwrap();
+        state.accounts += 1;
+        Arc::new(Account { share: self.clone(), id: state.accounts, used: AtomicU64::new(0) })
     }
 }
 
@@ -131,7 +148,7 @@ impl Account {
     /// them have. With none ready, it returns at once.
     pub async fn after_turns(&self, count: usize) {
         let marker = {
-            let mut state = self.cpu.state.lock().unwrap();
+            let mut state = self.share.cpu.state.lock().unwrap();
             let Some((_, attempts)) = state.ready.get_mut(&self.id) else { return };
             let builder = async_task::Builder::new().metadata(Arc::default());
             let (runnable, marker) = builder.spawn(|_| async {}, drop);
@@ -142,15 +159,17 @@ impl Account {
     }
 
     fn schedule(self: &Arc<Self>, attempt: Runnable<Arc<Stalls>>) {
-        let mut state = self.cpu.state.lock().unwrap();
-        self.used.fetch_max(state.floor, Relaxed);
+        let Share { cpu, used, floor, .. } = &*self.share;
+        let mut state = cpu.state.lock().unwrap();
+        used.fetch_max(state.floor, Relaxed);
+        self.used.fetch_max(floor.load(Relaxed), Relaxed);
         let (_, attempts) =
             state.ready.entry(self.id).or_insert_with(|| (self.clone(), VecDeque::new()));
         attempts.push_back((attempt, Instant::now()));
         if state.idle_threads > 0 {
             state.idle_threads -= 1;
             drop(state);
-            self.cpu.calls.add_permits(1);
+            cpu.calls.add_permits(1);
         }
     }
 }

@@ -6,7 +6,7 @@ use tokio::time::timeout;
 
 use super::attempt::{Attempt, Unfinished};
 use crate::{
-    model::{Body, Effects, Failure, Marks},
+    model::{Body, Effects, Failure},
     sources::table::Import,
     sql::Transaction,
 };
@@ -15,20 +15,16 @@ const TIMEOUT: Duration = Duration::from_secs(10);
 
 impl Attempt {
     /// An import that fails is not retried: it leaves its rows for the next one.
-    pub async fn import(&self) -> Result<Effects, Unfinished> {
-        let outcome = match self.job.record.marks.has(Marks::IN_DOUBT) {
-            true => self.settle(Failure::Lost).await,
-            false => self.move_rows().await,
-        };
-        match outcome {
-            Err(Unfinished::Failed(
-                Failure::Retry { .. } | Failure::Lost | Failure::Setback(_),
-            )) => Ok(Effects::default()),
-            outcome => outcome,
+    pub fn forgive_import(&self, failure: Failure) -> Result<Effects, Failure> {
+        match failure {
+            Failure::Retry { .. } | Failure::Lost | Failure::Setback(_) if self.plan.is_imports => {
+                Ok(Effects::default())
+            }
+            failure => Err(failure),
         }
     }
 
-    async fn move_rows(&self) -> Result<Effects, Unfinished> {
+    pub async fn import(&self) -> Result<Effects, Unfinished> {
         let (tenant, queue) = (&self.context.tenant, &self.context.queue);
         let body = queue.body(&self.job.record).await.map_err(|_| Failure::HandBack)?;
         let import = Body::decode(body)
@@ -39,7 +35,8 @@ impl Attempt {
             return Ok(Effects::default());
         }
 
-        let mut transaction = Transaction::new(tenant.database.clone(), TIMEOUT);
+        let mut transaction =
+            Transaction::new(tenant.database.clone(), queue.name().clone(), TIMEOUT);
         let taken =
             timeout(TIMEOUT, import.take(tenant, &mut transaction, self.lease.claimed_ms)).await;
         let outcome = match taken {
@@ -47,15 +44,17 @@ impl Attempt {
             unfruitful => {
                 let _ = transaction.rollback().await;
                 match unfruitful {
-                    Ok(taken) => taken.map_err(|error| self.blame(&error).into()),
+                    Ok(Ok(nothing)) => Ok(nothing),
+                    Ok(Err(error)) => Err(self.blame(&error).await.into()),
                     Err(_) => Err(Failure::HandBack.into()),
                 }
             }
         };
         match &outcome {
-            Err(Unfinished::Failed(Failure::Retry { error, .. })) => {
-                import.report(tenant, Some(error)).await
-            }
+            Err(
+                Unfinished::Failed(Failure::Retry { error, .. })
+                | Unfinished::InDoubt(Failure::Retry { error, .. }),
+            ) => import.report(tenant, Some(error)).await,
             Ok(_) => import.report(tenant, None).await,
             Err(_) => {}
         }

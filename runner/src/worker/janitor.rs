@@ -13,6 +13,8 @@ use crate::{
 };
 
 const EVERY: Duration = Duration::from_secs(600);
+/// Under a `dead-retention` that is shorter.
+const AT_MOST_EVERY: Duration = Duration::from_secs(1);
 
 pub(super) async fn run(tenant: &Tenant, turns: &Semaphore) {
     loop {
@@ -21,15 +23,19 @@ pub(super) async fn run(tenant: &Tenant, turns: &Semaphore) {
             tracing::debug!(tenant = %tenant.name, %error, "the sweep is put off");
         }
         drop(turn);
-        sleep(EVERY.mul_f64(0.5 + rand::random::<f64>())).await;
+        let every =
+            tenant.config.dead_retention.map_or(EVERY, |it| it.0.clamp(AT_MOST_EVERY, EVERY));
+        sleep(every.mul_f64(0.5 + rand::random::<f64>())).await;
         tenant.database.iter().for_each(|database| database.close_idle());
     }
 }
 
 async fn sweep(tenant: &Tenant) -> Result<()> {
     let catalog = tenant.store.catalog().await?;
-    for name in catalog.keys() {
-        tenant.store.queue(name).expire_dead().await?;
+    if let Some(retention) = tenant.config.dead_retention {
+        for name in catalog.keys() {
+            tenant.store.queue(name).expire_dead(retention.0).await?;
+        }
     }
     match &tenant.database {
         Some(database) if !catalog.is_empty() => sweep_receipts(tenant, database).await,

@@ -1,23 +1,15 @@
 //! A version that is ready to run.
 
-use std::{
-    collections::BTreeMap,
-    sync::{Arc, Mutex},
-};
+use std::{collections::BTreeMap, sync::Arc};
 
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
-
+use super::spares::Shelf;
 use crate::{
     config::{Instances, Manifest, TenantConfig},
     model::Failure,
-    sandbox::{Handler, Instance, Ran, Venue},
+    sandbox::{Handler, Ran, Venue},
     store::Setting,
 };
 
-/// Idle instances that a runner keeps for `instance = "reuse"`.
-pub const SPARE_INSTANCES: usize = 128;
-/// Whatever an instance leaks goes with it after this many jobs.
-const JOBS_PER_INSTANCE: u32 = 1000;
 /// Shorter secrets would match by chance all over a log.
 const SHORTEST_REDACTED: usize = 4;
 /// Far more than is kept of any line or error.
@@ -30,7 +22,8 @@ pub(super) struct Loaded {
     /// What the `config` import gives: the manifest's values under the operator's.
     pub settings: Arc<BTreeMap<String, String>>,
     secrets: Vec<String>,
-    spares: Mutex<Vec<(Instance, [OwnedSemaphorePermit; 2])>>,
+    /// Its idle instances, if it reuses them.
+    pub spares: Option<Shelf>,
 }
 
 impl Loaded {
@@ -44,14 +37,7 @@ impl Loaded {
         settings.extend(set.iter().map(|(key, setting)| (key.clone(), setting.value.clone())));
         let secrets = set.values().filter(|it| it.secret && it.value.len() >= SHORTEST_REDACTED);
         let secrets = secrets.map(|setting| setting.value.clone()).collect();
-        Self {
-            number,
-            manifest,
-            handler,
-            settings: Arc::new(settings),
-            secrets,
-            spares: Mutex::default(),
-        }
+        Self { number, manifest, handler, settings: Arc::new(settings), secrets, spares: None }
     }
 
     pub fn reuses(&self) -> bool {
@@ -59,23 +45,12 @@ impl Loaded {
     }
 
     pub fn venue(&self, tenant: &TenantConfig) -> Venue {
-        match self.reuses().then(|| self.spares.lock().unwrap().pop()).flatten() {
-            Some((instance, _)) => Venue::Reused(instance),
-            None => Venue::Fresh { memory: self.manifest.memory(tenant), keep: self.reuses() },
+        match self.spares.as_ref().and_then(Shelf::take) {
+            Some(instance) => Venue::Reused(instance),
+            None => {
+                Venue::Fresh { memory: self.manifest.memory(tenant), keep: self.spares.is_some() }
+            }
         }
-    }
-
-    /// Keeps an instance for a later job, if both its tenant and the runner have room.
-    pub fn keep(&self, instance: Instance, rooms: [&Arc<Semaphore>; 2]) {
-        if instance.jobs < JOBS_PER_INSTANCE
-            && let [Ok(own), Ok(shared)] = rooms.map(|room| room.clone().try_acquire_owned())
-        {
-            self.spares.lock().unwrap().push((instance, [own, shared]));
-        }
-    }
-
-    pub fn drop_spares(&self) {
-        self.spares.lock().unwrap().clear();
     }
 
     /// Takes the secrets out of the handler's log and error.

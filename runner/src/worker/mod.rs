@@ -5,7 +5,9 @@
 
 mod acks;
 mod attempt;
+mod blame;
 mod cpu;
+mod gate;
 mod import;
 mod intake;
 mod janitor;
@@ -15,17 +17,13 @@ mod meter;
 mod plan;
 mod rehearsal;
 mod settle;
-mod slots;
+mod spares;
 
-use std::{
-    collections::HashSet,
-    sync::{Arc, atomic::AtomicBool},
-    time::Duration,
-};
+use std::{collections::HashSet, sync::Arc, time::Duration};
 
 use tokio::{
     runtime::Handle,
-    sync::{Semaphore, mpsc},
+    sync::{Semaphore, mpsc, watch},
     task::JoinSet,
     time::sleep,
 };
@@ -34,26 +32,33 @@ use tokio_util::sync::CancellationToken;
 use self::{
     acks::Ack,
     cpu::{Account, Cpu},
+    gate::Gate,
     lease::Leases,
     meter::Meter,
-    slots::{Share, Slots},
+    spares::Spares,
 };
 pub use self::{
-    loaded::SPARE_INSTANCES,
     meter::Meters,
     rehearsal::{Rehearsal, rehearse},
 };
-use crate::{deploy::Cache, model::Name, store::Queue, tenant::Tenant};
+use crate::{
+    deploy::Cache,
+    fair::{Demand, Member, Pool},
+    model::Name,
+    store::Queue,
+    tenant::Tenant,
+};
 
 pub struct Worker {
     pub meters: Meters,
     cache: Arc<Cache>,
-    slots: Arc<Slots>,
+    slots: Arc<Pool>,
     cpu: Arc<Cpu>,
     /// Turns for the janitors, so that a thousand do not connect to their databases at once.
     sweeps: Semaphore,
-    /// Room for idle instances.
-    spares: Arc<Semaphore>,
+    spares: Arc<Spares>,
+    /// The fleet's.
+    layout: watch::Receiver<u32>,
     lease: Duration,
 }
 
@@ -62,13 +67,12 @@ struct Context {
     worker: Arc<Worker>,
     tenant: Arc<Tenant>,
     queue: Arc<Queue>,
-    share: Arc<Share>,
+    slots: Arc<Member>,
     account: Arc<Account>,
     meter: Arc<Meter>,
     /// The acks' loop ends when this is dropped: after the intake and the last attempt.
     acks: mpsc::UnboundedSender<Ack>,
-    /// An attempt found the database down, so claiming more would be in vain.
-    awaits_database: AtomicBool,
+    gate: Gate,
     stop: CancellationToken,
 }
 
@@ -78,27 +82,34 @@ impl Worker {
         guests: &Handle,
         concurrency: usize,
         lease: Duration,
+        layout: watch::Receiver<u32>,
     ) -> Arc<Self> {
         Arc::new(Self {
             meters: Meters::new().expect("their names are valid"),
             cache,
-            slots: Slots::new(concurrency),
+            slots: Pool::new(concurrency),
             cpu: Cpu::start(guests),
             sweeps: Semaphore::new(2),
-            spares: Arc::new(Semaphore::new(SPARE_INSTANCES)),
+            spares: Arc::default(),
+            layout,
             lease,
         })
     }
 
-    /// The slots that are in use, and all of them.
+    /// The most instances that a worker with this `concurrency` ever has.
+    pub fn most_instances(concurrency: usize) -> usize {
+        Pool::most_in_use(concurrency) + Spares::MOST
+    }
+
+    /// The slots that are in use, and its `concurrency`.
     pub fn load(&self) -> (usize, usize) {
         self.slots.load()
     }
 
     /// Serves a tenant's queues until `stop`, and returns when its attempts have ended.
     pub async fn serve(self: Arc<Self>, tenant: Arc<Tenant>, stop: CancellationToken) {
-        let share = self.slots.share(tenant.config.weight, tenant.config.max_concurrency);
-        let account = self.cpu.account(tenant.config.weight);
+        let slots = self.slots.group(tenant.config.weight, tenant.config.max_concurrency);
+        let cpu = self.cpu.share(tenant.config.weight);
         let mut queues = JoinSet::new();
         let discover = async {
             let (watch, mut served, mut backoff) =
@@ -124,8 +135,8 @@ impl Worker {
                     queues.spawn(self.clone().serve_queue(
                         tenant,
                         name,
-                        share.clone(),
-                        account.clone(),
+                        slots.member(Demand::Rare),
+                        cpu.account(),
                         stop,
                     ));
                 }
@@ -144,7 +155,7 @@ impl Worker {
         self: Arc<Self>,
         tenant: Arc<Tenant>,
         name: Name,
-        share: Arc<Share>,
+        slots: Arc<Member>,
         account: Arc<Account>,
         stop: CancellationToken,
     ) {
@@ -156,11 +167,11 @@ impl Worker {
             worker: self,
             tenant: tenant.clone(),
             queue: queue.clone(),
-            share,
+            slots,
             account: account.clone(),
             meter: meter.clone(),
             acks,
-            awaits_database: AtomicBool::new(false),
+            gate: Gate::default(),
             stop: stop.clone(),
         };
         let work = async {

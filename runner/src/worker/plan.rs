@@ -8,18 +8,18 @@ use std::{
 use redis::{RedisError, RedisResult};
 use tokio::time::sleep;
 
-use super::{Context, loaded::Loaded};
+use super::{Backoff, Context, loaded::Loaded, spares::Shelf};
 use crate::{
     config::Manifest,
     deploy,
+    fair::Demand,
     model::{KeySpace, Nonce, RetryPolicy},
-    store::{Claim, Feed, Release, Revision, Version},
+    store::{Claim, Feed, LAYOUT, Release, Revision, Version},
 };
 
 /// How long until a version that did not load is tried again.
 const RETRY_LOAD: Duration = Duration::from_secs(15);
 const JUDGE_CANARY_EVERY: Duration = Duration::from_millis(250);
-const DROP_SPARES_EVERY: Duration = Duration::from_secs(300);
 
 /// An attempt keeps the plan that it was claimed under, so it finishes on the version it began with.
 pub(super) struct Plan {
@@ -33,11 +33,17 @@ pub(super) struct Plan {
     pub feeds: Vec<Feed>,
     keys: Arc<KeySpace>,
     made: Instant,
+    /// The queue is in this runner's layout.
+    is_raised: bool,
 }
 
 impl Plan {
     /// Compiles the versions if need be. That is done before claiming, never under a lease.
     pub async fn load(context: &Context) -> RedisResult<Self> {
+        let is_raised = *context.worker.layout.borrow() >= LAYOUT;
+        if is_raised {
+            context.queue.raise().await?;
+        }
         let (revision, release) = context.queue.release().await?;
         let (tenant, queue, keys) =
             (&context.tenant.name, context.queue.name(), context.tenant.keys());
@@ -54,6 +60,7 @@ impl Plan {
             feeds: release.sources().iter().filter_map(feed).collect(),
             is_imports: queue.is_imports(),
             made: Instant::now(),
+            is_raised,
             revision,
             release,
             keys,
@@ -62,6 +69,11 @@ impl Plan {
 
     pub fn version(&self, number: u32) -> Option<&Loaded> {
         self.active.iter().chain(&self.canary).find(|loaded| loaded.number == number)
+    }
+
+    /// What the queue will ask of the runner's slots while it has no backlog.
+    pub fn demand(&self) -> Demand {
+        if self.active.is_some() { Demand::Idle } else { Demand::Rare }
     }
 
     pub fn is_canary(&self, number: u32) -> bool {
@@ -79,7 +91,7 @@ impl Plan {
     }
 
     /// What concerns the whole queue comes from the active version, never from a canary.
-    pub fn claim(&self, token: Nonce, room: usize, lease: Duration) -> Claim<'_> {
+    pub fn claim(&self, token: Nonce, room: usize, lease: Duration, capacity: u64) -> Claim<'_> {
         let manifest = self.active.as_ref().map(|active| &active.manifest);
         let canary = self.release.canary.as_ref().filter(|_| self.canary.is_some());
         Claim {
@@ -96,6 +108,7 @@ impl Plan {
             concurrency: manifest.and_then(|manifest| manifest.concurrency).map(Into::into),
             interval: manifest.and_then(|manifest| manifest.rate).map(|rate| rate.interval()),
             feeds: &self.feeds,
+            capacity,
         }
     }
 
@@ -119,9 +132,21 @@ impl Plan {
             }
         };
         let tidy = async {
-            while loaded().any(Loaded::reuses) {
-                sleep(DROP_SPARES_EVERY).await;
-                loaded().for_each(Loaded::drop_spares);
+            let shelves = || loaded().filter_map(|loaded| loaded.spares.as_ref());
+            while shelves().next().is_some() {
+                sleep(Shelf::LONGEST_IDLE).await;
+                shelves().for_each(Shelf::clear);
+            }
+        };
+        // Not by a new plan, since the claim that is under way must not be cut short.
+        let raise = async {
+            let (mut layout, mut backoff) = (context.worker.layout.clone(), Backoff::default());
+            if !self.is_raised && layout.wait_for(|&layout| layout >= LAYOUT).await.is_ok() {
+                while let Err(error) = context.queue.raise().await {
+                    backoff
+                        .after(&error, &context.tenant, &context.queue, "raise the layout")
+                        .await;
+                }
             }
         };
         let chart = async {
@@ -129,7 +154,7 @@ impl Plan {
                 context.meter.report(&context.queue, &self.feeds).await;
             }
         };
-        tokio::join!(judge, tidy, chart, std::future::pending::<()>());
+        tokio::join!(judge, tidy, raise, chart, std::future::pending::<()>());
     }
 }
 
@@ -143,7 +168,12 @@ async fn load(
     match context.worker.cache.load(&context.tenant, digest).await {
         Ok(handler) => {
             tracing::info!(%tenant, %queue, version = number, "serving");
-            Ok(Some(Loaded::new(*number, manifest.clone(), handler, &release.settings)))
+            if handler.imports("sql") {
+                context.tenant.database.iter().for_each(|database| database.expect(queue));
+            }
+            let mut loaded = Loaded::new(*number, manifest.clone(), handler, &release.settings);
+            loaded.spares = loaded.reuses().then(|| context.worker.spares.shelf(&context.tenant));
+            Ok(Some(loaded))
         }
         Err(error) => {
             let error = format!("{:#}", error.downcast::<RedisError>().map_or_else(Ok, Err)?);

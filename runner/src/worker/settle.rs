@@ -2,12 +2,9 @@
 
 use bytes::Bytes;
 
-use super::{
-    Backoff,
-    attempt::{Attempt, Unfinished},
-};
+use super::{Backoff, attempt::Attempt};
 use crate::{
-    model::{Effects, Failure},
+    model::{Effects, Failure, Server},
     sql::SqlError,
     store::Ticket,
 };
@@ -15,42 +12,44 @@ use crate::{
 impl Attempt {
     /// Learns from the receipt whether the job committed. If it did not, it never will under an
     /// older fence, and the attempt has failed with `otherwise`. Until the database answers, the job
-    /// stays running.
-    pub async fn settle(&self, otherwise: Failure) -> Result<Effects, Unfinished> {
+    /// stays running. `None` if the runner stops first.
+    pub async fn settle(&self, mut otherwise: Failure) -> Option<Result<Effects, Failure>> {
         let (tenant, queue) = (&self.context.tenant, self.context.queue.name());
-        let Some(database) = &tenant.database else { return Err(otherwise.into()) };
+        let Some(database) = &tenant.database else { return Some(Err(otherwise)) };
         let Ticket { id, fence } = self.ticket();
         let (mut backoff, mut marked, mut reported) = (Backoff::default(), false, false);
         loop {
             match database.settle(id, queue, fence).await {
-                Ok(Some(effects)) => return self.recover(effects.into(), "its receipt"),
-                Ok(None) => return Err(otherwise.into()),
+                Ok(Some(effects)) => return Some(self.recover(effects.into(), "its receipt")),
+                Ok(None) => return Some(Err(otherwise)),
                 Err(SqlError::Refused(error)) if !std::mem::replace(&mut reported, true) => {
                     let tenant = &tenant.name;
                     tracing::error!(%tenant, %queue, job = %id, %error, "cannot settle; trying again");
+                }
+                Err(SqlError::Down(_)) if matches!(otherwise, Failure::Setback(_)) => {
+                    otherwise = Failure::Outage(Server::Database);
                 }
                 Err(_) => {}
             }
             marked = marked || self.context.queue.doubt(self.ticket()).await.is_ok();
             let pause = async { tokio::join!(database.up(), backoff.wait()) };
-            self.context.stop.run_until_cancelled(pause).await.ok_or(Unfinished::InDoubt)?;
+            self.context.stop.run_until_cancelled(pause).await?;
         }
     }
 
-    /// The job committed, and Redis refused one of its writes. It goes on from there.
-    pub async fn resume(&self) -> Result<Effects, Unfinished> {
+    /// The job committed, and one of its effects was refused. It goes on from there.
+    pub async fn resume(&self) -> Result<Effects, Failure> {
         let rest =
             self.context.queue.rest(self.job.record.id).await.map_err(|_| Failure::HandBack)?;
-        self.recover(rest, "its dead letter")
+        self.recover(rest, "its record")
     }
 
-    fn recover(&self, effects: Bytes, place: &str) -> Result<Effects, Unfinished> {
+    fn recover(&self, effects: Bytes, place: &str) -> Result<Effects, Failure> {
         let tenant = &self.context.tenant;
         Effects::decode(effects, &tenant.keys(), &tenant.config.staging_limits()).map_err(|why| {
             Failure::Fatal(format!(
                 "the job committed, but the effects in {place} are refused: {why}"
             ))
-            .into()
         })
     }
 }

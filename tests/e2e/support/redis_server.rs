@@ -90,27 +90,35 @@ impl RedisServer {
 
     /// Loads one of the runner's scripts, and gives the digest that calls of it carry.
     pub fn script(&self, name: &str) -> String {
-        let read = |name| {
-            fs::read_to_string(repository().join(format!("runner/src/store/lua/{name}.lua")))
+        let prelude =
+            ["base", "record", "line", "finish", "admit"].map(|it| format!("prelude/{it}"));
+        let files = prelude.iter().map(String::as_str).chain(name.split(' '));
+        let read = |file| {
+            fs::read_to_string(repository().join(format!("runner/src/store/lua/{file}.lua")))
+                .unwrap()
         };
-        self.call(("SCRIPT", "LOAD", read("prelude").unwrap() + &read(name).unwrap()))
+        self.call(("SCRIPT", "LOAD", files.map(read).collect::<String>()))
     }
 
     /// Cancels a running job of the default tenant, with no runner's help.
     pub fn cancel(&self, queue: &str, id: &str) {
-        let keys =
-            "waiting parked running leases holders details dead finished meta absent".split(' ');
-        let keys =
-            Vec::from_iter(keys.map(|key| format!("duly:{{default}}:default:{queue}:{key}")));
-        let call = ("EVALSHA", self.script("cancel"), keys.len(), keys, hex::decode(id).unwrap());
+        let keys = "waiting parked.2 running.2 leases.2 holders details dead blocked keyless \
+                    finished meta absent parked running leases";
+        let keys = keys.split(' ').map(|key| format!("duly:{{default}}:default:{queue}:{key}"));
+        let (keys, args) =
+            (Vec::from_iter(keys), ("cancel", "", 0, u64::MAX, hex::decode(id).unwrap()));
+        let call = ("EVALSHA", self.script("locate operate"), keys.len(), keys, args);
         assert_eq!(self.call::<Vec<String>>(call), ["marked"]);
     }
 
     /// The runner's keys that hold jobs or anything about them, apart from the finished ones.
     pub fn leftovers(&self) -> Vec<String> {
-        let kept = [":meta", ":finished", ":queues", ":chart:"];
+        let kept = [":meta", ":finished", ":queues", ":chart:", ":runners"];
         let keys: Vec<String> = self.ask("KEYS duly:{*");
-        keys.into_iter().filter(|key| !kept.iter().any(|end| key.contains(end))).collect()
+        // The only strings are those that shut runners of layout 1 out.
+        let holds_jobs = |key: &String| self.call::<String>(("TYPE", key)) != "string";
+        let others = keys.into_iter().filter(|key| !kept.iter().any(|end| key.contains(end)));
+        others.filter(holds_jobs).collect()
     }
 }
 

@@ -116,8 +116,13 @@ pub struct Acted {
 
 #[derive(Serialize, Deserialize, JsonSchema)]
 pub struct Errors {
-    /// The largest groups, the largest first.
+    /// The largest first.
     pub errors: Vec<ErrorGroup>,
+    /// How many groups there are, on all pages.
+    pub total: usize,
+    /// Every dead letter from before this time is counted.
+    #[schemars(with = "String")]
+    pub as_of: Timestamp,
 }
 
 /// Dead letters whose errors differ only in ids, numbers and addresses.

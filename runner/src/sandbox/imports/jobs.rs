@@ -1,6 +1,6 @@
 use super::Result;
 use crate::{
-    model::{Body, Due, Effect, ImportError, JobId, Name, NewJob},
+    model::{Body, Due, Effect, ImportError, JobId, Name, NewJob, time::ONLY_SECONDS},
     sandbox::{Loan, guest::Guest, wit::jobs},
     store::too_many_waiting,
 };
@@ -27,6 +27,10 @@ impl jobs::Host for Guest {
         let (due, due_ms) = match job.due {
             jobs::Due::Now => (Due::NOW, now_ms),
             jobs::Due::AfterMs(ms) => (Due::AfterMs(ms), now_ms.saturating_add(ms)),
+            jobs::Due::AtMs(ms) if ONLY_SECONDS.contains(&(ms as f64)) => {
+                let why = format!("the due time {ms} can only be Unix seconds: give milliseconds");
+                return Err(ImportError::invalid(why).into());
+            }
             jobs::Due::AtMs(ms) => (Due::AtMs(ms), ms),
         };
         let id = JobId::random(due_ms, job.priority);

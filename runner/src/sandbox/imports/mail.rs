@@ -54,6 +54,7 @@ impl mail::Host for Guest {
             .into());
         }
         self.loan.mails += 1;
+        self.loan.called_out.store(true, std::sync::atomic::Ordering::Relaxed);
         // The same on every attempt, so that a receiver can drop a repeat.
         let id = format!(
             "<{}.{}@{}>",

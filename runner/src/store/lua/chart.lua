@@ -8,6 +8,7 @@
 -- A chart is a list of points, the newest first, with none for a step in which nothing changed.
 -- Its reads arm the wake-ups, so an idle queue is not sampled.
 
+local CHART_FORMAT = 1
 local POINT = '>BI6I4I4I4I4dI4d' -- format, start, due at the end, most due, then the five sums
 
 local sums = {}
@@ -30,7 +31,7 @@ for n = QUEUE_KEYS + sources + 1, #KEYS do
     end
     call('LSET', KEYS[n], 0, pack(POINT, unpack(last, 1, 4 + #sums)))
   else
-    call('LPUSH', KEYS[n], pack(POINT, FORMAT, start, due, due, unpack(sums)))
+    call('LPUSH', KEYS[n], pack(POINT, CHART_FORMAT, start, due, due, unpack(sums)))
     call('LTRIM', KEYS[n], 0, kept)
   end
 end

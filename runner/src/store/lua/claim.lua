@@ -4,7 +4,7 @@
 -- ARGV   see the bindings below; then for each source its kind and the start of its jobs' bodies
 -- Reply  'stale' if the handler has changed, else {fence, now in ms, microseconds until there may
 --        be more to claim or -1, entries as in `running`, {index, due time} for those that were
---        not due when their ids say}
+--        not due when their ids say, what holds claims back: 'redis-full', 'max-waiting' or ''}
 --
 -- Repeating it with the same token gives the same batch. When it finds nothing it writes nothing,
 -- for its reads arm the wake-ups, and a write would wake every runner.
@@ -18,15 +18,18 @@ local version = tonumber(next_arg()) -- 0 if this runner cannot run the handler
 local canary, canary_percent = tonumber(next_arg()), tonumber(next_arg())
 local concurrency = tonumber(next_arg()) -- 0 for no limit
 local interval_us = tonumber(next_arg()) -- between starts; 0 for no limit
+local capacity = tonumber(next_arg()) -- sources are read only while the queue keeps fewer jobs
 local token_number = struct.unpack('>I4', token)
 
 local MAX_SKIPPED = 1000 -- jobs parked or quarantined in one call
 local MAX_BYTES = 4 * 1024 * 1024 -- taken from sources in one call
 local SOURCE_STEP = 32
 local RATE_SLACK_US = 100000
+local RUNNING_WHILE_FULL = 8 -- each may add up to `max-staged` to a Redis that is full already
+local WHILE_HELD = 250 -- ms between claims, since no key's change tells that there is room again
 
-local current, paused, last_fence, rate_clock =
-  unpack(call('HMGET', q.meta, 'revision', 'paused', 'fence', 'rate-clock'))
+local current, paused, last_fence, rate_clock, overshoot =
+  unpack(call('HMGET', q.meta, 'revision', 'paused', 'fence', 'rate-clock', 'overshoot'))
 
 -- The entries of a batch that still carry its fence.
 local function batch_of(lease)
@@ -45,17 +48,17 @@ end
 local repeated, batch = batch_of(token)
 if batch then
   call('ZADD', q.leases, now + half_lease, token)
-  return { (struct.unpack('>I7', batch)), now, 0, repeated, {} }
+  return { (struct.unpack('>I7', batch)), now, 0, repeated, {}, '' }
 end
 if (current or '') ~= revision then
   return 'stale'
 end
 
-proceed_when_full(q)
+local is_full = proceed_when_full(q)
 local fence = math.max((tonumber(last_fence) or 0) + 1, now_us)
 local stamp = pack('>I7I4', fence, version)
 local ids, entries, fields, dues, count = {}, {}, {}, {}, 0
-local wake_us = math.huge
+local wake_us, held = math.huge, ''
 
 local function wake_at(ms)
   wake_us = math.min(wake_us, ms * 1000)
@@ -79,7 +82,7 @@ local function take_job(job, position)
   end
   -- Steps of 37 visit all of 0 to 99, from a start that is as good as random.
   local drawn = (token_number + count * 37) % 100 < canary_percent
-  if drawn and not has(job, FAILED_ON_CANARY + UNFINISHED) then
+  if drawn and not has(job, FAILED_ON_CANARY + COMMITTED) then
     take(job.id, pack('>I7I4', fence, canary) .. encode(job))
   else
     take(job.id, stamp .. encode(job))
@@ -112,7 +115,22 @@ local function take_over_expired()
   wake_at(now)
 end
 
+-- A full Redis is drained, unless the queue's jobs have shown that they only fill it further.
+local function apply_memory_limit()
+  if is_full then
+    held = (tonumber(overshoot) or 0) > MAX_OVERSHOOT and 'redis-full' or ''
+    local most = held == '' and math.max(0, RUNNING_WHILE_FULL - call('HLEN', q.running)) or 0
+    if most == 0 then
+      wake_at(now + WHILE_HELD)
+    end
+    room = math.min(room, most)
+  elseif overshoot then
+    call('HDEL', q.meta, 'overshoot')
+  end
+end
+
 local function apply_limits()
+  apply_memory_limit()
   if paused or version == 0 then
     room = 0
   end
@@ -164,17 +182,20 @@ local function take_member(member)
   return true
 end
 
-local function take_waiting()
-  local from, skipped = '-', 0
-  while room > 0 and skipped < MAX_SKIPPED do
+-- Takes due jobs whose rank is from `first` to `last`.
+local function take_waiting(first, last)
+  local from, skipped = first == 0 and '-' or '[' .. string.char(first), 0
+  while room > 0 do
     local head = call('ZRANGEBYLEX', q.waiting, from, '+', 'LIMIT', 0, 1)[1]
-    if not head then
+    local rank = head and (byte(head) or 0)
+    if not head or rank > last then
       return
-    end
-    local rank = byte(head)
-    if is_record(head, POSITION) and due_of(head) > now then
+    elseif skipped >= MAX_SKIPPED then
+      -- Nothing of a lower priority may overtake the jobs that are still to be looked at.
+      room = 0
+    elseif is_record(head, POSITION) and due_of(head) > now then
       wake_at(due_of(head))
-      if rank == 255 then
+      if rank == last then
         return
       end
       from = '[' .. string.char(rank + 1)
@@ -203,16 +224,19 @@ end
 
 local function sorted_set_source(ms_per_unit)
   return function(key, most)
-    local found = call('ZRANGEBYSCORE', key, '-inf', now / ms_per_unit, 'WITHSCORES', 'LIMIT', 0, most)
     local payloads, times = {}, {}
-    for i = 1, #found / 2 do
-      payloads[i] = found[2 * i - 1]
-      times[i] = math.max(0, math.floor(tonumber(found[2 * i]) * ms_per_unit + 0.5))
+    for _, range in ipairs(due_scores(ms_per_unit)) do
+      local found = call('ZRANGEBYSCORE', key, range[1], range[2], 'WITHSCORES', 'LIMIT', 0, most - #payloads)
+      for i = 1, #found, 2 do
+        payloads[#payloads + 1] = found[i]
+        times[#payloads] = math.max(0, math.floor(tonumber(found[i + 1]) * ms_per_unit + 0.5))
+      end
     end
     if #payloads > 0 then
-      call('ZREMRANGEBYRANK', key, 0, #payloads - 1)
+      call('ZREM', key, unpack(payloads))
     end
-    local score = #payloads < most and call('ZRANGE', key, 0, 0, 'WITHSCORES')[2]
+    local score = #payloads < most
+      and call('ZRANGEBYSCORE', key, now / ms_per_unit, '+inf', 'WITHSCORES', 'LIMIT', 0, 1)[2]
     if score then
       wake_at(math.max(now + 1, math.ceil(tonumber(score) * ms_per_unit - 0.001)))
     end
@@ -246,22 +270,36 @@ local function take_from_source(n)
       return
     end
   end
+  room = 0
   wake_at(now)
+end
+
+-- A source's items have priority 0. They and the waiting jobs of that priority take turns at going first.
+local function take_with_sources(sources)
+  take_waiting(0, NORMAL_RANK - 1)
+  for i = 0, sources do
+    local n = (token_number + i) % (sources + 1)
+    if n == 0 then
+      take_waiting(NORMAL_RANK, NORMAL_RANK)
+    else
+      take_from_source(n)
+    end
+  end
+  take_waiting(NORMAL_RANK + 1, 255)
 end
 
 take_over_expired()
 apply_limits()
-local settling = count
+local settling, sources = count, #KEYS - QUEUE_KEYS
 take_queue_holder()
--- The line and the sources take turns at going first.
-local sources = #KEYS - QUEUE_KEYS
-for i = 0, sources do
-  local n = (token_number + i) % (sources + 1)
-  if room > 0 and n == 0 then
-    take_waiting()
-  elseif room > 0 then
-    take_from_source(n)
-  end
+if room > 0 and sources > 0 and count_kept(q) >= capacity then
+  held, sources = 'max-waiting', 0
+  wake_at(now + WHILE_HELD)
+end
+if room > 0 and sources > 0 then
+  take_with_sources(sources)
+elseif room > 0 then
+  take_waiting(0, 255)
 end
 
 if count > 0 then
@@ -277,4 +315,4 @@ if count > 0 then
   wake_at(now + half_lease)
 end
 local wait_us = wake_us < 2 ^ 53 and math.max(0, math.ceil(wake_us - now_us)) or -1
-return { fence, now, wait_us, entries, dues }
+return { fence, now, wait_us, entries, dues, held }

@@ -1,10 +1,11 @@
--- Running -> done, applying each job's effects; or running -> dead, if Redis refuses one.
+-- Running -> done, applying each job's effects; or running -> blocked, if one is refused.
 --
 -- KEYS   the queue, then the other queues that effects name
 -- ARGV   the name of each queue in KEYS; the tokens (joined) of leases that end with this call; a
 --        number of versions, with each one's jobs and their microseconds; the jobs' fences (joined);
---        their ids; then for each job that has effects or a report, its place in that list and both
--- Reply  the ids of jobs that became dead letters
+--        their ids; then for each job that has effects or a report: its place in that list, the
+--        effects, those that the tenant's checks have refused and why, and the report
+-- Reply  the ids of jobs that became blocked
 --
 -- A job without the current fence is passed over, so repeating the call does nothing.
 
@@ -18,7 +19,7 @@ local tallies = {}
 for i = 1, tonumber(next_arg()) do
   tallies[i] = { version = next_arg(), done = next_arg(), micros = next_arg() }
 end
-proceed_when_full(q)
+local is_full = proceed_when_full(q)
 
 local function apply(verb, fields)
   if verb == 'W' then
@@ -41,32 +42,33 @@ end
 local function apply_all(effects)
   local result, at = '', 2
   while at <= #effects do
-    local start, fields = at, {}
-    local verb, count = struct.unpack('>c1I2', effects, at)
-    at = at + 3
-    for i = 1, count do
-      local length, first = struct.unpack('>I4', effects, at)
-      fields[i], at = sub(effects, first, first + length - 1), first + length
-    end
+    local verb, fields, following = read_effect(effects, at)
     local ok, refusal = pcall(apply, verb, fields)
     if not ok then
       local why = type(refusal) == 'table' and refusal.err or tostring(refusal)
       local what = fields[1] .. ' ' .. string.gsub(sub(fields[2], 1, 200), '[^%w%p ]', '?')
-      return nil, sub(effects, 1, 1) .. sub(effects, start), what .. ': ' .. why
+      return nil, sub(effects, at), 'Redis refused ' .. what .. ': ' .. why
     end
     if verb == 'R' then
       result = fields[1]
     end
+    at = following
   end
   return result
 end
 
-local function bury_unfinished(job, entry, rest, why)
-  mark(job, UNFINISHED)
+local function block(entry, rest, why)
+  local job = decode(entry, STAMP)
+  mark(job, COMMITTED)
   call('HSET', q.details, 'rest' .. job.id, rest)
   bury(q, job, host_report(job.attempts + 1, (struct.unpack('>I4', entry, FENCE + 1)),
-    'the job committed, but Redis refused ' .. why .. '. Mend the key, then retry the job: '
-    .. 'it resumes at this write and does not run the handler again'))
+    'the job committed, but ' .. why .. '. Fix the cause and retry the job, or skip this write: '
+    .. 'it resumes there and does not run the handler again'))
+end
+
+-- An estimate of what the job's effects add to Redis, less what its end frees.
+local function growth(id, entry, effects)
+  return #effects - #entry - call('HSTRLEN', q.details, 'body' .. id)
 end
 
 local fences = next_arg()
@@ -77,17 +79,20 @@ cursor = cursor + count
 local details = {}
 while more_args() do
   local place = tonumber(next_arg())
-  details[place] = { effects = next_arg(), report = next_arg() }
+  details[place] = { effects = next_arg(), refused = next_arg(), why = next_arg(), report = next_arg() }
 end
 
-local ended, epitaphs, dead = {}, {}, {}
-local plain_epitaph, no_details = epitaph('d', '', ''), { effects = '', report = '' }
+local ended, epitaphs, blocked, overshoot = {}, {}, {}, 0
+local plain_epitaph, no_details = epitaph('d', '', ''), { effects = '', refused = '', report = '' }
 
 local function complete(id, entry, is_plain, detail)
   local result, rest, why = apply_all(detail.effects)
-  if not result then
-    bury_unfinished(decode(entry, STAMP), entry, rest, why)
-    dead[#dead + 1] = id
+  if is_full then
+    overshoot = overshoot + growth(id, entry, detail.effects) - #(result or '')
+  end
+  if not result or detail.refused ~= '' then
+    block(entry, sub(detail.effects, 1, 1) .. (rest or '') .. detail.refused, why or detail.why)
+    blocked[#blocked + 1] = id
     return
   end
   local reports = detail.report
@@ -119,8 +124,11 @@ if #epitaphs > 0 then
     call('HINCRBY', q.meta, 'micros:' .. tally.version, tally.micros)
   end
 end
+if overshoot ~= 0 then
+  call('HINCRBY', q.meta, 'overshoot', overshoot)
+end
 for token in string.gmatch(ended_leases, '......') do
   call('ZREM', q.leases, token)
   call('HDEL', q.holders, 'batch' .. token)
 end
-return dead
+return blocked

@@ -27,7 +27,9 @@ end
 local function count_source(key, ms_per_unit)
   if ms_per_unit then
     local score = call('ZRANGEBYSCORE', key, EARLIEST_TIME / ms_per_unit, '+inf', 'WITHSCORES', 'LIMIT', 0, 1)[2]
-    due = due + call('ZCOUNT', key, '-inf', now / ms_per_unit)
+    for _, range in ipairs(due_scores(ms_per_unit)) do
+      due = due + call('ZCOUNT', key, range[1], range[2])
+    end
     oldest = math.min(oldest, score and score * ms_per_unit or now)
   else
     due = due + call('LLEN', key)

@@ -2,7 +2,7 @@
 --
 -- KEYS   the queue
 -- ARGV   nonce, 1 if a producer waits for the result, 1 if the queue needs a handler, the most jobs
---        that may wait in it, then for each job its rank and its fields
+--        that it may keep, then for each job its rank and its fields
 -- Reply  'undeployed', 'full', or for each job {'queued' | 'replaced' | 'duplicate', id}
 --
 -- Its first write uses memory, so a full Redis refuses it whole.
@@ -14,7 +14,7 @@ local needs_handler, capacity = next_arg() == '1', tonumber(next_arg())
 
 if needs_handler and call('HGET', q.meta, 'deployed') ~= '1' then
   return 'undeployed'
-elseif call('ZCARD', q.waiting) + call('ZCARD', q.parked) + (#ARGV - cursor) / 6 > capacity then
+elseif count_kept(q) + (#ARGV - cursor) / 6 > capacity then
   return 'full'
 end
 

@@ -1,0 +1,173 @@
+//! Serves a tenant only while no other runner serves it with another database.
+//!
+//! Two databases would split its jobs between them, and hide each one's receipts from the other
+//! runner. So a runner first registers that it claims, and then looks for rivals: of two that come at
+//! once, at least one sees the other. The one that stands back takes over when its rivals have gone,
+//! which is how a tenant's database is moved on purpose.
+
+use std::{sync::Arc, time::Duration};
+
+use futures_util::future::join_all;
+use redis::RedisResult;
+use tokio::{
+    sync::watch,
+    time::{sleep, timeout},
+};
+use tokio_util::{
+    sync::{CancellationToken, DropGuard},
+    task::TaskTracker,
+};
+
+use crate::{
+    store::{Fleet, Registration, Runner},
+    tenant::Tenant,
+    worker::Worker,
+};
+
+/// A rival's death changes no key, so a runner that stands back looks again this often.
+const LOOK_AGAIN: Duration = Duration::from_millis(500);
+/// Looks after which a rival has had the time to say what its database is.
+const LOOKS_BEFORE_COMPLAINING: u32 = 2;
+/// For what can be done without, such as a farewell to a Redis that is away.
+const BRIEFLY: Duration = Duration::from_secs(2);
+
+/// Keeps the tenant from being purged, from now until [`leave`].
+pub(super) async fn join(tenant: &Tenant, fleet: &Fleet) -> RedisResult<()> {
+    tenant.store.register(&fleet.id, &registration(tenant, false)).await
+}
+
+pub(super) async fn leave(tenants: &[Arc<Tenant>], fleet: &Fleet) {
+    let farewells = tenants.iter().map(|tenant| tenant.store.deregister(&fleet.id));
+    let _ = timeout(BRIEFLY, join_all(farewells)).await;
+}
+
+/// Returns after `stop`, when the tenant's attempts have ended.
+pub(super) async fn serve(
+    tenant: Arc<Tenant>,
+    fleet: Arc<Fleet>,
+    worker: Arc<Worker>,
+    stop: CancellationToken,
+) {
+    let (tasks, watch) = (TaskTracker::new(), tenant.store.watch_registrations());
+    let no_database = watch::Sender::new(None);
+    let mut identity = tenant.database.as_ref().map_or(no_database.subscribe(), |it| it.identity());
+    let (mut serving, mut looks): (Option<DropGuard>, u32) = (None, 0);
+    let follow = async {
+        loop {
+            identity.mark_unchanged();
+            match negotiate(&tenant, &fleet, serving.is_some()).await {
+                Ok(Standing::Serve) => {
+                    looks = 0;
+                    report(&tenant, None);
+                    serving.get_or_insert_with(|| {
+                        let stop = stop.child_token();
+                        tasks.spawn(worker.clone().serve(tenant.clone(), stop.clone()));
+                        stop.drop_guard()
+                    });
+                    tokio::select! {
+                        () = watch.changed(None) => continue,
+                        _ = identity.changed() => continue,
+                    }
+                }
+                Ok(Standing::Back(rival)) => {
+                    (serving, looks) = (None, looks + 1);
+                    if let Some(rival) = rival.filter(|_| looks > LOOKS_BEFORE_COMPLAINING) {
+                        report(&tenant, Some(&rival));
+                    }
+                }
+                // An outage is logged where it is detected.
+                Err(_) => {}
+            }
+            sleep(LOOK_AGAIN.mul_f64(0.5 + rand::random::<f64>())).await;
+        }
+    };
+    stop.run_until_cancelled(follow).await;
+    tasks.close();
+    tasks.wait().await;
+}
+
+enum Standing {
+    Serve,
+    /// With the rival, unless it is not yet known whether that is alive.
+    Back(Option<Runner>),
+}
+
+async fn negotiate(tenant: &Tenant, fleet: &Fleet, is_serving: bool) -> RedisResult<Standing> {
+    let store = &tenant.store;
+    let mut registered = store.registrations().await?;
+    let own = registered.remove(&fleet.id);
+    let unproven = |other: &Registration| !other.agrees_with(&registration(tenant, false));
+    if let Some(database) = tenant.database.as_ref().filter(|_| registered.values().any(unproven)) {
+        let _ = timeout(BRIEFLY, database.refresh_identity()).await;
+    }
+    let register = async |claims: bool| {
+        let wanted = registration(tenant, claims);
+        match own.as_ref() == Some(&wanted) {
+            true => Ok(()),
+            false => store.register(&fleet.id, &wanted).await,
+        }
+    };
+    if is_serving && own.as_ref().is_some_and(|own| own.claims) {
+        return register(true).await.map(|()| Standing::Serve);
+    }
+    // Redis has forgotten who serves the tenant, so whoever does must get to say so first.
+    if !is_serving && own.is_none() {
+        register(false).await?;
+        sleep(Fleet::HEARTBEAT).await;
+        return Ok(Standing::Back(None));
+    }
+    if let standing @ Standing::Back(_) = look_for_rivals(tenant, fleet).await? {
+        return register(false).await.map(|()| standing);
+    }
+    register(true).await?;
+    let standing = look_for_rivals(tenant, fleet).await?;
+    if let Standing::Back(_) = standing {
+        store.register(&fleet.id, &registration(tenant, false)).await?;
+    }
+    Ok(standing)
+}
+
+/// Takes away the registrations of runners that have gone, so that one which wakes must ask again.
+async fn look_for_rivals(tenant: &Tenant, fleet: &Fleet) -> RedisResult<Standing> {
+    let mut others = tenant.store.registrations().await?;
+    others.remove(&fleet.id);
+    let alive = if others.is_empty() { Vec::new() } else { fleet.runners().await? };
+    let own = registration(tenant, false);
+    for (id, other) in others {
+        match alive.iter().find(|runner| runner.id == id) {
+            None if fleet.is_complete() => tenant.store.deregister(&id).await?,
+            runner if other.claims && !other.agrees_with(&own) => {
+                return Ok(Standing::Back(runner.cloned()));
+            }
+            _ => {}
+        }
+    }
+    Ok(Standing::Serve)
+}
+
+fn registration(tenant: &Tenant, claims: bool) -> Registration {
+    let database = tenant.database.as_ref();
+    Registration {
+        address: database.map(|database| database.address().into()),
+        identity: database.and_then(|database| database.identity().borrow().clone()),
+        claims,
+    }
+}
+
+/// Logs the start and the end of a disagreement, and keeps it for `status`.
+fn report(tenant: &Tenant, rival: Option<&Runner>) {
+    let why = rival.map(|rival| {
+        format!(
+            "this runner disagrees with {rival} about the tenant's `database`, and claims none of \
+             its jobs: give every runner the same one"
+        )
+    });
+    let before = std::mem::replace(&mut *tenant.disagreement.lock().unwrap(), why.clone());
+    match (before, why) {
+        (None, Some(why)) => tracing::error!(tenant = %tenant.name, "{why}"),
+        (Some(_), None) => {
+            tracing::info!(tenant = %tenant.name, "the runners agree on the database")
+        }
+        _ => {}
+    }
+}

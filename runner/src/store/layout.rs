@@ -1,0 +1,41 @@
+//! The version of what duly keeps in Redis.
+//!
+//! A runner writes only what the stored layout allows, so it can work beside older runners. When none
+//! of those is left, [`super::Fleet`] raises the layout, and each queue is then raised by its runners.
+
+use anyhow::{Result, ensure};
+use redis::{Cmd, RedisResult};
+
+use super::{Queue, forced, keys, scripts};
+use crate::redis::Redis;
+
+/// The newest that this runner knows. `base.lua` agrees.
+pub const LAYOUT: u32 = 2;
+pub(super) const FIRST: u32 = 1;
+
+/// `None` in a Redis that no runner has used.
+pub(super) async fn read(redis: &Redis) -> RedisResult<Option<u32>> {
+    redis.at(keys::LAYOUT).control.query(&Cmd::get(keys::LAYOUT)).await
+}
+
+pub(super) async fn write(redis: &Redis, layout: u32) -> RedisResult<()> {
+    forced("SET", keys::LAYOUT, layout).run(&redis.at(keys::LAYOUT).control).await
+}
+
+pub(super) fn check(found: Option<u32>) -> Result<()> {
+    let found = found.unwrap_or(FIRST);
+    ensure!(
+        found <= LAYOUT,
+        "this Redis holds duly's data in layout {found}, and this runner knows only {LAYOUT}: \
+         upgrade it"
+    );
+    Ok(())
+}
+
+impl Queue {
+    /// Migrates the queue to [`LAYOUT`], in bounded steps, and shuts older runners out of it.
+    pub async fn raise(&self) -> RedisResult<()> {
+        while scripts::RAISE.call(self.keys.all()).run(&self.redis().jobs).await? {}
+        Ok(())
+    }
+}

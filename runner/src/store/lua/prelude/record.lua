@@ -1,0 +1,120 @@
+-- A job's record, which model/job.rs describes, and the details that are kept beside it.
+
+local ID, POSITION, HEADER, FENCE, STAMP = 18, 12, 25, 7, 11 -- lengths in bytes
+local NORMAL_RANK = 127
+local SPILLED, AWAITED, DETAILED, IN_DOUBT, CANCELLED, COMMITTED = 1, 2, 4, 8, 16, 32
+local HOLDS_QUEUE, FAILED_ON_CANARY = 64, 128
+-- These make a record one of format 2, so only a queue in layout 2 may have them.
+local AWAITS_DATABASE, AWAITS_REDIS = 256, 512
+
+local INLINE_BODY, KEPT_HISTORY = 4096, 512 * 1024
+
+local function has(job, mark)
+  return bit.band(job.marks, mark) ~= 0
+end
+
+local function mark(job, marks)
+  job.marks = bit.bor(job.marks, marks)
+end
+
+local function unmark(job, marks)
+  job.marks = bit.band(job.marks, bit.bnot(marks))
+end
+
+-- What follows the id in a record with no mark, key or lane.
+local PLAIN_HEADER = '^\1%z...%z%z'
+
+-- Whether a record starts `skip` bytes into `bytes`.
+local function is_record(bytes, skip)
+  local format, _, _, _, _, key_len, lane_len = byte(bytes, skip + ID + 1, skip + HEADER)
+  local least = lane_len and skip + HEADER + key_len + lane_len or math.huge
+  if format == 2 and #bytes >= least + 4 then
+    return #bytes >= least + 4 + struct.unpack('>I2', bytes, least + 3)
+  end
+  return format == 1 and #bytes >= least
+end
+
+local function decode(bytes, skip)
+  local id, format, marks, attempts, setbacks, key_len, lane_len, key =
+    struct.unpack('>c18BBI2BBB', bytes, skip + 1)
+  local lane, body = key + key_len, key + key_len + lane_len
+  local job = {
+    id = id, marks = marks, attempts = attempts, setbacks = setbacks,
+    key = sub(bytes, key, lane - 1), lane = sub(bytes, lane, body - 1), fields = '',
+  }
+  if format == 2 then
+    local more_marks, length, fields = struct.unpack('>I2I2', bytes, body)
+    body = fields + length
+    job.marks, job.fields = marks + more_marks * 256, sub(bytes, fields, body - 1)
+  end
+  job.body = sub(bytes, body)
+  return job
+end
+
+-- In the oldest format that holds it. Marks and fields that no script knows are written back.
+local function encode(job)
+  local marks, format, extension = job.marks % 256, 1, ''
+  if job.marks > marks or job.fields ~= '' then
+    format, extension = 2, pack('>I2I2', (job.marks - marks) / 256, #job.fields) .. job.fields
+  end
+  return pack('>c18BBI2BBB', job.id, format, marks, job.attempts, job.setbacks, #job.key, #job.lane)
+    .. job.key .. job.lane .. extension .. job.body
+end
+
+local function new_job(q, id, key, lane, body)
+  local job = { id = id, marks = 0, attempts = 0, setbacks = 0, key = key, lane = lane, fields = '', body = body }
+  if #body > INLINE_BODY then
+    call('HSET', q.details, 'body' .. id, body)
+    job.body, job.marks = '', SPILLED + DETAILED
+  end
+  return job
+end
+
+-- Reserves `count` sequence numbers, and gives the one before the first.
+local function sequence(q, count)
+  return call('HINCRBY', q.meta, 'sequence', count) - count
+end
+
+local function new_id(due, number, rank, nonce)
+  return pack('>I6I5B', due, number, rank) .. nonce
+end
+
+local function update_running(q, entry, job)
+  call('HSET', q.running, job.id, sub(entry, 1, STAMP) .. encode(job))
+end
+
+local function history(q, id)
+  local found = call('HMGET', q.details, 'history' .. id, 'note' .. id)
+  return (found[1] or '') .. (found[2] or '')
+end
+
+local function add_to_history(q, job, report)
+  local earlier = call('HGET', q.details, 'history' .. job.id) or ''
+  call('HSET', q.details, 'history' .. job.id, sub(earlier .. report, -KEPT_HISTORY))
+  call('HDEL', q.details, 'note' .. job.id)
+  mark(job, DETAILED)
+end
+
+local function host_report(attempt, version, message)
+  return string.format('{"attempt":%d,"version":%d,"at_ms":%.0f,"error":%s}\n',
+    attempt, version, now, cjson.encode(message))
+end
+
+local function forget_details(q, id)
+  call('HDEL', q.details, 'place' .. id, 'body' .. id, 'history' .. id, 'note' .. id,
+    'steps' .. id, 'rest' .. id, 'dead' .. id, 'cause' .. id)
+end
+
+-- Reads the effect at an offset of what model/effects.rs encodes. Gives its verb, its fields and
+-- the offset of the next.
+local function read_effect(effects, at)
+  local verb, count = struct.unpack('>c1I2', effects, at)
+  local fields = {}
+  at = at + 3
+  for i = 1, count do
+    local length, first = struct.unpack('>I4', effects, at)
+    fields[i], at = sub(effects, first, first + length - 1), first + length
+  end
+  return verb, fields, at
+end
+

@@ -1,0 +1,51 @@
+//! Which runners have a tenant in their configuration, and with which database.
+
+use std::collections::BTreeMap;
+
+use redis::{Cmd, RedisResult};
+use serde::{Deserialize, Serialize};
+
+use super::{Store, forced};
+use crate::redis::Watch;
+
+/// One runner's. It counts only while that runner is alive.
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Registration {
+    /// A digest of how it reaches the tenant's database, if it has one.
+    pub address: Option<String>,
+    /// A digest of what that database said of itself, once it has been asked.
+    pub identity: Option<String>,
+    /// It claims the tenant's jobs, or is about to.
+    pub claims: bool,
+}
+
+impl Registration {
+    /// Whether both are known to use the same database. Two addresses may lead to one.
+    pub fn agrees_with(&self, other: &Self) -> bool {
+        self.address == other.address
+            || (self.identity.is_some() && self.identity == other.identity)
+    }
+}
+
+impl Store {
+    /// By runner. Reading them arms [`Self::watch_registrations`].
+    pub async fn registrations(&self) -> RedisResult<BTreeMap<String, Registration>> {
+        let stored: BTreeMap<String, String> =
+            self.redis.claims.query(&Cmd::hgetall(&self.keys.runners)).await?;
+        let read = |(runner, json): (_, String)| Some((runner, serde_json::from_str(&json).ok()?));
+        Ok(stored.into_iter().filter_map(read).collect())
+    }
+
+    pub fn watch_registrations(&self) -> Watch {
+        self.redis.watch(vec![self.keys.runners.clone().into()])
+    }
+
+    pub async fn register(&self, runner: &str, registration: &Registration) -> RedisResult<()> {
+        let json = serde_json::to_string(registration).expect("a registration is plain data");
+        forced("HSET", &self.keys.runners, (runner, json)).run(&self.redis.claims).await
+    }
+
+    pub async fn deregister(&self, runner: &str) -> RedisResult<()> {
+        self.redis.claims.query(&Cmd::hdel(&self.keys.runners, runner)).await
+    }
+}

@@ -1,0 +1,69 @@
+//! Finds out whose fault a failure was. `RetryPolicy::next` then decides what that costs the job.
+//!
+//! A server is never taken to be out on one attempt's word, since the job itself may be what breaks
+//! its connection. A probe that fails makes it an outage; one that succeeds makes it a setback.
+
+use std::{sync::atomic::Ordering::Relaxed, time::Duration};
+
+use tokio::time::timeout;
+
+use super::{attempt::Attempt, gate};
+use crate::{
+    model::{Failure, Server},
+    sandbox::{Contact, Ran},
+    sql::SqlError,
+};
+
+const SILENCE: Duration = Duration::from_millis(100);
+
+impl Attempt {
+    /// Rolls a failed run back. If a server let the handler down, what the handler made of that is
+    /// not held against the job.
+    pub async fn blame_run(&self, mut ran: Ran, failure: Failure) -> Failure {
+        let mishap = ran.transaction.mishap().cloned();
+        let is_silent = ran.redis == Contact::Awaited && self.redis_is_silent().await;
+        // This fails if the statement that ran out of time was waiting for a server that is gone.
+        let rolled_back = ran.transaction.rollback().await;
+        let gone =
+            rolled_back.err().filter(|it| matches!(it, SqlError::Lost(_) | SqlError::Down(_)));
+        match gone.or(mishap) {
+            _ if is_silent => Failure::Outage(Server::Redis),
+            _ if ran.redis == Contact::Failed => {
+                self.setback(Server::Redis, "the connection to Redis was lost".into()).await
+            }
+            Some(error) => self.blame(&error).await,
+            None => failure,
+        }
+    }
+
+    /// What an SQL error means for the job.
+    pub async fn blame(&self, error: &SqlError) -> Failure {
+        match error {
+            SqlError::Refused(_) => {
+                Failure::retry(format!("the job's SQL did not commit: {error}"))
+            }
+            SqlError::Down(_) => Failure::Outage(Server::Database),
+            SqlError::Conflict(_) => Failure::Setback(error.to_string()),
+            // With nothing to repeat, the next attempt serves as the probe.
+            SqlError::Lost(_) if !self.called_out.load(Relaxed) => {
+                Failure::Setback(error.to_string())
+            }
+            SqlError::Lost(_) | SqlError::Receipt(_) => {
+                self.setback(Server::Database, error.to_string()).await
+            }
+        }
+    }
+
+    async fn setback(&self, server: Server, error: String) -> Failure {
+        self.probe(server).await.err().unwrap_or(Failure::Setback(error))
+    }
+
+    pub async fn probe(&self, server: Server) -> Result<(), Failure> {
+        gate::is_usable(server, &self.context).await.then_some(()).ok_or(Failure::Outage(server))
+    }
+
+    async fn redis_is_silent(&self) -> bool {
+        let ping = self.context.tenant.store.redis().guests.ping();
+        !matches!(timeout(SILENCE, ping).await, Ok(Ok(())))
+    }
+}
