@@ -1,11 +1,13 @@
 // Each folder imports only from those before it: lib, api, ui, parts, pages.
 
-import { forget, redraw, start } from "./api/live.js";
+import { forget, isLoaded, redraw, start } from "./api/live.js";
 import { session } from "./api/session.js";
 import { render } from "./lib/dom.js";
+import { restoreScroll, watchScroll } from "./lib/scroll.js";
 import { signInFromLink, signInPage } from "./pages/sign-in.js";
 import { focusPage, shell } from "./shell.js";
 import { closeDialogs } from "./ui/dialog.js";
+import { steadily, watchPointer } from "./ui/pointer.js";
 import { applyTheme } from "./ui/theme.js";
 import { dismissToast } from "./ui/toast.js";
 
@@ -13,8 +15,11 @@ const root = document.body.appendChild(document.createElement("div"));
 
 function draw() {
   const focused = document.activeElement;
-  render(root, session ? shell(session) : signInPage());
-  // A mended problem takes its button with it, and the keyboard must not start over from the top.
+  steadily(() => {
+    render(root, session ? shell(session) : signInPage());
+    restoreScroll(isLoaded());
+  });
+  // A fixed problem takes its button with it, and the keyboard must not start over from the top.
   if (focused && !focused.isConnected) focusPage();
   const title = session && root.querySelector("h1")?.textContent;
   document.title = title ? `${title} · duly` : "duly";
@@ -23,7 +28,6 @@ function draw() {
 addEventListener("hashchange", () => {
   signInFromLink();
   closeDialogs();
-  scrollTo(0, 0);
   focusPage();
   redraw();
 });
@@ -45,4 +49,6 @@ addEventListener("keydown", (event) => {
 
 applyTheme();
 signInFromLink();
+watchPointer();
+watchScroll();
 start(draw);

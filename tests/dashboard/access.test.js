@@ -92,6 +92,19 @@ describe("access", () => {
     await sees(region(page, "Problems"), "refund has 1 dead letter");
   });
 
+  it("does not call a tenant well that fails every attempt", async (t) => {
+    const [broken, quiet] = [stage.tenant(), stage.tenant()];
+    const failing = [{ retry: ["timed out", 3_600_000] }];
+    for (const tenant of [broken, quiet]) await tenant.deploy("mail");
+    await broken.enqueue("mail", [], ...Array(9).fill(failing));
+    await quiet.enqueue("mail", failing);
+
+    const page = await stage.open(t, broken, "tenants", { token: stage.runner.token });
+    const row = (tenant) => page.getByRole("row").filter({ has: link(page, tenant.name) });
+    await sees(row(broken), "mail failed 90% of its attempts");
+    await sees(row(quiet), "mail failed 100% of its attempts");
+  });
+
   it("offers a scoped token only what it may do", async (t) => {
     const tenant = stage.tenant();
     await tenant.deploy("mail");

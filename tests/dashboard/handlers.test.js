@@ -1,21 +1,8 @@
 import assert from "node:assert/strict";
 import { describe, it } from "node:test";
-import { PROBE, until } from "./support/runner.js";
+import { until } from "./support/runner.js";
 import { answer, button, heading, link, region, sees, setStage } from "./support/stage.js";
-
-const file = (name, text) => ({ name, mimeType: "text/plain", buffer: Buffer.from(text) });
-const manifest = (attempts) =>
-  file("handler.toml", `name = "other"\ncomponent = "x.wasm"\nattempts = ${attempts}\n`);
-
-async function upload(page, opener, { component = PROBE, toml, name, canary }) {
-  await button(page, opener).click();
-  const dialog = page.getByRole("dialog");
-  if (name) await dialog.getByLabel("Name").fill(name);
-  await dialog.getByLabel("Component").setInputFiles(component);
-  if (toml) await dialog.getByLabel("Manifest").setInputFiles(toml);
-  if (canary) await dialog.getByLabel("Canary percentage").fill(String(canary));
-  await button(dialog, "Deploy").click();
-}
+import { manifest, upload } from "./support/upload.js";
 
 describe("handlers", () => {
   const stage = setStage();
@@ -27,7 +14,7 @@ describe("handlers", () => {
     await link(page, "greet").click();
     await sees(region(page, "Active"), "v1");
 
-    await upload(page, "Upload a version", { toml: manifest(3), canary: 25 });
+    await upload(page, "Upload a version", { toml: manifest("greet", "attempts = 3"), canary: 25 });
     await sees(region(page, "Canary"), "25% of attempts");
     await sees(region(page, "Active"), "75% of attempts");
     assert.deepEqual((await tenant.queue("greet")).canary, { version: 2, percent: 25 });
@@ -35,7 +22,7 @@ describe("handlers", () => {
     await sees(region(page, "Active"), "v2");
     await tenant.reaches("greet", { version: 2, canary: null });
 
-    await upload(page, "Upload a version", { toml: manifest(4), canary: 5 });
+    await upload(page, "Upload a version", { toml: manifest("greet", "attempts = 4"), canary: 5 });
     await button(page, "Roll back canary").click();
     await tenant.reaches("greet", { version: 2, canary: null });
     await button(page, "Roll back").click();
@@ -49,19 +36,6 @@ describe("handlers", () => {
     await tenant.reaches("greet", { paused: false });
   });
 
-  it("says why an upload is refused, and keeps the form", async (t) => {
-    const tenant = stage.tenant();
-    await tenant.deploy("greet");
-    const page = await stage.open(t, tenant, "handlers/greet", { refusals: /status of 4/ });
-    await upload(page, "Upload a version", {
-      component: file("greet.wasm", "not wasm"),
-      canary: 10,
-    });
-    await sees(page.getByRole("dialog").getByRole("alert"), /component|WebAssembly/);
-    assert.equal(await page.getByLabel("Canary percentage").inputValue(), "10");
-    assert.equal((await tenant.queue("greet")).version, 1);
-  });
-
   it("does not roll back a version that the button did not show", async (t) => {
     const tenant = stage.tenant();
     for (const attempts of [1, 2]) await tenant.deploy("greet", { attempts });
@@ -73,13 +47,40 @@ describe("handlers", () => {
     assert.equal((await tenant.queue("greet")).version, 3);
   });
 
+  it("keeps an undeployed handler on the list, though it has no jobs", async (t) => {
+    const tenant = stage.tenant();
+    await tenant.deploy("greet");
+    await tenant.call("DELETE", "handlers/greet");
+    const page = await stage.open(t, tenant, "handlers", { scope: "deploy" });
+    await sees(page.getByRole("row", { name: "greet" }), "undeployed");
+    await link(page, "greet").click();
+    await button(page, "Redeploy").click();
+    await sees(region(page, "Active"), "v1");
+  });
+
+  it("compares a canary with the active version over the same period", async (t) => {
+    const tenant = stage.tenant();
+    await tenant.deploy("greet");
+    await tenant.bury("greet", ...Array(20).fill("the database was down"));
+    await tenant.deploy("greet", { attempts: 5 }, 50);
+    await tenant.enqueue("greet", ...Array(40).fill([]));
+    await tenant.reaches("greet", { done: 40 });
+
+    const page = await stage.open(t, tenant, "handlers/greet");
+    for (const role of ["Active", "Canary"]) await sees(region(page, role), /^Failure rate0%$/);
+    await sees(page.getByRole("row", { name: "v1" }), /^20$/);
+  });
+
   it("tells of a canary that fails, and then of its withdrawal", async (t) => {
     const tenant = stage.tenant();
     await tenant.deploy("greet", { config: { steps: "[]" } });
-    await tenant.enqueue("greet", ...Array(30).fill({ payload: "Ada" }));
-    await tenant.reaches("greet", { done: 30 });
+    // Old failures of the active version must not excuse the canary's.
+    await tenant.bury("greet", ...Array(40).fill("the database was down"));
+    await tenant.call("POST", "queues/greet/jobs/purge?state=dead");
+    await tenant.enqueue("greet", ...Array(50).fill({ payload: "Ada" }));
+    await tenant.reaches("greet", { done: 50 });
     await tenant.deploy("greet", { config: { steps: '[{"panic": "broken"}]' } }, 50);
-    let done = 30;
+    let done = 50;
     const runUntilCanary = (what, holds) =>
       until(`the canary ${what}`, async () => {
         await tenant.enqueue("greet", { payload: "Ada" });

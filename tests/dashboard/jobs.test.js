@@ -1,9 +1,19 @@
 import assert from "node:assert/strict";
 import { readFile } from "node:fs/promises";
 import { describe, it } from "node:test";
-import { answer, button, heading, link, region, sees, setStage, visit } from "./support/stage.js";
-
-const group = (page, text) => page.getByRole("listitem").filter({ hasText: text });
+import { until } from "./support/runner.js";
+import {
+  answer,
+  button,
+  group,
+  heading,
+  link,
+  region,
+  search,
+  sees,
+  setStage,
+  visit,
+} from "./support/stage.js";
 
 describe("jobs", () => {
   const stage = setStage();
@@ -132,24 +142,70 @@ describe("jobs", () => {
     const [id] = await tenant.enqueue("ship", { payload: "first", key, in: "1h" });
     await tenant.enqueue("bill", { payload: "second", key, in: "1h" });
     const page = await stage.open(t, tenant, "", { refusals: /404/ });
-    const search = async (text) => {
-      await page.getByRole("searchbox").fill(text);
-      await page.keyboard.press("Enter");
-    };
 
-    await search(key);
+    await search(page, key);
     await link(page.getByRole("row", { name: "first" }), "ship").waitFor();
     await link(page.getByRole("row", { name: "second" }), "bill").waitFor();
-    await search("order");
+    await search(page, "order");
     await sees(page, "No job has this key");
-    await search("0".repeat(36));
+    await search(page, "0".repeat(36));
     await heading(page, "No such job").waitFor();
-    await search(` ${id.toUpperCase()} `);
+    await search(page, ` ${id.toUpperCase()} `);
     await heading(page, `Job ${id}`).waitFor();
 
     await button(page, "Cancel job").click();
+    const dialog = page.getByRole("dialog");
+    for (const name of [id, key, "first"]) await sees(dialog, name);
+    assert.deepEqual(await dialog.getByRole("button").allInnerTexts(), [
+      "Keep the job",
+      "Cancel the job",
+    ]);
     await answer(page, "Cancel 1 job?", "Cancel the job");
     await tenant.reaches("ship", { waiting: 0 });
+  });
+
+  it("finds a retried job, a key with spaces around it, and a key like an id", async (t) => {
+    const tenant = stage.tenant();
+    await tenant.deploy("ship");
+    const [dead] = await tenant.enqueue("ship", { payload: '[{"fatal": "lost"}]', key: "order-7" });
+    await tenant.reaches("ship", { dead: 1 });
+    await tenant.call("POST", "queues/ship/pause");
+    const keys = ["order-7", " padded ", "A".repeat(36), dead];
+    const ids = await tenant.enqueue("ship", ...keys.map((key) => ({ key })));
+    await tenant.call("POST", `jobs/${dead}/retry`);
+
+    const page = await stage.open(t, tenant, "", { refusals: /404/ });
+    for (const [index, key] of keys.entries()) {
+      await search(page, key);
+      await link(page, ids[index]).waitFor();
+    }
+    await search(page, " order-7 ");
+    await link(page, dead).waitFor();
+  });
+
+  it("reaches every error group, however many there are", async (t) => {
+    const tenant = stage.tenant();
+    await tenant.deploy("ship");
+    // Errors that differ only in their digits would be one group.
+    const word = (n) => String(n).replace(/\d/g, (digit) => "ghijklmnop"[digit]);
+    const errors = Array.from({ length: 1005 }, (_, n) => `no ${word(n)}`);
+    await tenant.bury("ship", ...errors.slice(0, 130));
+    const page = await stage.open(t, tenant);
+    const listed = async (count) => {
+      const patterns = page.locator(".disclose code");
+      await until(`${count} are listed`, async () => (await patterns.count()) === count);
+      return patterns.allTextContents();
+    };
+
+    await sees(region(page, "Problems"), "and 129 other errors");
+    await visit(page, tenant, "dead");
+    await button(page, "Show all 130 errors").click();
+    await listed(130);
+    await tenant.bury("ship", ...errors.slice(130));
+    await page.reload();
+    const first = await listed(1000);
+    await page.getByText("Show errors 1,001 to 1,005 of 1,005").click();
+    assert.deepEqual([...first, ...(await listed(5))].sort(), errors.sort());
   });
 
   it("keeps a stranger's markup, escapes and bidi controls as text", async (t) => {
@@ -174,14 +230,14 @@ describe("jobs", () => {
       headers.get("content-security-policy"),
       /default-src 'none'.*trusted-types 'none'/,
     );
-    const search = `search?key=${encodeURIComponent(hostile)}`;
+    const results = `search?key=${encodeURIComponent(hostile)}`;
     for (const path of [
       "",
       "dead",
       `jobs/${id}`,
       "queues/ship",
       "queues/ship?state=dead",
-      search,
+      results,
       "sources",
     ]) {
       await visit(page, tenant, path);

@@ -6,19 +6,19 @@ import {
   heading,
   isFocused,
   link,
+  problem,
   region,
   sees,
   setStage,
   visit,
 } from "./support/stage.js";
 
-const problem = (page, text) =>
-  region(page, "Problems").getByRole("listitem").filter({ hasText: text });
-
 describe("the overview", () => {
-  const stage = setStage(`[tenants.cut-off]\ndatabase = "postgres://duly@%2Fnowhere/duly"\n`);
+  const stage = setStage(
+    `[tenants.cut-off]\ndatabase = "postgres://duly@%2Fnowhere/duly"\n[tenants.small]\nmax-waiting = 2\n`,
+  );
 
-  it("says what is wrong, and mends each thing in one click", async (t) => {
+  it("says what is wrong, and fixes each thing in one click", async (t) => {
     const tenant = stage.tenant();
     for (const name of ["mail", "report"]) await tenant.deploy(name);
     await tenant.deploy("charge", { config: { steps: '[{"fatal": "card declined"}]' } });
@@ -59,6 +59,27 @@ describe("the overview", () => {
     await tenant.reaches("flaky", { paused: true });
     await link(problem(page, "The table source"), "Inspect").click();
     await sees(page.getByRole("table", { name: "sources" }), "no such table");
+  });
+
+  it("counts a paused table's rows as its backlog", async (t) => {
+    const tenant = stage.tenant();
+    await tenant.sql("CREATE TABLE outbox (id INTEGER PRIMARY KEY, message TEXT)");
+    await tenant.deploy("mail");
+    await tenant.call("POST", "queues/mail/pause");
+    await tenant.deploy("mail", { sources: [{ kind: "table", table: "outbox" }] });
+    await tenant.sql(`INSERT INTO outbox (message) VALUES ${Array(300).fill("('[]')")}`);
+
+    const page = await stage.open(t, tenant, "queues/mail");
+    await sees(problem(page, "mail is paused"), "300 jobs could run now");
+    await sees(page.getByRole("figure", { name: "Backlog" }).locator("strong"), /^300$/);
+  });
+
+  it("says why a queue is held", async (t) => {
+    const tenant = stage.tenant("small");
+    await tenant.deploy("mail", { sources: [{ kind: "list", push: "right", key: "mails" }] });
+    await tenant.enqueue("mail", { in: "1h" }, { in: "1h" });
+    const page = await stage.open(t, tenant);
+    await sees(problem(page, "mail is held"), "max-waiting");
   });
 
   it("tells of a database that is down", async (t) => {

@@ -85,6 +85,34 @@ describe("usability", () => {
     }
   });
 
+  it("keeps the range from page to page, and the scroll position on Back", async (t) => {
+    const tenant = stage.tenant();
+    for (let n = 10; n < 22; n++) await tenant.deploy(`queue-${n}`);
+    const page = await stage.open(t, tenant, "", { viewport: { width: 1280, height: 400 } });
+    const showsAnHour = () => page.getByRole("button", { name: "1 hour", pressed: true }).waitFor();
+    const scrolledTo = (y) =>
+      until(`it is scrolled to ${y}`, async () => (await page.evaluate(() => scrollY)) === y);
+
+    await button(page, "1 hour").click();
+    await page.locator("[role=slider]:not([aria-valuemax='149'])").first().waitFor();
+    await link(page, "queue-21").hover();
+    const left = await page.evaluate(() => scrollY);
+    assert.ok(left > 400, "the page is too short");
+    await link(page, "queue-21").click();
+    await heading(page, "queue-21").waitFor();
+    await scrolledTo(0);
+    await showsAnHour();
+
+    await page.goBack();
+    await link(page, "queue-10").waitFor();
+    await scrolledTo(left);
+    await showsAnHour();
+    await page.goForward();
+    await link(page.getByRole("main"), "Overview").click();
+    await heading(page, "All is well").waitFor();
+    await showsAnHour();
+  });
+
   it("follows the system's theme until it is told otherwise", async (t) => {
     const page = await stage.open(t, stage.tenant(), "", { colorScheme: "dark" });
     const isDark = () =>

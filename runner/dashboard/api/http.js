@@ -6,7 +6,7 @@ export class ApiError extends Error {
   }
 }
 
-/** @typedef {{ method?: string, body?: object, timeoutMs?: number }} Options */
+/** @typedef {{ method?: string, body?: object, signal?: AbortSignal }} Options */
 
 /**
  * @param {string} token
@@ -14,13 +14,13 @@ export class ApiError extends Error {
  * @param {Options} [options]
  * @returns {Promise<any>}
  */
-export async function request(token, path, { method, body, timeoutMs } = {}) {
+export async function request(token, path, { method, body, signal } = {}) {
   const response = await fetch(`v1/${path}`, {
     method,
     headers: { authorization: `Bearer ${token}` },
     body: body && new Blob([JSON.stringify(body)], { type: "application/json" }),
     cache: "no-store",
-    signal: timeoutMs ? AbortSignal.timeout(timeoutMs) : null,
+    signal,
   }).catch(() => {
     throw new ApiError(0, "the runner does not answer");
   });

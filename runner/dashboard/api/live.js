@@ -74,12 +74,15 @@ export function redraw() {
     drawPending = false;
     [previous, watches] = [watches, new Map()];
     draw();
-    if (![...watches.values()].some((entry) => entry.wanted > entry.shown)) {
+    if (isLoaded()) {
       for (const resolve of awaitingRefresh.splice(0)) resolve();
     }
     poll();
   });
 }
+
+/** Whether all that the last drawing watched has been answered. */
+export const isLoaded = () => [...watches.values()].every((entry) => entry.shown >= entry.wanted);
 
 /**
  * Fetches everything again, and resolves once the page shows it.
@@ -113,7 +116,7 @@ async function load(path, entry) {
   entry.loading = true;
   requests += 1;
   try {
-    const value = await call(path, { timeoutMs: entry.everyMs + PATIENCE_MS });
+    const value = await call(path, { signal: AbortSignal.timeout(entry.everyMs + PATIENCE_MS) });
     entry.live = { value, receivedAt: Date.now() };
   } catch (error) {
     entry.live = { ...entry.live, error };

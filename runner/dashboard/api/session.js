@@ -9,13 +9,15 @@ import { ApiError, hasStatus, request } from "./http.js";
 /** @typedef {"read" | "deploy" | "operate" | "admin"} Ability */
 
 const KEY = "duly.session";
-const PATIENCE = { timeoutMs: 15_000 };
+const PATIENCE_MS = 15_000;
 
 /** @type {Session | null} */
 export let session = JSON.parse(sessionStorage.getItem(KEY) ?? "null");
 
 /** Whether the last session ended because the runner stopped taking its token. */
 export let expired = false;
+
+const patiently = () => ({ signal: AbortSignal.timeout(PATIENCE_MS) });
 
 /** @param {Session | null} next */
 function become(next) {
@@ -31,7 +33,7 @@ export async function signIn(token, tenant) {
   if (tenant && !isName(tenant)) throw new ApiError(400, "that is not a tenant's name");
   const home = tenant || (await firstTenant(token));
   /** @type {Identity} */
-  const identity = await request(token, `tenants/${home}/whoami`, PATIENCE);
+  const identity = await request(token, `tenants/${home}/whoami`, patiently());
   if (identity.scope === "enqueue") {
     throw new ApiError(403, "this token can only enqueue jobs, so there is nothing to show");
   }
@@ -42,7 +44,7 @@ export async function signIn(token, tenant) {
 /** @param {string} token */
 async function firstTenant(token) {
   /** @type {{ tenants: string[] }} */
-  const { tenants } = await request(token, "tenants", PATIENCE);
+  const { tenants } = await request(token, "tenants", patiently());
   return tenants.includes("default") ? "default" : tenants[0];
 }
 

@@ -1,7 +1,8 @@
 /** @import { Params } from "../lib/route.js" */
+/** @import { Options } from "./http.js" */
 /** @import { Live } from "./live.js" */
-/** @import { ErrorGroup, History, Job, Queue, Runner, Status, Version } from "./types.js" */
-import { query } from "../lib/route.js";
+/** @import { Errors, History, Job, Queue, Runner, Status, Version } from "./types.js" */
+import { param, query } from "../lib/route.js";
 import { OFTEN, watch } from "./live.js";
 import { call } from "./session.js";
 
@@ -18,17 +19,17 @@ export class Tenant {
   }
 
   /**
-   * The address of one of its pages.
+   * The address of one of its pages. The charts' range goes along from page to page.
    * @param {string} [path]
    * @param {Params} [params]
    */
   href(path = "", params = {}) {
-    return `#/${this.name}${path && `/${path}`}${query(params)}`;
+    return `#/${this.name}${path && `/${path}`}${query({ ...params, range: param("range") })}`;
   }
 
-  /** @param {string} method @param {string} path @param {object} [body] */
-  send(method, path, body) {
-    return call(`tenants/${this.name}/${path}`, { method, body });
+  /** @param {string} method @param {string} path @param {Options} [options] */
+  send(method, path, options) {
+    return call(`tenants/${this.name}/${path}`, { method, ...options });
   }
 
   /** @returns {Live<Status>} */
@@ -43,11 +44,15 @@ export class Tenant {
     return this.#watch(`history${query({ range, queue })}`, everyMs);
   }
 
-  /** @param {Queue} queue @returns {Live<{ errors: ErrorGroup[] }>} */
-  errors({ name, dead }) {
+  /**
+   * @param {Queue} queue
+   * @param {{ offset?: number, limit?: number }} [page]
+   * @returns {Live<Errors>}
+   */
+  errors({ name, dead }, page = {}) {
     // Grouping reads every dead letter. While they are few, it can follow their count.
     const [everyMs, tag] = dead < 1000 ? [SOMETIMES, String(dead)] : [SELDOM, ""];
-    return this.#watch(`queues/${name}/errors`, everyMs, tag);
+    return this.#watch(`queues/${name}/errors${query(page)}`, everyMs, tag);
   }
 
   /** @param {string} queue @param {Params} filter @returns {Live<{ jobs: Job[] }>} */
@@ -67,7 +72,7 @@ export class Tenant {
     return this.#watch(`jobs/${id}`, hasEnded ? SOMETIMES : OFTEN);
   }
 
-  /** @returns {Live<{ handlers: Version[] }>} */
+  /** @returns {Live<{ handlers: Version[], undeployed: Version[] }>} */
   handlers() {
     return this.#watch("handlers", 2 * OFTEN);
   }

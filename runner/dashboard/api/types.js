@@ -1,10 +1,13 @@
 // What the API gives: the part of runner/src/api/views/ that the dashboard reads.
 
 /** @typedef {string | { base64: string }} Data */
-/** @typedef {"running" | "waiting" | "dead" | "done" | "cancelled"} State */
+/** @typedef {"running" | "waiting" | "blocked" | "dead" | "done" | "cancelled"} State */
 /** @typedef {"read" | "deploy" | "enqueue"} Scope */
 /** @typedef {{ tenant: string, admin: boolean, scope: Scope | null }} Identity */
 /** @typedef {{ kind: string, name: string, backlog: number, error: string | null }} Source */
+/** @typedef {{ done: number, failed: number }} Tally */
+/** @typedef {Tally & { mean_ms: number | null }} Figures */
+/** @typedef {{ errors: ErrorGroup[], total: number, as_of: string }} Errors */
 /**
  * @typedef {{ version: number | null, canary: Queue["canary"], changed: boolean }} Switch
  */
@@ -24,14 +27,18 @@
  * @property {{ version: number, percent: number } | null} canary
  * @property {{ version: number, why: string } | null} withdrawn
  * @property {boolean} paused
+ * @property {string | null} held Why no runner claims its jobs.
+ * @property {string} as_of When it was counted, by Redis's clock.
  * @property {number} waiting
  * @property {number} due
  * @property {number | null} oldest_due_ms
  * @property {number} running
  * @property {number} in_doubt
+ * @property {number} blocked
  * @property {number} dead
  * @property {number} done
  * @property {number} failed
+ * @property {Tally} recent The attempts of the last minute.
  * @property {Source[]} sources
  */
 
@@ -97,6 +104,7 @@
  * @property {number} done
  * @property {number} failed
  * @property {number | null} mean_ms
+ * @property {Figures | null} trial Since the canary began, for it and the active version.
  * @property {string} digest
  * @property {number} size
  * @property {string} deployed_at

@@ -6,8 +6,8 @@
 // Names go into the API's paths as they are, so nothing but a name may pass.
 const NAME = /^[a-z\d@][\w.-]*$/i;
 
-function split() {
-  const [path, ...search] = location.hash.slice(1).split("?");
+function split(href = location.hash) {
+  const [path, ...search] = href.slice(1).split("?");
   return { path, params: new URLSearchParams(search.join("?")) };
 }
 
@@ -26,6 +26,15 @@ export function currentRoute() {
 export const param = (name) => split().params.get(name);
 
 /**
+ * Whether the page has this address's path and all of its parameters.
+ * @param {string} href
+ */
+export function isShown(href) {
+  const { path, params } = split(href);
+  return path === split().path && [...params].every(([name, value]) => param(name) === value);
+}
+
+/**
  * Changes the view without adding to the history.
  * @param {string} name
  * @param {string | null} value
@@ -33,7 +42,7 @@ export const param = (name) => split().params.get(name);
 export function setParam(name, value) {
   const { path, params } = split();
   history.replaceState(
-    null,
+    history.state,
     "",
     `#${path}${query({ ...Object.fromEntries(params), [name]: value })}`,
   );

@@ -4,9 +4,9 @@ import { h } from "../lib/dom.js";
 import { count, plural } from "../lib/format.js";
 import { param, setParam } from "../lib/route.js";
 import { sum } from "../lib/series.js";
-import { purgeDead, retryDead } from "../parts/actions.js";
+import { inGroup, inState, purgeDead, retryMany } from "../parts/actions.js";
 import { jobTable } from "../parts/jobs.js";
-import { badge, card, empty, heading, link, shorten, time, when } from "../ui/blocks.js";
+import { badge, card, empty, heading, link, time, when } from "../ui/blocks.js";
 import { button } from "../ui/button.js";
 import { icon } from "../ui/icon.js";
 import { filter } from "../ui/table.js";
@@ -15,6 +15,8 @@ import { foreign } from "../ui/text.js";
 // Grouping costs the runner a pass over a queue's dead letters, so few are grouped unasked.
 const GROUPED_QUEUES = 8;
 const FIRST_GROUPS = 10;
+// The most that the API gives at once.
+const PAGE = 1000;
 const LISTED = 20;
 
 /** @param {Tenant} tenant @param {string} only One queue's name, or nothing for all. */
@@ -22,12 +24,10 @@ export function deadPage(tenant, only) {
   return when(tenant.status(), (status) => {
     const all = status.queues.filter(({ name, dead }) => dead > 0 && (!only || name === only));
     const [queues, box] = filter("queues", all, ({ name }) => name);
-    const total = count(sum(queues.map(({ dead }) => dead)));
-    const retryAll = { ...retryDead(tenant, queues), label: `Retry all ${total}` };
     return [
       heading(only ? `Dead letters of ${only}` : "Dead letters", {
         above: only && link(tenant.href("dead"), "All dead letters"),
-        tools: [box, queues.length > 1 && button(retryAll, "primary")],
+        tools: [box, queues.length > 1 && button(retryAll(tenant, queues), "primary")],
       }),
       all.length === 0 &&
         h(
@@ -43,26 +43,68 @@ export function deadPage(tenant, only) {
   });
 }
 
+/** @param {Tenant} tenant @param {Queue[]} queues */
+const retryAll = (tenant, queues) => ({
+  ...retryMany(tenant, ...queues.map((queue) => inState(queue, "dead"))),
+  label: `Retry all ${count(sum(queues.map(({ dead }) => dead)))}`,
+});
+
 /** @param {Tenant} tenant @param {Queue} queue @param {boolean} grouped */
 function queueCard(tenant, queue, grouped) {
-  const tools = [button(retryDead(tenant, [queue])), button(purgeDead(tenant, queue))];
+  const shown = inState(queue, "dead");
+  const tools = [button(retryMany(tenant, shown)), button(purgeDead(tenant, shown))];
   const body = grouped
-    ? when(tenant.errors(queue), ({ errors }) => {
-        const [shown, more] = shorten("errors", errors, FIRST_GROUPS);
-        return [
-          h(
-            "ul",
-            shown.map((group) => groupRow(tenant, queue, group)),
-          ),
-          more,
-        ];
-      })
+    ? groupList(tenant, queue)
     : h("p.note", link(tenant.href(`dead/${queue.name}`), "Group them by error"));
   return card(queue.name, { beside: badge("bad", plural(queue.dead, "dead letter")), tools }, body);
 }
 
-/** @param {Tenant} tenant @param {Queue} queue @param {ErrorGroup} group */
-function groupRow(tenant, queue, group) {
+/**
+ * The largest groups, or the page of all of them that the address names.
+ * @param {Tenant} tenant
+ * @param {Queue} queue
+ */
+function groupList(tenant, queue) {
+  const name = `errors.${queue.name}`;
+  const page = Math.max(0, Number.parseInt(param(name) ?? "", 10) || 0);
+  const paged = page > 0 ? tenant.errors(queue, { offset: (page - 1) * PAGE, limit: PAGE }) : {};
+  // The largest stay until a page has come, so that the card does not collapse meanwhile.
+  const live = paged.value || paged.error ? paged : tenant.errors(queue, { limit: FIRST_GROUPS });
+  return when(live, ({ errors, total, as_of }) => [
+    h(
+      "ul",
+      errors.map((group) => groupRow(tenant, queue, group, as_of)),
+    ),
+    pager(name, page, total),
+  ]);
+}
+
+/** @param {string} name @param {number} page From 1, or 0 for the largest. @param {number} total */
+function pager(name, page, total) {
+  /** @param {number} to @param {string} label */
+  const turn = (to, label) =>
+    h(
+      "button.more",
+      { type: "button", onclick: () => setParam(name, to ? String(to) : null) },
+      label,
+    );
+  /** @param {number} to */
+  const span = (to) =>
+    `Show errors ${count((to - 1) * PAGE + 1)} to ${count(Math.min(to * PAGE, total))} of ${count(total)}`;
+  if (page === 0) {
+    return (
+      total > FIRST_GROUPS && turn(1, total > PAGE ? span(1) : `Show all ${count(total)} errors`)
+    );
+  }
+  return [
+    turn(page - 1, page > 1 ? "Show the previous errors" : "Show fewer"),
+    page * PAGE < total && turn(page + 1, span(page + 1)),
+  ];
+}
+
+/** @param {Tenant} tenant @param {Queue} queue @param {ErrorGroup} group @param {string} asOf */
+function groupRow(tenant, queue, group, asOf) {
+  const shown = inGroup(queue, group, asOf);
   const key = `${queue.name}/${group.id}`;
   const open = param("open") === key;
   const toggle = {
@@ -89,8 +131,8 @@ function groupRow(tenant, queue, group) {
       ),
       h(
         "div.tools",
-        button(retryDead(tenant, [queue], group), "quiet"),
-        button(purgeDead(tenant, queue, group), "quiet"),
+        button(retryMany(tenant, shown), "quiet"),
+        button(purgeDead(tenant, shown), "quiet"),
       ),
     ),
     open &&

@@ -62,6 +62,7 @@ function tenantTable(rows) {
     total("Queues", () => 1),
     total("Due", ({ due }) => due),
     total("Running", ({ running }) => running),
+    total("Blocked", ({ blocked }) => blocked),
     total("Dead", ({ dead }) => dead),
   ]);
 }

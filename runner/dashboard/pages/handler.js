@@ -6,7 +6,15 @@ import { can } from "../api/session.js";
 import { h } from "../lib/dom.js";
 import { bytes, count, duration, NOTHING, percent } from "../lib/format.js";
 import { togglePause } from "../parts/actions.js";
-import { endCanary, failureRate, promote, redeploy, rollBack, serving } from "../parts/releases.js";
+import {
+  attempts,
+  endCanary,
+  failureRate,
+  promote,
+  redeploy,
+  rollBack,
+  serving,
+} from "../parts/releases.js";
 import { upload } from "../parts/upload.js";
 import {
   badge,
@@ -40,7 +48,7 @@ export function handlerPage(tenant, name) {
       tools: [
         queue && h("a.button", { href: tenant.href(`queues/${name}`) }, icon("pulse"), "Queue"),
         queue && button(togglePause(tenant, queue)),
-        button(upload(tenant, name), "primary"),
+        button(upload(tenant, name, serving(versions)), "primary"),
       ],
     }),
     inService(tenant, name, versions),
@@ -52,10 +60,10 @@ export function handlerPage(tenant, name) {
 function inService(tenant, name, versions) {
   const { active, canary } = serving(versions);
   if (!active) {
-    const mend = versions.length > 0 && button(redeploy(tenant, name), "primary");
+    const fix = versions.length > 0 && button(redeploy(tenant, name), "primary");
     return h(
       "div.card",
-      empty("handler", "No version is active", h("p", "Its jobs wait until one is."), mend),
+      empty("handler", "No version is active", h("p", "Its jobs wait until one is."), fix),
     );
   }
   const share = canary?.canary ?? 0;
@@ -84,21 +92,21 @@ function inService(tenant, name, versions) {
  */
 function versionCard(role, version, share, tools) {
   const tone = role === "Active" ? "good" : "info";
+  // Beside a canary, the active version counts only the same period.
+  const figures = version.trial ?? version;
+  const period = version.trial && h("span.muted", "since the canary began");
   const manifest = JSON.stringify(version.manifest, (_, value) => value ?? undefined);
   return card(
     role,
-    { beside: badge(tone, `v${version.version}`), tools },
+    { beside: [badge(tone, `v${version.version}`), period], tools },
     h(`label.share.${tone}`, h("progress", { max: 100, value: share }), `${share}% of attempts`),
     h(
       "div.figures",
       facts([
-        ["Done", count(version.done)],
-        ["Failed", count(version.failed)],
-        [
-          "Failure rate",
-          version.done + version.failed > 0 ? percent(failureRate(version)) : NOTHING,
-        ],
-        ["Run time", duration(version.mean_ms)],
+        ["Done", count(figures.done)],
+        ["Failed", count(figures.failed)],
+        ["Failure rate", attempts(figures) > 0 ? percent(failureRate(figures)) : NOTHING],
+        ["Run time", duration(figures.mean_ms)],
       ]),
     ),
     h("details.manifest", h("summary", icon("chevron"), "Manifest"), dataBlock(manifest)),

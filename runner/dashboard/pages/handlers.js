@@ -6,7 +6,7 @@ import { duration, NOTHING } from "../lib/format.js";
 import { togglePause } from "../parts/actions.js";
 import { queueBadges } from "../parts/queues.js";
 import { upload } from "../parts/upload.js";
-import { empty, figure, heading, link, time, when } from "../ui/blocks.js";
+import { badge, empty, figure, heading, link, time, when } from "../ui/blocks.js";
 import { button } from "../ui/button.js";
 import { filter, table } from "../ui/table.js";
 
@@ -14,10 +14,10 @@ import { filter, table } from "../ui/table.js";
 
 /** @param {Tenant} tenant */
 export function handlersPage(tenant) {
-  // A deploy token cannot read the status, which alone knows of pauses and undeployed queues.
+  // A deploy token cannot read the status, which alone knows of pauses and canaries.
   const queues = (can("read") && tenant.status().value?.queues) || [];
-  return when(tenant.handlers(), ({ handlers }) => {
-    const names = new Set([...handlers, ...queues].map(({ name }) => name));
+  return when(tenant.handlers(), ({ handlers, undeployed }) => {
+    const names = new Set([...handlers, ...undeployed, ...queues].map(({ name }) => name));
     const all = [...names].sort().map((name) => ({
       name,
       active: handlers.find((handler) => handler.name === name),
@@ -41,8 +41,12 @@ const handlerTable = (tenant, rows) =>
   table("handlers", rows, ({ name }) => name, [
     {
       title: "Handler",
-      cell: ({ name, queue }) =>
-        h("div.name", link(tenant.href(`handlers/${name}`), name), queue && queueBadges(queue)),
+      cell: ({ name, active, queue }) =>
+        h(
+          "div.name",
+          link(tenant.href(`handlers/${name}`), name),
+          queue ? queueBadges(queue) : !active && badge("bad", "undeployed"),
+        ),
     },
     { title: "Active", cell: ({ active }) => (active ? `v${active.version}` : NOTHING) },
     {

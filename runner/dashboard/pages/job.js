@@ -3,8 +3,10 @@
 import { hasStatus } from "../api/http.js";
 import { h } from "../lib/dom.js";
 import { bytes, count, moment, plural, relative } from "../lib/format.js";
+import { param } from "../lib/route.js";
 import { jobActions } from "../parts/actions.js";
-import { STATES, stateBadge } from "../parts/jobs.js";
+import { jobTable, STATES, stateBadge } from "../parts/jobs.js";
+import { findByKey, keyTitle } from "../parts/search.js";
 import {
   badge,
   card,
@@ -26,12 +28,17 @@ const FIRST_ATTEMPTS = 25;
 /** @param {Tenant} tenant @param {string} id */
 export function jobPage(tenant, id) {
   const live = tenant.job(id);
+  // The search box leads here with what was typed, which may also be a key.
+  const key = param("key");
+  const keyed = (key && findByKey(tenant, key).value?.jobs) || [];
   if (hasStatus(live.error, 404)) {
+    if (key && keyed.length > 0)
+      return [heading(keyTitle(key)), h("div.card", jobTable(tenant, keyed))];
     return missing(
       "No such job",
       "No job has this id now",
       h("p", "It may have been purged. Of its finished jobs, each queue keeps the latest 1,000."),
-      link(tenant.href("search", { key: id }), "Search for it as a key"),
+      !key && link(tenant.href("search", { key: id }), "Search for it as a key"),
     );
   }
   return when(live, (job) => [
@@ -42,6 +49,8 @@ export function jobPage(tenant, id) {
         button(action, action.question ? undefined : "primary"),
       ),
     }),
+    job.state === "blocked" && blockedNotice(),
+    keyed.length > 0 && card("Jobs with this id as their key", {}, jobTable(tenant, keyed)),
     h(
       "div.columns",
       h("div.stack", attempts(job), payload(job), result(job)),
@@ -49,6 +58,14 @@ export function jobPage(tenant, id) {
     ),
   ]);
 }
+
+const blockedNotice = () =>
+  h(
+    "p.callout.bad",
+    icon("alert"),
+    h("strong", "Its SQL has committed, and some of its effects remain."),
+    "A retry resumes at the refused write, and does not run the handler again.",
+  );
 
 /** @param {Tenant} tenant @param {Job} job */
 function details(tenant, job) {

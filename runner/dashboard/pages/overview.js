@@ -20,10 +20,7 @@ export function overviewPage(tenant) {
   const live = tenant.status();
   return when(live, (status) => {
     const { queues } = status;
-    const problems = diagnose(tenant, status, {
-      history: tenant.history("5m").value,
-      versionsOf: (queue) => tenant.versions(queue.name).value?.versions,
-    });
+    const problems = diagnose(tenant, status, tenant.history("5m").value);
     const title = live.error ? "The last known state" : verdict(problems.length, queues.length);
     return [
       heading(title, { tools: queues.length > 0 && summary(status) }),
@@ -63,7 +60,7 @@ const allClear = () =>
     h(
       "div.words",
       h("strong", "Every queue is keeping up"),
-      h("p", "No dead letters, and nothing is paused, late or broken."),
+      h("p", "No dead letters, and nothing is blocked, paused, late or broken."),
     ),
   );
 

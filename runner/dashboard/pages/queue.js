@@ -13,7 +13,14 @@ import { card, choice, chosen, empty, heading, link, missing, when } from "../ui
 import { button } from "../ui/button.js";
 import { icon } from "../ui/icon.js";
 
-const STATES = /** @type {const} */ (["waiting", "running", "dead", "done", "cancelled"]);
+const STATES = /** @type {const} */ ([
+  "waiting",
+  "running",
+  "blocked",
+  "dead",
+  "done",
+  "cancelled",
+]);
 const LISTED = 25;
 
 /** @param {Tenant} tenant @param {string} name */
@@ -22,14 +29,8 @@ export function queuePage(tenant, name) {
     const queue = status.queues.find((queue) => queue.name === name);
     if (!queue)
       return missing("No such queue", `Nothing is deployed as ${name}, and no job waits for it.`);
-    const problems = diagnose(
-      tenant,
-      { ...status, queues: [queue] },
-      {
-        history: tenant.history("5m", name).value,
-        versionsOf: () => tenant.versions(name).value?.versions,
-      },
-    );
+    const history = tenant.history("5m", name).value;
+    const problems = diagnose(tenant, { ...status, queues: [queue] }, history);
     return [
       heading(name, {
         above: link(tenant.href(), "Overview"),

@@ -1,25 +1,26 @@
 /** @import { Tenant } from "../api/tenant.js" */
+import { refresh } from "../api/live.js";
 import { h } from "../lib/dom.js";
 import { param } from "../lib/route.js";
 import { jobTable } from "../parts/jobs.js";
+import { findByKey, keyTitle } from "../parts/search.js";
 import { empty, heading, missing, when } from "../ui/blocks.js";
 import { icon } from "../ui/icon.js";
-import { foreign } from "../ui/text.js";
 
-const JOB_ID = /^[\da-f]{36}$/i;
+const JOB_ID = /^[\da-f]{36}$/;
 
 /** @param {Tenant} tenant */
 export function searchBox(tenant) {
   /** @param {SubmitEvent} event */
   const onsubmit = (event) => {
     event.preventDefault();
-    const text = String(
-      new FormData(/** @type {HTMLFormElement} */ (event.target)).get("text"),
-    ).trim();
-    if (!text) return;
-    location.hash = JOB_ID.test(text)
-      ? tenant.href(`jobs/${text.toLowerCase()}`)
-      : tenant.href("search", { key: text });
+    const key = String(new FormData(/** @type {HTMLFormElement} */ (event.target)).get("text"));
+    if (!key) return;
+    // A key can look like an id, so the job's page searches for it too.
+    const id = key.trim().toLowerCase();
+    location.hash = tenant.href(JOB_ID.test(id) ? `jobs/${id}` : "search", { key });
+    // The same search as before leaves the address as it is.
+    refresh();
   };
   const label = "Find a job by id or key";
   return h(
@@ -51,12 +52,10 @@ export function searchPage(tenant) {
     h("p", "A key must match in full. An id has 36 hex digits."),
   );
   return [
-    heading(["Jobs with the key ", h("span.id", foreign(key, 255))]),
+    heading(keyTitle(key)),
     h(
       "div.card",
-      when(tenant.jobsWithKey(key), ({ jobs }) =>
-        jobs.length > 0 ? jobTable(tenant, jobs) : none,
-      ),
+      when(findByKey(tenant, key), ({ jobs }) => (jobs.length > 0 ? jobTable(tenant, jobs) : none)),
     ),
   ];
 }

@@ -1,57 +1,74 @@
-// All that a button can do to jobs and queues.
+// All that a button can do to jobs and queues. Each request says what the button showed, so that
+// the runner leaves alone whatever has changed since.
 
 /** @import { Tenant } from "../api/tenant.js" */
 /** @import { ErrorGroup, Job, Queue } from "../api/types.js" */
 /** @import { Action } from "../ui/button.js" */
+import { h } from "../lib/dom.js";
 import { plural } from "../lib/format.js";
 import { query } from "../lib/route.js";
+import { sum } from "../lib/series.js";
+import { facts } from "../ui/blocks.js";
+import { excerpt, foreign } from "../ui/text.js";
 
 /**
- * @param {Tenant} tenant
- * @param {"retry" | "purge"} verb
- * @param {Queue[]} queues
- * @param {ErrorGroup} [group]
+ * The dead or blocked jobs of one queue that were counted at one moment.
+ * @typedef {object} Selection
+ * @property {string} queue
+ * @property {"dead" | "blocked"} state
+ * @property {number} count
+ * @property {string} asOf
+ * @property {string} [error] The id of an error group.
  */
-async function actOnDead(tenant, verb, queues, group) {
-  let total = 0;
-  for (const { name, dead } of queues) {
-    // A purge spares those that have died since they were counted.
-    const limit = verb === "purge" ? String(group?.count ?? dead) : undefined;
-    const selection = query({ state: "dead", error: group?.id, limit });
-    total += (await tenant.send("POST", `queues/${name}/jobs/${verb}${selection}`)).count;
-  }
-  return plural(total, "dead letter");
-}
 
-/**
- * @param {Tenant} tenant
- * @param {Queue[]} queues
- * @param {ErrorGroup} [group]
- * @returns {Action}
- */
-export const retryDead = (tenant, queues, group) => ({
-  label: group ? "Retry" : "Retry all",
-  icon: "retry",
-  needs: "operate",
-  run: async () => `retried ${await actOnDead(tenant, "retry", queues, group)}`,
+const NOUNS = { dead: "dead letter", blocked: "blocked job" };
+
+/** @param {Queue} queue @param {Selection["state"]} state @returns {Selection} */
+export const inState = (queue, state) => ({
+  queue: queue.name,
+  state,
+  count: queue[state],
+  asOf: queue.as_of,
 });
 
-/**
- * @param {Tenant} tenant
- * @param {Queue} queue
- * @param {ErrorGroup} [group]
- * @returns {Action}
- */
-export const purgeDead = (tenant, queue, group) => ({
-  label: group ? "Purge" : "Purge all",
+/** @param {Queue} queue @param {ErrorGroup} group @param {string} asOf @returns {Selection} */
+export const inGroup = ({ name }, { id, count }, asOf) => ({
+  queue: name,
+  state: "dead",
+  count,
+  asOf,
+  error: id,
+});
+
+/** @param {Tenant} tenant @param {"retry" | "purge"} verb @param {Selection[]} selections */
+async function actOnMany(tenant, verb, selections) {
+  const counts = [];
+  for (const { queue, state, count, asOf, error } of selections) {
+    const filter = query({ state, error, before: asOf, limit: count });
+    counts.push((await tenant.send("POST", `queues/${queue}/jobs/${verb}${filter}`)).count);
+  }
+  return plural(sum(counts), NOUNS[selections[0].state]);
+}
+
+/** @param {Tenant} tenant @param {Selection[]} selections @returns {Action} */
+export const retryMany = (tenant, ...selections) => ({
+  label: selections[0].error ? "Retry" : "Retry all",
+  icon: "retry",
+  needs: "operate",
+  run: async () => `retried ${await actOnMany(tenant, "retry", selections)}`,
+});
+
+/** @param {Tenant} tenant @param {Selection} selection @returns {Action} */
+export const purgeDead = (tenant, selection) => ({
+  label: selection.error ? "Purge" : "Purge all",
   icon: "trash",
   needs: "operate",
   question: {
-    title: `Purge ${plural(group?.count ?? queue.dead, "dead letter")}?`,
-    body: `They are deleted from ${queue.name} for good, with their payloads and histories.`,
+    title: `Purge ${plural(selection.count, NOUNS.dead)}?`,
+    body: `They are deleted from ${selection.queue} for good, with their payloads and histories.`,
     verb: "Purge",
   },
-  run: async () => `purged ${await actOnDead(tenant, "purge", [queue], group)}`,
+  run: async () => `purged ${await actOnMany(tenant, "purge", [selection])}`,
 });
 
 /**
@@ -60,44 +77,83 @@ export const purgeDead = (tenant, queue, group) => ({
  * @param {Job} job
  * @returns {Action[]}
  */
-export function jobActions(tenant, { id, state }) {
-  /** @param {string} verb */
-  const act = (verb) => async () => {
-    const { status } = await tenant.send("POST", `jobs/${id}/${verb}`);
-    return status === "marked"
-      ? "the job is cancelled unless it commits first"
-      : `${status} the job`;
-  };
+export function jobActions(tenant, job) {
+  const subject = identify(job);
   /** @type {Action} */
-  const retry = { label: "Retry", icon: "retry", needs: "operate", run: act("retry") };
+  const retry = { label: "Retry", icon: "retry", ...actOnOne(tenant, job, "retry") };
   /** @type {Action} */
   const cancel = {
     label: "Cancel job",
     icon: "close",
-    needs: "operate",
-    question: { title: "Cancel 1 job?", body: "It will not run again.", verb: "Cancel the job" },
-    run: act("cancel"),
+    question: {
+      title: "Cancel 1 job?",
+      body: "It will not run again.",
+      subject,
+      verb: "Cancel the job",
+      refusal: "Keep the job",
+    },
+    ...actOnOne(tenant, job, "cancel"),
   };
   /** @type {Action} */
-  const purge = {
+  const skip = {
+    label: "Skip this write",
+    icon: "skip",
+    question: {
+      title: "Skip the refused write?",
+      body: "That write is lost for good. The job goes on with the effects that follow it.",
+      subject,
+      verb: "Skip the write",
+      refusal: "Keep the write",
+    },
+    ...actOnOne(tenant, job, "skip"),
+  };
+  /** @param {string} title @param {string} body @returns {Action} */
+  const purge = (title, body) => ({
     label: "Purge",
     icon: "trash",
-    needs: "operate",
-    question: {
-      title: "Purge 1 job?",
-      body: "It is deleted for good, with its payload and history.",
-      verb: "Purge",
-    },
-    run: act("purge"),
-  };
+    question: { title, body, subject, verb: "Purge" },
+    ...actOnOne(tenant, job, "purge"),
+  });
+  const purgeEnded = purge("Purge 1 job?", "It is deleted for good, with its payload and history.");
+  const purgeBlocked = purge(
+    "Purge 1 blocked job?",
+    "Its SQL stays committed. The Redis writes, follow-up jobs and imported rows that remain " +
+      "are lost for good.",
+  );
   return {
     waiting: [cancel],
     running: [cancel],
-    dead: [retry, purge],
-    done: [purge],
-    cancelled: [purge],
-  }[state];
+    blocked: [retry, skip, purgeBlocked],
+    dead: [retry, purgeEnded],
+    done: [purgeEnded],
+    cancelled: [purgeEnded],
+  }[job.state];
 }
+
+/**
+ * @param {Tenant} tenant
+ * @param {Job} job
+ * @param {"retry" | "cancel" | "skip" | "purge"} verb
+ * @returns {Pick<Action, "needs" | "run">}
+ */
+const actOnOne = (tenant, { id, state, since }, verb) => ({
+  needs: "operate",
+  run: async () => {
+    const { status } = await tenant.send("POST", `jobs/${id}/${verb}${query({ state, since })}`);
+    if (status === "marked") return "the job is cancelled unless it commits first";
+    return status === "skipped" ? "skipped the write" : `${status} the job`;
+  },
+});
+
+/** @param {Job} job */
+const identify = ({ id, queue, state, key, payload, error }) =>
+  facts([
+    ["Job", h("span.id", id)],
+    ["Queue", queue],
+    ["Key", key === null ? null : excerpt(key)],
+    ["Payload", payload ? excerpt(payload) : null],
+    ["Error", state === "blocked" && error ? h("code", foreign(error, 400)) : null],
+  ]);
 
 /** @param {Tenant} tenant @param {Queue} queue @returns {Action} */
 export const togglePause = (tenant, { name, paused }) => ({

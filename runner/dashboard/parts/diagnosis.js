@@ -1,29 +1,27 @@
-// What counts as wrong, how to say it, and what mends it.
+// What counts as wrong, how to say it, and what fixes it.
 
 /** @import { Tenant } from "../api/tenant.js" */
-/** @import { History, Queue, Status, Version } from "../api/types.js" */
+/** @import { History, Queue, Status } from "../api/types.js" */
+/** @import { Child } from "../lib/dom.js" */
 /** @import { Action } from "../ui/button.js" */
 import { duration, percent, plural } from "../lib/format.js";
-import { last, sum } from "../lib/series.js";
-import { retryDead, togglePause } from "./actions.js";
-import { endCanary, failureRate, redeploy, serving } from "./releases.js";
+import { last } from "../lib/series.js";
+import { sentence } from "../ui/text.js";
+import { inState, retryMany, togglePause } from "./actions.js";
+import { attempts, endCanary, failureRate, redeploy, serving } from "./releases.js";
 
 /**
  * @typedef {object} Finding
  * @property {"bad" | "warn"} tone
  * @property {string} title
- * @property {string} [advice]
+ * @property {Child} [advice]
  * @property {string} [quote] What a handler or a server said.
  * @property {string} [href] Where to look closer.
- * @property {Action} [mend]
+ * @property {Action} [fix]
  */
 
 /** @typedef {Finding & { kind: string, queue?: Queue }} Problem */
-/**
- * @typedef {{ history?: History, versionsOf?: (queue: Queue) => Version[] | undefined }} Evidence
- */
-/** @typedef {{ done: number, failed: number, leastDue: number }} Minute */
-/** @typedef {{ tenant: Tenant, queue: Queue, minute: Minute, versions: Version[] }} Case */
+/** @typedef {{ tenant: Tenant, queue: Queue, history?: History }} Case */
 
 export const LATE_MS = 60_000;
 const ENOUGH_FAILURES = 5;
@@ -33,6 +31,16 @@ const ENOUGH_FAILURES = 5;
  * @type {Record<string, (it: Case) => Finding | undefined>}
  */
 const CHECKS = {
+  held({ tenant, queue: { name, held } }) {
+    if (held === null) return;
+    return {
+      tone: "bad",
+      title: `${name} is held`,
+      advice: sentence(held),
+      href: tenant.href(`queues/${name}`),
+    };
+  },
+
   undeployed({ tenant, queue: { name, version, waiting } }) {
     if (version !== null || waiting === 0) return;
     return {
@@ -40,7 +48,7 @@ const CHECKS = {
       title: `${name} has no handler, and ${plural(waiting, "job")} waiting`,
       advice: "It was undeployed. Redeploying brings back the version that was active.",
       href: tenant.href(`handlers/${name}`),
-      mend: redeploy(tenant, name),
+      fix: redeploy(tenant, name),
     };
   },
 
@@ -56,17 +64,28 @@ const CHECKS = {
     };
   },
 
-  failing({ tenant, queue, minute: { done, failed } }) {
-    if (queue.paused) return;
+  failing({ tenant, queue }) {
     // Jobs that fail and do not wait for another attempt are told of as dead letters.
-    if (failed < ENOUGH_FAILURES || failed < done || queue.waiting + queue.running === 0) return;
-    const share = percent(failed / (done + failed));
+    if (queue.paused || queue.waiting + queue.running === 0) return;
+    const failures = describeFailures(queue);
+    if (!failures) return;
     return {
       tone: "bad",
-      title: `${queue.name} failed ${share} of its attempts in the last minute`,
+      title: `${queue.name} ${failures}`,
       advice: "Pausing it saves the attempts that its jobs have left.",
       href: tenant.href(`queues/${queue.name}`),
-      mend: togglePause(tenant, queue),
+      fix: togglePause(tenant, queue),
+    };
+  },
+
+  blocked({ tenant, queue }) {
+    if (queue.blocked === 0) return;
+    return {
+      tone: "bad",
+      title: `${queue.name} has ${plural(queue.blocked, "blocked job")}`,
+      advice: "The SQL has committed, and a write remains. Fix its key and retry, or skip it.",
+      href: tenant.href(`queues/${queue.name}`, { state: "blocked" }),
+      fix: retryMany(tenant, inState(queue, "blocked")),
     };
   },
 
@@ -76,29 +95,30 @@ const CHECKS = {
       tone: "bad",
       title: `${queue.name} has ${plural(queue.dead, "dead letter")}`,
       href: tenant.href(`dead/${queue.name}`),
-      mend: retryDead(tenant, [queue]),
+      fix: retryMany(tenant, inState(queue, "dead")),
     };
   },
 
-  canary({ tenant, queue: { name }, versions }) {
-    const { active, canary } = serving(versions);
-    if (!active || !canary || canary.failed === 0) return;
-    if (failureRate(canary) <= 2 * failureRate(active)) return;
-    const [its, usual] = [canary, active].map(failureRate).map(percent);
+  canary({ tenant, queue: { name, canary: share } }) {
+    const { active, canary } = serving((share && tenant.versions(name).value?.versions) ?? []);
+    if (!active?.trial || !canary?.trial || attempts(active.trial) === 0) return;
+    if (failureRate(canary.trial) <= 2 * failureRate(active.trial)) return;
+    const [its, usual] = [canary.trial, active.trial].map(failureRate).map(percent);
     return {
       tone: "warn",
       title: `The canary of ${name} is failing`,
-      advice: `It fails ${its} of its attempts, and the active version ${usual}.`,
+      advice: `Since it began it has failed ${its} of its attempts, and the active version ${usual}.`,
       href: tenant.href(`handlers/${name}`),
-      mend: endCanary(tenant, active, canary),
+      fix: endCanary(tenant, active, canary),
     };
   },
 
-  late({ tenant, queue: { name, version, paused, due, oldest_due_ms: waited }, minute }) {
+  late({ tenant, queue, history }) {
+    const { name, version, paused, held, due, recent, oldest_due_ms: waited } = queue;
     const isOld = waited !== null && waited >= LATE_MS;
     // The items of a list have no age, but a line that moves too slowly gives them away.
-    const isSlow = Math.min(due, minute.leastDue) > minute.done + minute.failed;
-    if (paused || version === null || !(isOld || isSlow)) return;
+    const isSlow = Math.min(due, leastDue(history, name)) > attempts(recent);
+    if (paused || held !== null || version === null || !(isOld || isSlow)) return;
     const how = isOld ? duration(waited) : "falling";
     return {
       tone: "warn",
@@ -125,7 +145,7 @@ const CHECKS = {
       title: `${queue.name} is paused`,
       advice: queue.due > 0 ? `${plural(queue.due, "job")} could run now.` : "No job is due yet.",
       href: tenant.href(`queues/${queue.name}`),
-      mend: togglePause(tenant, queue),
+      fix: togglePause(tenant, queue),
     };
   },
 
@@ -141,7 +161,7 @@ const CHECKS = {
       title: `The canary of ${name}, version ${withdrawn.version}, was withdrawn`,
       quote: withdrawn.why,
       href: tenant.href(`handlers/${name}`),
-      mend: { label: "Dismiss", icon: "check", needs: "read", run },
+      fix: { label: "Dismiss", icon: "check", needs: "read", run },
     };
   },
 };
@@ -150,44 +170,48 @@ const CHECKS = {
  * The order never depends on a figure, so that no button moves from under the pointer.
  * @param {Tenant} tenant
  * @param {Status} status
- * @param {Evidence} [evidence] Without it, only what the status shows is found.
+ * @param {History} [history] Without it, a list that drains too slowly is not found.
  * @returns {Problem[]}
  */
-export function diagnose(tenant, status, { history, versionsOf } = {}) {
+export function diagnose(tenant, status, history) {
   const { queues, database_error, redis_error } = status;
   if (redis_error !== null) {
     return [{ kind: "redis", tone: "bad", title: "Its Redis cannot be used", quote: redis_error }];
   }
-  const cases = queues.map((queue) => ({
-    tenant,
-    queue,
-    minute: lastMinute(history, queue),
-    versions: (queue.canary && versionsOf?.(queue)) ?? [],
-  }));
   const problems = Object.entries(CHECKS).flatMap(([kind, check]) =>
-    cases.flatMap((it) => {
-      const finding = check(it);
-      return finding ? [{ ...finding, kind, queue: it.queue }] : [];
+    queues.flatMap((queue) => {
+      const finding = check({ tenant, queue, history });
+      return finding ? [{ ...finding, kind, queue }] : [];
     }),
   );
   if (database_error === null) return problems;
   const title = "The database cannot be used";
-  const advice = "Jobs that need it wait. The command duly doctor checks it and prints the mend.";
+  const advice = "Jobs that need it wait. The command duly doctor checks it and prints the fix.";
   return [{ kind: "database", tone: "bad", title, advice, quote: database_error }, ...problems];
 }
 
-/** @param {History | undefined} history @param {Queue} queue @returns {Minute} */
-function lastMinute(history, { name }) {
-  const series = history?.queues[name];
-  if (!series) return { done: 0, failed: 0, leastDue: 0 };
-  const { step_ms: stepMs } = history;
-  const [done, failed, due] = [series.done, series.failed, series.backlog].map((values) =>
-    last(values, stepMs, 60_000),
-  );
-  return {
-    done: (sum(done) * stepMs) / 1000,
-    failed: (sum(failed) * stepMs) / 1000,
-    // The newest point may not have been measured yet.
-    leastDue: Math.min(...due.slice(0, -1).map(Number)),
-  };
+/**
+ * Null unless its failures are a problem.
+ * @param {Queue} queue
+ */
+function describeFailures({ recent, done, failed, dead }) {
+  const isRetrying = failed > dead;
+  const mostFail = recent.failed >= ENOUGH_FAILURES && recent.failed >= recent.done;
+  const allFail = isRetrying && recent.failed > 0 && recent.done === 0;
+  if (mostFail || allFail) {
+    return `failed ${percent(failureRate(recent))} of its attempts in the last minute`;
+  }
+  // A long backoff leaves whole minutes without an attempt.
+  return isRetrying && done === 0 ? "has failed every attempt so far" : null;
+}
+
+/**
+ * The smallest backlog of the last minute.
+ * @param {History | undefined} history
+ * @param {string} name
+ */
+function leastDue(history, name) {
+  const backlog = history?.queues[name]?.backlog;
+  // The newest point may not have been measured yet.
+  return backlog ? Math.min(...last(backlog, history.step_ms, 60_000).slice(0, -1).map(Number)) : 0;
 }

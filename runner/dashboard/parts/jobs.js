@@ -14,6 +14,7 @@ import { jobActions } from "./actions.js";
 export const STATES = {
   waiting: { tone: "plain", since: "Due" },
   running: { tone: "info", since: "Started" },
+  blocked: { tone: "bad", since: "Blocked" },
   dead: { tone: "bad", since: "Died" },
   done: { tone: "good", since: "Done" },
   cancelled: { tone: "plain", since: "Cancelled" },

@@ -2,6 +2,7 @@
 /** @import { Problem } from "./diagnosis.js" */
 import { h } from "../lib/dom.js";
 import { plural } from "../lib/format.js";
+import { isShown } from "../lib/route.js";
 import { shorten } from "../ui/blocks.js";
 import { button } from "../ui/button.js";
 import { icon } from "../ui/icon.js";
@@ -19,21 +20,26 @@ export function problemList(tenant, problems) {
 }
 
 /**
- * Adds the commonest error to a problem of dead letters.
+ * Adds the commonest error to a problem of dead letters, and a job's error to one of blocked jobs.
  * @param {Tenant} tenant
  * @param {Problem} problem
  * @returns {Problem}
  */
 function withCause(tenant, problem) {
-  if (problem.kind !== "dead" || !problem.queue) return problem;
-  const [commonest, ...others] = tenant.errors(problem.queue).value?.errors ?? [];
-  const advice = others.length > 0 ? `and ${plural(others.length, "other error")}` : undefined;
-  return { ...problem, quote: commonest?.example, advice };
+  const { kind, queue } = problem;
+  if (queue && kind === "blocked") {
+    const [job] = tenant.jobs(queue.name, { state: "blocked", limit: 1 }).value?.jobs ?? [];
+    return { ...problem, quote: job?.error ?? undefined };
+  }
+  const groups = queue && kind === "dead" && tenant.errors(queue).value;
+  if (!groups) return problem;
+  const advice = groups.total > 1 && `and ${plural(groups.total - 1, "other error")}`;
+  return { ...problem, quote: groups.errors[0]?.example, advice };
 }
 
 /** @param {Problem} problem */
-function row({ kind, queue, tone, title, advice, quote, href, mend }) {
-  const elsewhere = href && href !== location.hash.split("?")[0];
+function row({ kind, queue, tone, title, advice, quote, href, fix }) {
+  const elsewhere = href && !isShown(href);
   return h(
     `li.problem.${tone}`,
     { key: `${kind} ${queue?.name}` },
@@ -45,8 +51,8 @@ function row({ kind, queue, tone, title, advice, quote, href, mend }) {
     ),
     h(
       "div.tools",
-      elsewhere && h("a.button", { href, class: mend && "quiet" }, "Inspect"),
-      mend && button(mend, "primary"),
+      elsewhere && h("a.button", { href, class: fix && "quiet" }, "Inspect"),
+      fix && button(fix, "primary"),
     ),
   );
 }

@@ -1,5 +1,6 @@
 /** @import { Tenant } from "../api/tenant.js" */
 /** @import { Measure, Queue } from "../api/types.js" */
+/** @import { Column } from "../ui/table.js" */
 /** @import { Problem } from "./diagnosis.js" */
 import { h } from "../lib/dom.js";
 import { count, duration, NOTHING, rate } from "../lib/format.js";
@@ -10,9 +11,10 @@ import { filter, table } from "../ui/table.js";
 import { LATE_MS } from "./diagnosis.js";
 
 /** @param {Queue} queue */
-export const queueBadges = ({ version, paused, canary }) => [
+export const queueBadges = ({ version, paused, held, canary }) => [
   version === null && badge("bad", "undeployed"),
   paused && badge("warn", "paused"),
+  held !== null && badge("bad", "held"),
   canary && badge("info", `canary ${canary.percent}%`),
 ];
 
@@ -34,6 +36,9 @@ export function queueTable(tenant, queues, problems) {
   const now = (queue, name) => current(series(queue, name), history?.step_ms ?? 1);
   /** @param {number | null} value @param {(value: number) => string} format */
   const measure = (value, format) => (value ? format(value) : h("span.faint", NOTHING));
+  const blocked = stuck("Blocked", "blocked", (name) =>
+    tenant.href(`queues/${name}`, { state: "blocked" }),
+  );
 
   return card(
     "Queues",
@@ -95,15 +100,25 @@ export function queueTable(tenant, queues, problems) {
         rank: (queue) => now(queue, "failed") ?? 0,
         cell: (queue) => measure(now(queue, "failed"), rate),
       },
-      {
-        title: "Dead",
-        kind: "number",
-        rank: ({ dead }) => dead,
-        cell: ({ name, dead }) =>
-          dead > 0
-            ? h("a.toned.bad", { href: tenant.href(`dead/${name}`) }, count(dead))
-            : figure(0),
-      },
+      ...(queues.some(({ blocked }) => blocked > 0) ? [blocked] : []),
+      stuck("Dead", "dead", (name) => tenant.href(`dead/${name}`)),
     ]),
   );
 }
+
+/**
+ * A count of jobs that wait for an operator, which links to them.
+ * @param {string} title
+ * @param {"blocked" | "dead"} state
+ * @param {(name: string) => string} hrefOf
+ * @returns {Column<Queue>}
+ */
+const stuck = (title, state, hrefOf) => ({
+  title,
+  kind: "number",
+  rank: (queue) => queue[state],
+  cell: (queue) =>
+    queue[state] > 0
+      ? h("a.toned.bad", { href: hrefOf(queue.name) }, count(queue[state]))
+      : figure(0),
+});

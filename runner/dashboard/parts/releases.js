@@ -1,31 +1,39 @@
 // All that a button can do to a handler's versions, short of uploading one.
 
 /** @import { Tenant } from "../api/tenant.js" */
-/** @import { Switch, Version } from "../api/types.js" */
+/** @import { Switch, Tally, Version } from "../api/types.js" */
 /** @import { Action } from "../ui/button.js" */
 
-/** @typedef {{ active?: number, canary?: number }} Expected */
+/** @typedef {{ active?: Version, canary?: Version }} Serving */
 
-/** @param {Version[]} versions */
+/** @param {Version[]} versions @returns {Serving} */
 export const serving = (versions) => ({
   active: versions.find(({ active }) => active),
   canary: versions.find(({ canary }) => canary !== null),
 });
 
-/** @param {Version} version */
-export const failureRate = ({ done, failed }) => (failed > 0 ? failed / (done + failed) : 0);
+/** @param {Tally} tally */
+export const attempts = ({ done, failed }) => done + failed;
+
+/** @param {Tally} tally */
+export const failureRate = (tally) => (tally.failed > 0 ? tally.failed / attempts(tally) : 0);
 
 /**
  * A canary can withdraw itself at any moment, so the runner is told what the button showed.
+ * @param {Serving} shown
+ */
+export const expecting = ({ active, canary }) =>
+  `?active=${active?.version ?? 0}&canary=${canary?.version ?? 0}`;
+
+/**
  * @param {Tenant} tenant
  * @param {string} name
  * @param {"promote" | "rollback"} verb
- * @param {Expected} expected
+ * @param {Serving} shown
  */
-async function change(tenant, name, verb, { active = 0, canary = 0 }) {
-  const path = `handlers/${name}/${verb}?active=${active}&canary=${canary}`;
+async function change(tenant, name, verb, shown) {
   /** @type {Switch} */
-  const { version } = await tenant.send("POST", path);
+  const { version } = await tenant.send("POST", `handlers/${name}/${verb}${expecting(shown)}`);
   return `version ${version} of ${name} now runs every job`;
 }
 
@@ -39,8 +47,7 @@ export const promote = (tenant, active, canary) => ({
   label: "Promote",
   icon: "up",
   needs: "deploy",
-  run: () =>
-    change(tenant, active.name, "promote", { active: active.version, canary: canary.version }),
+  run: () => change(tenant, active.name, "promote", { active, canary }),
 });
 
 /**
@@ -53,8 +60,7 @@ export const endCanary = (tenant, active, canary) => ({
   label: "Roll back canary",
   icon: "undo",
   needs: "deploy",
-  run: () =>
-    change(tenant, active.name, "rollback", { active: active.version, canary: canary.version }),
+  run: () => change(tenant, active.name, "rollback", { active, canary }),
 });
 
 /**
@@ -63,16 +69,17 @@ export const endCanary = (tenant, active, canary) => ({
  * @param {Version} previous
  * @returns {Action}
  */
-export const rollBack = (tenant, { name, version }, previous) => ({
+export const rollBack = (tenant, active, previous) => ({
   label: "Roll back",
   icon: "undo",
   needs: "deploy",
   question: {
-    title: `Roll back ${name}?`,
-    body: `Version ${previous.version} takes over. Only a new upload brings version ${version} back.`,
+    title: `Roll back ${active.name}?`,
+    body: `Version ${previous.version} takes over. Only a new upload brings version ${active.version} back.`,
     verb: "Roll back",
+    refusal: `Keep version ${active.version}`,
   },
-  run: () => change(tenant, name, "rollback", { active: version }),
+  run: () => change(tenant, active.name, "rollback", { active }),
 });
 
 /**

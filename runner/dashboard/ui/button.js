@@ -7,6 +7,7 @@ import { can } from "../api/session.js";
 import { h } from "../lib/dom.js";
 import { confirm } from "./dialog.js";
 import { icon } from "./icon.js";
+import { disableUntil } from "./pointer.js";
 import { toast } from "./toast.js";
 
 /**
@@ -26,9 +27,9 @@ import { toast } from "./toast.js";
 export function button(action, look) {
   if (!can(action.needs)) return null;
   /** @param {MouseEvent} event */
-  const onclick = ({ currentTarget, detail: clicks }) => {
-    // By its second click, a double click may be over another button than it meant.
-    if (clicks < 2) perform(action, /** @type {Element} */ (currentTarget));
+  const onclick = async ({ currentTarget }) => {
+    if (action.question && !(await confirm(action.question))) return;
+    disableUntil(/** @type {Element} */ (currentTarget), perform(action));
   };
   return h(
     "button.button",
@@ -38,11 +39,8 @@ export function button(action, look) {
   );
 }
 
-/** @param {Action} action @param {Element} trigger */
-async function perform({ question, run }, trigger) {
-  if (trigger.ariaDisabled || (question && !(await confirm(question)))) return;
-  // `disabled` would drop the focus.
-  trigger.ariaDisabled = "true";
+/** @param {Action} action */
+async function perform({ run }) {
   try {
     const outcome = await run();
     if (outcome) toast("good", outcome);
@@ -50,5 +48,4 @@ async function perform({ question, run }, trigger) {
     toast("bad", messageOf(error));
   }
   await refresh();
-  trigger.ariaDisabled = null;
 }

@@ -33,11 +33,16 @@ export const excerpt = (data) =>
   h("code.excerpt", typeof data === "string" ? foreign(data, MAX_EXCERPT) : "(binary)");
 
 /**
- * The API's messages start in lower case, and may quote a stranger.
+ * The API's messages start in lower case, and may quote a stranger. One that starts with a name,
+ * as in "handler.toml, line 2" or "greet: it is not deployed", keeps that name's spelling.
  * @param {string} message
  */
 export const sentence = (message) =>
-  foreign(message.replace(/^./, (first) => first.toUpperCase()).replace(/(?<![.?])$/, "."));
+  foreign(
+    message
+      .replace(/^[a-z](?=[a-z']* )/, (first) => first.toUpperCase())
+      .replace(/(?<![.?])$/, "."),
+  );
 
 /** @param {Data} data */
 export const toBytes = (data) =>

@@ -1,16 +1,20 @@
 // A real runner in a temporary folder, on its private Redis and SQLite.
 
 import assert from "node:assert/strict";
-import { spawn } from "node:child_process";
+import { execFile, spawn } from "node:child_process";
 import { once } from "node:events";
 import { mkdtemp, readFile, rm, writeFile } from "node:fs/promises";
 import { tmpdir } from "node:os";
 import { join, resolve } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { fileURLToPath } from "node:url";
+import { promisify } from "node:util";
 
 const ROOT = fileURLToPath(new URL("../../..", import.meta.url));
 const BINARY = resolve(ROOT, process.env.DULY_TEST_BINARY ?? "target/debug/duly");
+const ENV = Object.fromEntries(
+  Object.entries(process.env).filter(([name]) => !name.startsWith("DULY_")),
+);
 
 export const PROBE = join(ROOT, "tests/guests/probe/probe.wasm");
 export const PATIENCE_MS = 60_000;
@@ -40,10 +44,9 @@ export class Runner {
 
   /** By default where it listened before. */
   async serve(address = new URL(this.url).host) {
-    const inherited = Object.entries(process.env).filter(([name]) => !name.startsWith("DULY_"));
     this.#child = spawn(BINARY, ["serve", "--listen", address], {
       cwd: this.folder,
-      env: Object.fromEntries(inherited),
+      env: ENV,
       stdio: ["ignore", "ignore", "pipe"],
     });
     this.#child.stderr.on("data", (text) => {
@@ -84,6 +87,11 @@ export class Tenant {
     const answer = await response.json();
     assert.ok(response.ok, `${method} ${path}: ${answer.error}`);
     return answer;
+  }
+
+  async sql(statements) {
+    const options = { cwd: this.runner.folder, env: ENV };
+    await promisify(execFile)(BINARY, ["sql", "--tenant", this.name, statements], options);
   }
 
   token(scope) {

@@ -92,9 +92,17 @@ export const button = (within, name) => within.getByRole("button", { name, exact
 export const link = (within, name) => within.getByRole("link", { name, exact: true });
 export const region = (within, name) => within.getByRole("region", { name, exact: true });
 export const heading = (page, name) => page.getByRole("heading", { name, exact: true });
+export const problem = (page, text) =>
+  region(page, "Problems").getByRole("listitem").filter({ hasText: text });
+export const group = (page, text) => page.getByRole("listitem").filter({ hasText: text });
 export const sees = (within, text) =>
   within.getByText(text).filter({ visible: true }).first().waitFor();
 export const isFocused = (locator) => locator.evaluate((node) => node === document.activeElement);
+
+export async function search(page, text) {
+  await page.getByRole("searchbox").fill(text);
+  await page.keyboard.press("Enter");
+}
 
 /** Checks the dialog's question, and answers it. */
 export async function answer(page, question, reply) {
