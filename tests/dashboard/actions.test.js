@@ -97,7 +97,7 @@ describe("actions", () => {
 
   it("disables a button for a moment when it changes under the pointer", async (t) => {
     const tenant = await tenantWith("ship");
-    const page = await stage.open(t, tenant, "queues/ship");
+    const page = await stage.open(t, tenant, "handlers/ship");
     await page.clock.install();
     await page.clock.pauseAt(Date.now() + 5000);
     await button(page, "Pause").click({ force: true });

@@ -171,7 +171,7 @@ describe("jobs", () => {
     await tenant.reaches("ship", { dead: 1 });
     await tenant.call("POST", "queues/ship/pause");
     const keys = ["order-7", " padded ", "A".repeat(36), dead];
-    const ids = await tenant.enqueue("ship", ...keys.map((key) => ({ key })));
+    const ids = await tenant.enqueue("ship", ...keys.map((key) => ({ payload: "[]", key })));
     await tenant.call("POST", `jobs/${dead}/retry`);
 
     const page = await stage.open(t, tenant, "", { refusals: /404/ });

@@ -77,7 +77,7 @@ describe("the overview", () => {
   it("says why a queue is held", async (t) => {
     const tenant = stage.tenant("small");
     await tenant.deploy("mail", { sources: [{ kind: "list", push: "right", key: "mails" }] });
-    await tenant.enqueue("mail", { in: "1h" }, { in: "1h" });
+    await tenant.enqueue("mail", ...Array(2).fill({ payload: "[]", in: "1h" }));
     const page = await stage.open(t, tenant);
     await sees(problem(page, "mail is held"), "max-waiting");
   });

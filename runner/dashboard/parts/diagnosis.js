@@ -32,7 +32,7 @@ const ENOUGH_FAILURES = 5;
  */
 const CHECKS = {
   held({ tenant, queue: { name, held } }) {
-    if (held === null) return;
+    if (!held) return;
     return {
       tone: "bad",
       title: `${name} is held`,
@@ -118,7 +118,7 @@ const CHECKS = {
     const isOld = waited !== null && waited >= LATE_MS;
     // The items of a list have no age, but a line that moves too slowly gives them away.
     const isSlow = Math.min(due, leastDue(history, name)) > attempts(recent);
-    if (paused || held !== null || version === null || !(isOld || isSlow)) return;
+    if (paused || held || version === null || !(isOld || isSlow)) return;
     const how = isOld ? duration(waited) : "falling";
     return {
       tone: "warn",

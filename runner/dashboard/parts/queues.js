@@ -14,7 +14,7 @@ import { LATE_MS } from "./diagnosis.js";
 export const queueBadges = ({ version, paused, held, canary }) => [
   version === null && badge("bad", "undeployed"),
   paused && badge("warn", "paused"),
-  held !== null && badge("bad", "held"),
+  held && badge("bad", "held"),
   canary && badge("info", `canary ${canary.percent}%`),
 ];
 
