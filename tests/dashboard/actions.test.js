@@ -86,7 +86,8 @@ describe("actions", () => {
     };
 
     await visit(page, tenant, "queues/ship?state=dead");
-    const id = await region(page, "Jobs").getByRole("rowheader").first().innerText();
+    await page.evaluate(() => scrollTo(0, document.body.scrollHeight));
+    const id = await region(page, "Jobs").getByRole("rowheader").nth(1).innerText();
     await clickTwice(page.getByRole("row", { name: id }), "Retry");
     await visit(page, tenant, "");
     await clickTwice(problem(page, "bill has 3 dead letters"), "Retry all");

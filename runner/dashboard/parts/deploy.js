@@ -47,7 +47,7 @@ function replacing(name, live) {
   }
   return {
     title: `Replace ${name}?`,
-    body: `It is live, and ${shares(name, live)}. Your upload takes over its jobs.`,
+    body: `At present ${shares(name, live)}. Your upload would take over its jobs.`,
     verb: "Replace",
     refusal: `Keep version ${live.active.version}`,
   };

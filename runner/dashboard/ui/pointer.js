@@ -86,7 +86,10 @@ function filterClick(event) {
   }
   const row = button?.closest(ROW);
   // A key that presses a button makes a click with a count of 0.
-  if (row && event.detail > 0) lastClick = { x: event.x, y: event.y, row };
+  if (!row || event.detail === 0) return;
+  lastClick = { x: event.x, y: event.y, row };
+  // A page that is scrolled to its end and gets shorter would bring the rows above down.
+  document.body.style.minHeight = `${document.body.offsetHeight}px`;
 }
 
 const buttonUnderPointer = () =>
@@ -111,6 +114,7 @@ function openGap(row) {
 function closeGaps() {
   lastClick = null;
   steadily(() => {
+    document.body.style.minHeight = "";
     for (const row of document.querySelectorAll("[data-gap]")) row.removeAttribute("data-gap");
   });
 }
