@@ -75,7 +75,7 @@ describe("handlers", () => {
     const tenant = stage.tenant();
     await tenant.deploy("greet", { config: { steps: "[]" } });
     // Old failures of the active version must not excuse the canary's.
-    await tenant.bury("greet", ...Array(40).fill("the database was down"));
+    await tenant.bury("greet", ...Array(60).fill("the database was down"));
     await tenant.call("POST", "queues/greet/jobs/purge?state=dead");
     await tenant.enqueue("greet", ...Array(50).fill({ payload: "Ada" }));
     await tenant.reaches("greet", { done: 50 });
