@@ -58,8 +58,18 @@ export function jobTable(tenant, jobs, state) {
       cell: (job) =>
         h(
           "div.tools",
-          job.state !== "done" && jobActions(tenant, job).map((action) => button(action, "quiet")),
+          rowActions(tenant, job).map((action) => button(action, "quiet")),
         ),
     },
   ]);
+}
+
+/**
+ * What loses a blocked job's effects is left to its page, which shows the whole error.
+ * @param {Tenant} tenant
+ * @param {Job} job
+ */
+function rowActions(tenant, job) {
+  if (job.state === "done") return [];
+  return jobActions(tenant, job).filter(({ question }) => job.state !== "blocked" || !question);
 }
