@@ -5,9 +5,6 @@ use std::path::Path;
 use anyhow::{Context, Result, anyhow};
 use serde::de::DeserializeOwned;
 
-/// The least likeness, from 0 to 2, for a name to be suggested.
-const ALIKE: f64 = 0.3;
-
 pub(super) fn read(path: &Path) -> Result<String> {
     std::fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()))
 }
@@ -15,14 +12,18 @@ pub(super) fn read(path: &Path) -> Result<String> {
 /// The error gives the line's number but not its text, which may hold a password.
 pub(super) fn parse<T: DeserializeOwned>(text: &str, path: &Path) -> Result<T> {
     toml::from_str(text).map_err(|error| {
-        let message = suggest(error.message())
-            .unwrap_or_else(|| in_plain_words(&without_value(error.message())));
+        let message = reword(error.message());
         let place = error.span().filter(|span| span.end > 0).map(|span| {
             let before = text.bytes().take(span.start);
             format!(", line {}", 1 + before.filter(|&byte| byte == b'\n').count())
         });
         anyhow!("{}{}: {message}", path.display(), place.unwrap_or_default())
     })
+}
+
+/// Puts one of serde's messages in a user's words.
+pub(super) fn reword(message: &str) -> String {
+    suggest(message).unwrap_or_else(|| in_plain_words(&without_value(message)))
 }
 
 fn without_value(message: &str) -> String {
@@ -55,15 +56,54 @@ fn suggest(message: &str) -> Option<String> {
     let mut quoted = rest.split('`').skip(1).step_by(2);
     let typed = quoted.next()?;
     let known: Vec<&str> = quoted.collect();
-    let likeness = |name: &&str| {
-        strsim::sorensen_dice(&typed.to_lowercase(), name)
-            + strsim::normalized_damerau_levenshtein(&typed.to_lowercase(), name)
-    };
-    let nearest = known.iter().copied().max_by(|a, b| likeness(a).total_cmp(&likeness(b)))?;
-    let guess = if likeness(&nearest) > ALIKE {
-        format!("; did you mean `{nearest}`?")
-    } else {
-        String::new()
-    };
+    let guess = nearest(typed, &known).map(|name| format!("; did you mean `{name}`?"));
+    let guess = guess.unwrap_or_default();
     Some(format!("unknown {what} {typed:?}{guess} (known: {})", known.join(", ")))
+}
+
+/// The name of which `typed` is a misspelling, or from which it differs only by whole words.
+fn nearest<'a>(typed: &str, known: &[&'a str]) -> Option<&'a str> {
+    // Most limits begin with `max`, so sharing that word makes no two names alike.
+    let words = |name: &str| {
+        let name = name.to_lowercase();
+        let words = name.trim_start_matches("max").split(['-', '_']);
+        Vec::from_iter(words.filter(|word| !word.is_empty()).map(String::from))
+    };
+    let within = |part: &[String], whole: &[String]| {
+        !part.is_empty() && part.iter().all(|word| whole.contains(word))
+    };
+    let typed = words(typed);
+    let distance = |name: &'a str| {
+        let words = words(name);
+        let edits = strsim::damerau_levenshtein(&typed.concat(), &words.concat());
+        let is_misspelt = edits <= (words.concat().len() + 1) / 4;
+        (is_misspelt || within(&typed, &words) || within(&words, &typed)).then_some((edits, name))
+    };
+    known.iter().copied().filter_map(distance).min().map(|(_, name)| name)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_related_name_is_suggested() {
+        let known =
+            ["max-handlers", "max-rows", "max-timeout", "max-db-connections", "smtp", "key"];
+        for (typed, expected) in [
+            ("max-handler", Some("max-handlers")),
+            ("maxRows", Some("max-rows")),
+            ("MAX_ROWS", Some("max-rows")),
+            ("timeout", Some("max-timeout")),
+            ("max-connections", Some("max-db-connections")),
+            ("smtp-url", Some("smtp")),
+            ("kye", Some("key")),
+            ("suspended", None),
+            ("max-jobs", None),
+            ("max", None),
+            ("", None),
+        ] {
+            assert_eq!(nearest(typed, &known), expected, "{typed}");
+        }
+    }
 }
