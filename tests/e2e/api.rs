@@ -67,7 +67,7 @@ fn an_upload_takes_a_manifest_as_toml_or_keeps_the_active_one() {
         )
     };
     assert_says(upload("probe", Some("name = 'a'\natempts = 3")).1, &["line 2", "mean `attempts`"]);
-    assert_eq!(upload("probe", Some("\u{feff}name = 'b'\r\nattempts = 3\r\n")).0, 200);
+    assert_eq!(upload("probe", Some("\u{feff}name = 'a'\r\nattempts = 3\r\n")).0, 200);
     assert_eq!(upload("send-message", None).0, 200);
     let active = &runner.json(&["handlers"])["handlers"][0];
     assert_eq!(
@@ -192,7 +192,7 @@ fn real_answers_fit_the_document() {
         "put",
         &within("handlers/{queue}"),
         "",
-        json!({ "component": wasm, "canary": 5, "manifest": "name = 'a'" }),
+        json!({ "component": wasm, "canary": 5, "manifest": "name = 'probe'" }),
     );
     check("post", &within("queues/{queue}/jobs"), "in=1h", json!([]));
     check(

@@ -57,6 +57,31 @@ fn a_canary_gets_its_share_until_it_is_promoted_or_rolled_back() {
 }
 
 #[test]
+fn a_trial_counts_from_the_canarys_start_and_the_status_counts_the_last_minute() {
+    let world = World::without_database();
+    let (runner, _other) = (world.runner(), world.runner());
+    deploy(&runner, count("old"), &[]);
+    run(&runner, 30);
+    runner.probe_error("a", json!([{ "fatal": "before the canary" }]));
+    runner.duly(&["purge", "--queue", "a", "--state", "dead"]);
+    let trials = || {
+        let versions = runner.json(&["versions", "a"])["versions"].clone();
+        Vec::from_iter(versions.as_array().unwrap().iter().map(|it| it["trial"].clone()))
+    };
+
+    deploy(&runner, count("new"), &["--canary", "50"]);
+    assert_eq!(trials(), vec![json!({ "done": 0, "failed": 0, "mean_ms": null }); 2]);
+    run(&runner, 100);
+
+    let counted = ["new", "old"].map(|key| world.redis.ask::<u64>(&format!("GET {key}")));
+    assert_eq!([&trials()[0]["done"], &trials()[1]["done"]], [counted[0], counted[1] - 30]);
+    assert_says(runner.duly(&["versions", "a"]), &["Since the canary began"]);
+    eventually(|| runner.queue("a")["recent"].clone(), json!({ "done": 130, "failed": 1 }));
+    runner.duly(&["promote", "a"]);
+    assert_eq!(trials(), [Value::Null, Value::Null]);
+}
+
+#[test]
 fn a_failing_canary_is_withdrawn_and_costs_no_job_an_attempt() {
     let world = World::without_database();
     let (runner, _other) = (world.runner(), world.runner());

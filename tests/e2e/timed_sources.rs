@@ -71,6 +71,33 @@ fn a_yearly_tick_that_was_missed_is_made_up_once_and_a_removed_source_is_forgott
     assert_eq!((cursors().len(), runner.counts("tick")), (0, [0, 0, 0, 1]));
 }
 
+#[test]
+fn no_tick_runs_from_the_time_when_there_was_no_handler() {
+    let world = World::without_database();
+    let (runner, meta) = (world.runner(), "duly:{default}:default:tick:meta");
+    let yearly = "[[sources]]\nkind = 'cron'\nschedule = '@yearly'\npayload = '[]'";
+    runner.deploy("tick", yearly);
+    let cursor = until("the cursor", || {
+        let fields = world.redis.ask::<Vec<String>>(&format!("HKEYS {meta}"));
+        fields.into_iter().find(|field| field.starts_with("cursor"))
+    });
+    let long_ago = world.redis.now_ms() - 3 * 366 * 86_400_000;
+
+    for command in ["deploy", "rollback"] {
+        runner.duly(&["undeploy", "tick"]);
+        world.redis.run(&format!("HSET {meta} {cursor} {long_ago}"));
+        runner.duly(&[command, "tick"]);
+
+        // A runner that has not run the source before reads the cursor afresh.
+        let _other = world.runner();
+        until("the cursor to move", || {
+            let last_ms = world.redis.ask::<Option<u64>>(&format!("HGET {meta} {cursor}"));
+            last_ms.filter(|&last_ms| last_ms > long_ago)
+        });
+        assert_eq!(runner.counts("tick"), [0; 4], "{command}");
+    }
+}
+
 fn listener(kind: &str) -> String {
     let steps = json!([{ "write": ["RPUSH", kind, "$payload"] }]);
     format!(

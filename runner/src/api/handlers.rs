@@ -16,15 +16,15 @@ use super::{
     read_body, views,
 };
 use crate::{
-    config::Manifest,
-    deploy::{Expected, Switch, Wasm},
+    deploy::{Deployment, Expected, Switch, Wasm},
     model::ImportError,
-    store::{Queue, Release, Tally, Version},
+    store::{Queue, Release, Version},
 };
 
 pub async fn deploy(
     State(api): State<Arc<Api>>,
     InQueue(tenant, queue): InQueue,
+    Query(expected): Query<Expected>,
     body: Body,
 ) -> Result<Json<Switch>> {
     let limit = tenant.config.max_component;
@@ -34,20 +34,14 @@ pub async fn deploy(
     let body = read_body(body, encoded, too_large).await?;
     let unpack = move || {
         let views::Upload { manifest, component, canary } =
-            serde_json::from_slice(&body).map_err(ApiError::invalid)?;
+            views::Upload::parse(&body).map_err(ApiError::invalid)?;
         let bytes = BASE64_STANDARD
             .decode(component)
             .map_err(|e| ApiError::invalid(e).about("component"))?;
-        Result::Ok((manifest, Wasm::new(bytes), canary))
+        Result::Ok(Deployment { manifest, wasm: Wasm::new(bytes), canary, expected })
     };
-    let (manifest, wasm, canary) = spawn_blocking(unpack).await.map_err(ApiError::invalid)??;
-    let name = queue.name().clone();
-    let manifest = match manifest {
-        Some(manifest) => Manifest { name, component: None, ..manifest },
-        None => (queue.release().await?.1.active())
-            .map_or_else(|| Manifest::named(name), |active| active.manifest.clone()),
-    };
-    Ok(Json(api.deployer.deploy(&tenant, manifest, wasm, canary).await?))
+    let deployment = spawn_blocking(unpack).await.map_err(ApiError::invalid)??;
+    Ok(Json(api.deployer.deploy(&tenant, queue, deployment).await?))
 }
 
 pub async fn promote(
@@ -71,15 +65,16 @@ pub async fn undeploy(State(api): State<Arc<Api>>, target: InQueue) -> Result<Js
 }
 
 pub async fn list(InTenant(tenant): InTenant) -> Result<Json<views::Handlers>> {
-    let mut handlers = Vec::new();
-    for name in tenant.store.catalog().await?.keys() {
-        let queue = tenant.store.queue(name);
-        let (_, release) = queue.release().await?;
-        if let Some(version) = release.active() {
-            handlers.push(view(&queue, &release, version).await?);
+    let (mut handlers, mut undeployed) = (Vec::new(), Vec::new());
+    for (name, (_, release)) in tenant.store.releases().await? {
+        let queue = tenant.store.queue(&name);
+        match (release.active(), release.versions.last()) {
+            (Some(active), _) => handlers.push(view(&queue, &release, active).await?),
+            (None, Some(newest)) => undeployed.push(view(&queue, &release, newest).await?),
+            (None, None) => {}
         }
     }
-    Ok(Json(views::Handlers { handlers }))
+    Ok(Json(views::Handlers { handlers, undeployed }))
 }
 
 pub async fn versions(target: InQueue) -> Result<Json<views::Versions>> {
@@ -90,18 +85,25 @@ pub async fn versions(target: InQueue) -> Result<Json<views::Versions>> {
 }
 
 async fn view(queue: &Queue, release: &Release, version: &Version) -> Result<views::Version> {
-    let Tally { done, failed, micros } = queue.tally(version.number).await?;
+    let tally = queue.tally(version.number).await?;
+    let active = release.active == Some(version.number);
+    let trial = match &release.canary {
+        Some(canary) if active => Some(tally.since(canary.baseline)),
+        Some(canary) if canary.version == version.number => Some(tally),
+        _ => None,
+    };
     let canary = release.canary.as_ref().filter(|canary| canary.version == version.number);
     Ok(views::Version {
         name: version.manifest.name.clone(),
         version: version.number,
-        active: release.active == Some(version.number),
+        active,
         previous: release.earlier.last() == Some(&version.number),
         canary: canary.map(|canary| canary.percent),
         withdrawn: version.withdrawn.clone(),
-        done,
-        failed,
-        mean_ms: (done > 0).then(|| micros as f64 / done as f64 / 1000.0),
+        done: tally.done,
+        failed: tally.failed,
+        mean_ms: tally.mean_ms(),
+        trial: trial.map(Into::into),
         digest: version.digest.clone(),
         size: version.size,
         deployed_at: version.deployed_at,

@@ -92,6 +92,7 @@ async fn queue(tenant: &Tenant, name: &Name) -> Result<views::Queue> {
         counts,
         survey,
         sources,
+        recent: queue.recent().await?,
     })
 }
 

@@ -74,7 +74,7 @@ fn reading() -> Routes {
 #[rustfmt::skip]
 fn reading_handlers() -> Routes {
     Routes::new()
-        .api_route("/handlers", get(handlers::list, about("handlers", "The active versions")))
+        .api_route("/handlers", get(handlers::list, about("handlers", "Deployed and undeployed handlers")))
         .api_route("/handlers/{queue}/versions", get(handlers::versions, about("versions", "A handler's versions")))
         .api_route("/handlers/{queue}/config", get(settings::list, about("settings", "A handler's settings")))
 }

@@ -117,8 +117,8 @@ pub fn undeploy(global: &Global, name: &Name) -> Result<()> {
 pub fn list(global: &Global) -> Result<()> {
     global.output().show(
         &Client::new(global)?.get("handlers", &[])?,
-        |views::Handlers { handlers }| {
-            if handlers.is_empty() {
+        |views::Handlers { handlers, undeployed }| {
+            if handlers.is_empty() && undeployed.is_empty() {
                 return "No handler is deployed. Deploy one with `duly deploy PATH`.".into();
             }
             let row = |handler: &views::Version| {
@@ -128,11 +128,18 @@ pub fn list(global: &Global) -> Result<()> {
                 vec![
                     handler.name.to_string(),
                     handler.version.to_string(),
-                    short_time(handler.deployed_at),
+                    if handler.active {
+                        short_time(handler.deployed_at)
+                    } else {
+                        "undeployed".into()
+                    },
                     sources,
                 ]
             };
-            table(&["HANDLER", "VERSION", "DEPLOYED", "SOURCES"], handlers.iter().map(row))
+            table(
+                &["HANDLER", "VERSION", "DEPLOYED", "SOURCES"],
+                handlers.iter().chain(undeployed).map(row),
+            )
         },
     )
 }
@@ -152,7 +159,7 @@ pub fn versions(global: &Global, name: &Name) -> Result<()> {
                 state,
                 version.done.to_string(),
                 version.failed.to_string(),
-                or_dash(version.mean_ms.map(|ms| format!("{ms:.2} ms"))),
+                run_time(version.mean_ms),
                 short_time(version.deployed_at),
                 format!("{:.12} ({})", version.digest, ByteSize(version.size as u64)),
             ]
@@ -167,5 +174,25 @@ pub fn versions(global: &Global, name: &Name) -> Result<()> {
         };
         table(&header, versions.iter().map(row))
             + &versions.iter().filter_map(note).collect::<String>()
+            + &trial(versions)
     })
+}
+
+/// The canary beside the active version, over the same time. Empty if there is no canary.
+fn trial(versions: &[views::Version]) -> String {
+    let row = |version: &views::Version| {
+        let views::Trial { done, failed, mean_ms } = version.trial.as_ref()?;
+        let number = version.version.to_string();
+        Some(vec![number, done.to_string(), failed.to_string(), run_time(*mean_ms)])
+    };
+    let rows = Vec::from_iter(versions.iter().filter_map(row));
+    if rows.is_empty() {
+        return String::new();
+    }
+    let table = table(&["VERSION", "DONE", "FAILED", "RUN TIME"], rows);
+    format!("\n\nSince the canary began:\n{table}")
+}
+
+fn run_time(mean_ms: Option<f64>) -> String {
+    or_dash(mean_ms.map(|ms| format!("{ms:.2} ms")))
 }

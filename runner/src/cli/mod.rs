@@ -72,7 +72,7 @@ enum Command {
     Try(rehearse::Try),
     /// Check, compile and activate a handler, with no restart
     Deploy(handlers::Deploy),
-    /// List the deployed handlers
+    /// List the handlers
     Handlers,
     /// List a handler's versions
     Versions { name: Name },

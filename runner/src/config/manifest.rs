@@ -5,12 +5,12 @@ use std::{
     time::Duration,
 };
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, anyhow, ensure};
 use bytesize::ByteSize;
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de::Error};
 
-use super::{Source, TenantConfig, file};
+use super::{SourceList, TenantConfig, file};
 use crate::model::{Name, RetryPolicy, text_schema, time::Span};
 
 const DEFAULT_TIMEOUT: Span = Span::from_secs(30);
@@ -41,7 +41,8 @@ pub struct Manifest {
     #[serde(default, deserialize_with = "settings")]
     pub config: BTreeMap<String, String>,
     #[serde(default)]
-    pub sources: Vec<Source>,
+    #[schemars(with = "Vec<super::Source>")]
+    pub sources: SourceList,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -73,7 +74,7 @@ impl Manifest {
             rate: None,
             instance: Instances::Fresh,
             config: BTreeMap::new(),
-            sources: Vec::new(),
+            sources: SourceList::default(),
         }
     }
 
@@ -83,6 +84,16 @@ impl Manifest {
 
     pub fn from_toml(text: &str) -> Result<Self> {
         file::parse(text, Path::new(Self::FILE))
+    }
+
+    pub fn from_json(json: serde_json::Value) -> Result<Self> {
+        serde_json::from_value(json)
+            .map_err(|error| anyhow!("the manifest: {}", file::reword(&error.to_string())))
+    }
+
+    /// Whether a source has `shared = true`, a key that older runners cannot read.
+    pub fn shares_a_source(&self) -> bool {
+        self.sources.exclusive().count() < self.sources.len()
     }
 
     pub fn retry_policy(&self) -> RetryPolicy {
@@ -203,6 +214,20 @@ mod tests {
     }
 
     #[test]
+    fn sharing_is_stored_only_when_asked_for_and_leaves_the_source_the_same() {
+        let list = "[[sources]]\nkind = 'list'\nkey = 'k'\npush = 'left'";
+        let [plain, shared] =
+            [false, true].map(|shared| parse(&format!("{list}\nshared = {shared}")).unwrap());
+        assert_eq!(
+            serde_json::to_string(&plain.sources).unwrap(),
+            r#"[{"kind":"list","key":"k","push":"left"}]"#
+        );
+        assert_eq!(Manifest::from_json(serde_json::json!(shared)).unwrap(), shared);
+        assert_eq!((plain.shares_a_source(), shared.shares_a_source()), (false, true));
+        assert_eq!(plain.sources[0], shared.sources[0]);
+    }
+
+    #[test]
     fn mistakes_give_their_line_and_the_mend() {
         for (text, expected) in [
             ("atempts = 3", "line 2: unknown key \"atempts\"; did you mean `attempts`?"),
@@ -217,6 +242,7 @@ mod tests {
             ),
             ("[[sources]]\nkind = 'list'\nkey = 'k'", "line 2: a list source needs `push`"),
             ("[[sources]]\nkind = 'sorted-set'\nkey = 'k'\npush = 'left'", "takes no `push`"),
+            ("[[sources]]\nkind = 'cron'\nschedule = '@daily'\nshared = true", "takes no `shared`"),
             ("attempts = 0", "expected a whole number from 1"),
             ("zzz = 1", "unknown key \"zzz\" (known: name,"),
             ("[config]\nprice = 1.10", "put it in quotes"),

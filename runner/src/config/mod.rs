@@ -14,5 +14,5 @@ pub use manifest::{Instances, Manifest};
 pub use runner::Config;
 pub use schedule::Schedule;
 pub use secret::Secret;
-pub use source::{CronSource, End, ExpirySource, Source, TableSource, Unit};
+pub use source::{CronSource, End, ExpirySource, Source, SourceList, TableSource, Unit};
 pub use tenant::{Smtp, TenantConfig};

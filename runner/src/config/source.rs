@@ -1,3 +1,5 @@
+use std::ops::Deref;
+
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -86,9 +88,82 @@ impl Source {
         }
     }
 
+    /// Whether both take from one place, so that each item reaches only one of them.
+    pub fn competes_with(&self, other: &Self) -> bool {
+        match (self, other) {
+            (
+                Self::SortedSet { key, .. } | Self::List { key, .. },
+                Self::SortedSet { key: other, .. } | Self::List { key: other, .. },
+            ) => key == other,
+            // A table may be named with or without its schema, and on some servers in any case.
+            (Self::Table(one), Self::Table(other)) => {
+                let mut parts = one.table.rsplit('.').zip(other.table.rsplit('.'));
+                parts.all(|(one, other)| one.to_lowercase() == other.to_lowercase())
+            }
+            _ => false,
+        }
+    }
+
     /// What its jobs carry.
     pub fn metadata(&self) -> Vec<(String, String)> {
         vec![("source".into(), self.place().into())]
+    }
+}
+
+/// A manifest's `[[sources]]`. `shared` stands beside each source, not in it, so that setting it
+/// changes neither the source's identity nor its stored state.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(from = "Vec<Entry>", into = "Vec<Entry>")]
+pub struct SourceList {
+    sources: Vec<Source>,
+    shared: Vec<bool>,
+}
+
+impl SourceList {
+    /// The sources that lack `shared = true`.
+    pub fn exclusive(&self) -> impl Iterator<Item = &Source> {
+        self.iter().zip(&self.shared).filter(|(_, shared)| !**shared).map(|(source, _)| source)
+    }
+}
+
+impl Deref for SourceList {
+    type Target = [Source];
+
+    fn deref(&self) -> &[Source] {
+        &self.sources
+    }
+}
+
+impl From<Vec<Entry>> for SourceList {
+    fn from(entries: Vec<Entry>) -> Self {
+        let (sources, shared) = entries.into_iter().map(|it| (it.source, it.shared)).unzip();
+        Self { sources, shared }
+    }
+}
+
+impl From<SourceList> for Vec<Entry> {
+    fn from(SourceList { sources, shared }: SourceList) -> Self {
+        sources.into_iter().zip(shared).map(|(source, shared)| Entry { source, shared }).collect()
+    }
+}
+
+/// One source as a manifest writes it.
+#[derive(Serialize, Deserialize)]
+#[serde(try_from = "Fields")]
+struct Entry {
+    #[serde(flatten)]
+    source: Source,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    shared: bool,
+}
+
+impl TryFrom<Fields> for Entry {
+    type Error = String;
+
+    fn try_from(mut fields: Fields) -> Result<Self, String> {
+        let can_share = matches!(fields.kind, Kind::SortedSet | Kind::List | Kind::Table);
+        let shared = fields.shared.take_if(|_| can_share).unwrap_or(false);
+        Ok(Self { source: fields.try_into()?, shared })
     }
 }
 
@@ -111,6 +186,8 @@ struct Fields {
     schedule: Option<String>,
     time_zone: Option<String>,
     payload: Option<String>,
+    /// Read a list, sorted set or table even if another handler does.
+    shared: Option<bool>,
 }
 
 #[derive(Clone, Copy, Deserialize, JsonSchema)]

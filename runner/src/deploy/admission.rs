@@ -16,7 +16,7 @@ pub(super) async fn check(tenant: &Tenant, manifest: &Manifest, wasm: &Wasm) -> 
     let fits = wasm.bytes.len() as u64 <= config.max_component.as_u64();
     within(fits, "the component", "max-component", config.max_component)?;
     manifest.check(config)?;
-    for source in &manifest.sources {
+    for source in manifest.sources.iter() {
         let refused = || format!("the {} source {:?} is refused", source.kind(), source.place());
         sources::check(source, tenant).await.with_context(refused)?;
     }

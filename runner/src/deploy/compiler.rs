@@ -54,7 +54,9 @@ impl Compile {
 
         let mut wasm = Vec::new();
         std::io::stdin().read_to_end(&mut wasm)?;
-        Ok(std::io::stdout().write_all(&sandbox::precompile(&wasm, self.layout)?)?)
+        let (code, mut output) = (sandbox::precompile(&wasm, self.layout)?, std::io::stdout());
+        let written = output.write_all(&code).and_then(|()| output.flush());
+        written.context("cannot write the compiled code to the data folder")
     }
 }
 

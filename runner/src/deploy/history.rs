@@ -8,6 +8,8 @@ const MAX_SETTINGS: usize = 200;
 const MAX_SETTINGS_BYTES: usize = 128 * 1024;
 
 pub(super) trait History {
+    /// The active version, or else the one that was undeployed.
+    fn last_active(&self) -> Option<&Version>;
     /// Numbers the version, and makes it the canary or else the active one. One that is in use
     /// already keeps its number. Gives the versions that are no longer needed.
     fn add(&mut self, version: Version, canary: Option<Canary>, keep: usize) -> Vec<Version>;
@@ -22,6 +24,10 @@ pub(super) trait History {
 }
 
 impl History for Release {
+    fn last_active(&self) -> Option<&Version> {
+        self.version(self.active.or(self.earlier.last().copied())?)
+    }
+
     fn add(&mut self, mut version: Version, canary: Option<Canary>, keep: usize) -> Vec<Version> {
         let same = |other: &&Version| {
             (&other.digest, &other.manifest) == (&version.digest, &version.manifest)

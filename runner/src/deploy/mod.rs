@@ -5,21 +5,25 @@ mod cache;
 mod canary;
 mod compiler;
 mod history;
+mod installation;
+mod readers;
 
 use std::{collections::HashSet, sync::Arc};
 
-use anyhow::{anyhow, ensure};
+use anyhow::{Context, bail, ensure};
 use redis::RedisError;
+use tokio_util::sync::CancellationToken;
 
 pub use cache::Cache;
 pub use canary::{Share, judge_canary};
 pub use compiler::{Compile, Wasm};
 use history::History;
+use installation::Installation;
 
 use crate::{
-    config::Manifest,
+    config::{Manifest, Source},
     model::Name,
-    store::{Canary, Components, Queue, Release, Setting, Version},
+    store::{Components, Queue, Release, Setting},
     tenant::Tenant,
 };
 
@@ -60,6 +64,9 @@ pub struct Expected {
 
 impl Expected {
     fn check(self, release: &mut Release) -> anyhow::Result<&mut Release> {
+        if let (Some(0), Some(active)) = (self.active, release.active) {
+            bail!("version {active} is already active under this name, so nothing was done");
+        }
         let canary = release.canary.as_ref().map(|canary| canary.version);
         let holds = |expected: Option<u32>, found: Option<u32>| {
             expected.is_none_or(|it| it == found.unwrap_or(0))
@@ -69,6 +76,37 @@ impl Expected {
             "its versions have changed meanwhile, so nothing was done"
         );
         Ok(release)
+    }
+}
+
+/// A request to deploy a component.
+pub struct Deployment {
+    /// Without one, that of the version that was active last stays.
+    pub manifest: Option<Manifest>,
+    pub wasm: Wasm,
+    /// The percentage of attempts to give it, beside the active version.
+    pub canary: Option<u8>,
+    pub expected: Expected,
+}
+
+impl Deployment {
+    /// Checks the request against the handler's release, and gives the manifest to deploy.
+    fn check(&self, name: &Name, release: &mut Release) -> anyhow::Result<Manifest> {
+        self.expected.check(release)?;
+        if let Some(percent) = self.canary {
+            ensure!((1..=100).contains(&percent), "a canary's share is 1 to 100 percent");
+            ensure!(release.active.is_some(), "a canary needs an active version beside it");
+        }
+        let kept = release.last_active().map(|version| &version.manifest);
+        let Some(manifest) = self.manifest.as_ref().or(kept) else {
+            return Ok(Manifest::named(name.clone()));
+        };
+        let other = &manifest.name;
+        ensure!(
+            other == name,
+            "the manifest is that of the handler {other}: deploy it as {other}, or change its `name`"
+        );
+        Ok(Manifest { component: None, ..manifest.clone() })
     }
 }
 
@@ -83,52 +121,31 @@ impl Deployer {
     }
 
     /// The component is compiled and stored before the pointer moves, so a failure at any step
-    /// leaves the active version as it was.
+    /// leaves the active version as it was. So does dropping this future before the switch.
     pub async fn deploy(
         &self,
         tenant: &Tenant,
-        manifest: Manifest,
-        wasm: Wasm,
-        canary: Option<u8>,
+        queue: Queue,
+        deployment: Deployment,
     ) -> Result<Switch> {
-        admission::check(tenant, &manifest, &wasm).await?;
-        let queue = tenant.store.queue(&manifest.name);
-        let active = queue.release().await?.1.active;
-        match canary {
-            Some(0 | 101..) => return Err(anyhow!("a canary's share is 1 to 100 percent").into()),
-            Some(_) if active.is_none() => {
-                return Err(anyhow!("a canary needs an active version beside it").into());
-            }
-            _ => {}
-        }
-        let _loaded = self.cache.compile(tenant, &wasm).await?;
+        // Whatever can be refused now is, so that no one waits for a compilation in vain.
+        let (name, (_, mut release)) = (queue.name(), queue.release().await?);
+        let manifest = deployment.check(name, &mut release).with_context(|| name.clone())?;
+        admission::check(tenant, &manifest, &deployment.wasm).await?;
+        readers::check(&queue, &release, &manifest).await?;
+        let _loaded = self.cache.compile(tenant, &deployment.wasm).await?;
 
-        // If publishing fails it may still have happened, so the use stays recorded.
-        let usage = format!("{}/{}/{:016x}", tenant.name, manifest.name, rand::random::<u64>());
-        self.components.retain(&wasm.digest, &usage, &wasm.bytes).await?;
-        let version = Version {
-            number: 0,
-            digest: wasm.digest,
-            size: wasm.bytes.len(),
-            usage,
-            deployed_at: jiff::Timestamp::now(),
-            manifest,
-            withdrawn: None,
+        let abandoned = CancellationToken::new();
+        let _abandon_on_drop = abandoned.clone().drop_guard();
+        let installation = Installation {
+            components: self.components.clone(),
+            usage: format!("{}/{name}/{:016x}", tenant.name, rand::random::<u64>()),
+            max_versions: tenant.config.max_versions,
+            queue,
+            deployment,
+            abandoned,
         };
-        let canary = match (canary, active) {
-            (Some(percent), Some(active)) => {
-                Some(Canary { version: 0, percent, baseline: queue.tally(active).await? })
-            }
-            _ => None,
-        };
-        let keep = tenant.config.max_versions;
-        let add = |release: &mut Release| Ok(release.add(version.clone(), canary.clone(), keep));
-        let (switch, unused) = change(&queue, add).await?;
-        for version in unused {
-            self.components.release(&version.digest, &version.usage).await?;
-            queue.forget_tally(version.number).await?;
-        }
-        Ok(switch)
+        tokio::spawn(installation.run()).await.map_err(anyhow::Error::from)?
     }
 
     pub async fn promote(&self, queue: &Queue, expected: Expected) -> Result<Switch> {
@@ -166,9 +183,19 @@ async fn change<T>(
         let (revision, before) = queue.release().await?;
         let mut after = before.clone();
         let output = edit(&mut after).map_err(|error| error.context(queue.name().clone()))?;
-        if after == before || queue.publish(&revision, &after).await? {
+        let checked_against = match after.active() {
+            Some(active) => readers::check(queue, &before, &active.manifest).await?,
+            None => None,
+        };
+        // A schedule that comes into force has missed no tick, whatever its old cursor says.
+        for source in after.sources().iter().filter(|source| !before.sources().contains(source)) {
+            if let Source::Cron(_) = source {
+                queue.source(source).forget_cursor().await?;
+            }
+        }
+        if after == before || queue.publish(&revision, &after, checked_against.as_ref()).await? {
             // An undeployed handler's sources keep their timers, for its return.
-            let known = before.versions.iter().flat_map(|version| &version.manifest.sources);
+            let known = before.versions.iter().flat_map(|version| version.manifest.sources.iter());
             let gone =
                 known.filter(|source| after.active.is_some() && !after.sources().contains(source));
             for source in gone.collect::<HashSet<_>>() {

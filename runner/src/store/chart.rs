@@ -5,7 +5,7 @@ use std::{ops::AddAssign, time::Duration};
 use bytes::Buf;
 use redis::{Cmd, RedisResult};
 use schemars::JsonSchema;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
 use super::{Feed, Queue, scripts};
 use crate::model::Damaged;
@@ -13,6 +13,7 @@ use crate::model::Damaged;
 const FORMAT: u8 = 1;
 /// How long after its end every runner has reported a step.
 const REPORTED_MS: u64 = 500;
+const RECENT_MS: u64 = 60_000;
 
 #[derive(Clone, Copy, Default, Deserialize, JsonSchema)]
 pub enum Range {
@@ -96,6 +97,13 @@ pub struct Point {
     pub activity: Activity,
 }
 
+/// The whole fleet's attempts in the last minute.
+#[derive(Clone, Copy, Serialize, Deserialize, JsonSchema)]
+pub struct Recent {
+    pub done: u64,
+    pub failed: u64,
+}
+
 /// A point as `chart.lua` stores it.
 struct Stored {
     start_ms: u64,
@@ -129,6 +137,18 @@ impl Queue {
         // Two more than are shown: one that is under way, and one for the backlog before the first.
         call.arg(&Range::ALL.map(|range| (range.step_ms(), range.steps() + 1))[..]);
         call.run(&self.redis().claims).await
+    }
+
+    pub async fn recent(&self) -> RedisResult<Recent> {
+        let (link, step) = (&self.redis().jobs, Range::Minutes.step_ms());
+        let read = Cmd::lrange(self.keys.chart(step), 0, (RECENT_MS / step) as isize);
+        let (stored, now_ms) = tokio::try_join!(link.query::<Vec<Vec<u8>>>(&read), link.now_ms())?;
+        let points = stored.iter().filter_map(|bytes| Stored::decode(bytes).ok());
+        let mut sum = Activity::default();
+        for stored in points.take_while(|stored| stored.start_ms + step + RECENT_MS > now_ms) {
+            sum += stored.point.activity;
+        }
+        Ok(Recent { done: sum.done, failed: sum.failed })
     }
 
     /// A point for each step of the window.

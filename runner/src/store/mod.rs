@@ -32,7 +32,7 @@ use std::{
 use redis::{ErrorKind, RedisError, RedisResult};
 
 pub use ack::{Completed, Failed};
-pub use chart::{Activity, Point, Range, Window};
+pub use chart::{Activity, Point, Range, Recent, Window};
 pub use claim::{Batch, Claim, Claimed, Feed, Ticket};
 pub use commands::{Bounds, Check, CommandError, Load, Reply, Scalar, Verdict};
 pub use components::Components;
@@ -42,7 +42,7 @@ pub use find::Found;
 pub use fleet::{Fleet, Runner};
 pub use operate::{Action, Response};
 pub use registry::{Prefixes, Registry};
-pub use release::{Canary, Release, Revision, Setting, Version};
+pub use release::{Canary, Release, Releases, Revision, Setting, Version};
 pub use sources::{Event, KeyEvent, SourceState};
 pub use status::{QueueStatus, SourceStatus, Survey};
 pub use tally::Tally;
@@ -140,6 +140,10 @@ pub struct Queue {
 impl Queue {
     pub fn name(&self) -> &Name {
         &self.name
+    }
+
+    pub fn store(&self) -> &Arc<Store> {
+        &self.store
     }
 
     fn redis(&self) -> &Redis {

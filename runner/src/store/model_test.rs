@@ -293,7 +293,11 @@ async fn the_scripts_agree_with_the_model() {
         let queue = store.queue(&seed.to_string().parse().unwrap());
         assert!(
             queue
-                .publish(&Revision::default(), &Release { active: Some(1), ..Release::default() })
+                .publish(
+                    &Revision::default(),
+                    &Release { active: Some(1), ..Release::default() },
+                    None
+                )
                 .await
                 .unwrap()
         );

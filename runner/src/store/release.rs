@@ -1,15 +1,16 @@
 //! A handler's versions, and which of them is active.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::Arc};
 
+use futures_util::future::try_join_all;
 use redis::{Cmd, RedisResult};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Queue, Tally, scripts};
+use super::{Queue, Store, Tally, scripts};
 use crate::{
     config::{Manifest, Source},
-    model::Damaged,
+    model::{Damaged, Name},
 };
 
 const FORMAT: u8 = 1;
@@ -88,6 +89,18 @@ struct Stored<T> {
     release: T,
 }
 
+/// The release of each queue in a tenant's catalog.
+pub type Releases = BTreeMap<Name, (Revision, Release)>;
+
+impl Store {
+    pub async fn releases(self: &Arc<Self>) -> RedisResult<Releases> {
+        let read =
+            async |name: Name| RedisResult::Ok((name.clone(), self.queue(&name).release().await?));
+        let releases = try_join_all(self.catalog().await?.into_keys().map(read)).await?;
+        Ok(releases.into_iter().collect())
+    }
+}
+
 impl Queue {
     pub async fn release(&self) -> RedisResult<(Revision, Release)> {
         let read = Cmd::hmget(&self.keys.meta, &["revision", "release"]);
@@ -97,14 +110,24 @@ impl Queue {
         Ok((Revision(revision.unwrap_or_default()), release.unwrap_or_default()))
     }
 
-    /// Replaces the release. `false` if it is no longer at the revision that was read.
-    pub async fn publish(&self, read_at: &Revision, release: &Release) -> RedisResult<bool> {
+    /// Replaces the release. `false` if it is no longer at the revision that was read, or if any
+    /// of the tenant's releases differs from `checked_against`.
+    pub async fn publish(
+        &self,
+        read_at: &Revision,
+        release: &Release,
+        checked_against: Option<&Releases>,
+    ) -> RedisResult<bool> {
+        let (metas, revisions): (Vec<_>, Vec<_>) = (checked_against.into_iter().flatten())
+            .map(|(name, (revision, _))| (self.store.keys.queue(name).meta, &revision.0))
+            .unzip();
         let json = serde_json::to_string(&Stored { format: FORMAT, release });
         let keys = self.keys.all().into_iter().chain([&*self.store.keys.catalog]);
         scripts::PUBLISH
-            .call(keys)
+            .call(keys.chain(metas.iter().map(String::as_str)))
             .arg((&*self.name, &read_at.0, hex::encode(rand::random::<[u8; 8]>())))
             .arg((json.expect("a release is plain data"), release.active.is_some()))
+            .arg((checked_against.is_some(), revisions))
             .write(&self.redis().jobs)
             .await
     }

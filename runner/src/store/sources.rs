@@ -108,6 +108,11 @@ impl SourceState<'_> {
         .await
     }
 
+    /// Makes a cron source start from the time at which a runner next sees it.
+    pub async fn forget_cursor(&self) -> RedisResult<()> {
+        self.query(Cmd::hdel(&self.queue.keys.meta, &self.keys.cursor)).await
+    }
+
     /// For a source that its handler no longer has.
     pub async fn forget(&self) -> RedisResult<()> {
         let SourceKeys { cursor, error, timers, fired } = &self.keys;

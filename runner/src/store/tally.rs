@@ -15,6 +15,11 @@ pub struct Tally {
 }
 
 impl Tally {
+    /// The mean run time of the jobs that are done.
+    pub fn mean_ms(self) -> Option<f64> {
+        (self.done > 0).then(|| self.micros as f64 / self.done as f64 / 1000.0)
+    }
+
     pub fn since(self, earlier: Self) -> Self {
         Self {
             done: self.done.saturating_sub(earlier.done),

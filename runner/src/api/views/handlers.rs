@@ -3,14 +3,15 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize, de::Error};
-use serde_json::value::RawValue;
+use serde_json::{Value, value::RawValue};
 
-use crate::{config::Manifest, model::Name};
+use crate::{config::Manifest, model::Name, store::Tally};
 
 #[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Upload {
-    /// As JSON, or as a string that holds a `handler.toml`. Without one, the active version's stays.
+    /// As JSON, or as a string that holds a `handler.toml`. Its name must be the handler's.
+    /// Without one, that of the version that was active last stays.
     #[serde(default, deserialize_with = "Upload::manifest")]
     #[schemars(with = "Option<serde_json::Value>")]
     pub manifest: Option<Manifest>,
@@ -24,6 +25,16 @@ impl Upload {
     /// Room for a manifest's comments and white space.
     pub const MAX_MANIFEST: usize = 1 << 20;
 
+    /// Only a syntax error gives its position in the request. Any other is about a value, whose
+    /// column means nothing to the manifest's author.
+    pub fn parse(json: &[u8]) -> Result<Self, String> {
+        serde_json::from_slice(json).map_err(|error| {
+            let (message, line, column) = (error.to_string(), error.line(), error.column());
+            let bare = message.strip_suffix(&format!(" at line {line} column {column}"));
+            bare.filter(|_| error.is_data()).unwrap_or(&message).into()
+        })
+    }
+
     fn manifest<'de, D: Deserializer<'de>>(input: D) -> Result<Option<Manifest>, D::Error> {
         let json = <&RawValue>::deserialize(input)?.get();
         if json.len() > Self::MAX_MANIFEST {
@@ -32,16 +43,21 @@ impl Upload {
                 Manifest::MAX_SIZE
             )));
         }
-        match serde_json::from_str::<String>(json) {
-            Ok(toml) => Manifest::from_toml(&toml).map(Some).map_err(Error::custom),
-            Err(_) => serde_json::from_str(json).map_err(Error::custom),
+        match serde_json::from_str(json).map_err(Error::custom)? {
+            Value::Null => Ok(None),
+            Value::String(toml) => Manifest::from_toml(&toml).map(Some).map_err(Error::custom),
+            json => Manifest::from_json(json).map(Some).map_err(Error::custom),
         }
     }
 }
 
 #[derive(Serialize, Deserialize, JsonSchema)]
 pub struct Handlers {
+    /// The active version of each deployed handler.
     pub handlers: Vec<Version>,
+    /// The newest version of each undeployed handler.
+    #[serde(default)]
+    pub undeployed: Vec<Version>,
 }
 
 #[derive(Serialize, Deserialize, JsonSchema)]
@@ -65,11 +81,28 @@ pub struct Version {
     pub failed: u64,
     /// The mean run time of the jobs that are done.
     pub mean_ms: Option<f64>,
+    /// While there is a canary, its figures and the active version's since the canary began.
+    pub trial: Option<Trial>,
     pub digest: String,
     pub size: usize,
     #[schemars(with = "String")]
     pub deployed_at: Timestamp,
     pub manifest: Manifest,
+}
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct Trial {
+    pub done: u64,
+    /// Attempts.
+    pub failed: u64,
+    /// The mean run time of the jobs that are done.
+    pub mean_ms: Option<f64>,
+}
+
+impl From<Tally> for Trial {
+    fn from(tally: Tally) -> Self {
+        Self { done: tally.done, failed: tally.failed, mean_ms: tally.mean_ms() }
+    }
 }
 
 #[derive(Serialize, Deserialize, JsonSchema)]

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use crate::{
     deploy::Share,
     model::Name,
-    store::{QueueStatus, SourceStatus, Survey},
+    store::{QueueStatus, Recent, SourceStatus, Survey},
 };
 
 #[derive(Serialize, Deserialize, JsonSchema)]
@@ -37,6 +37,7 @@ pub struct Queue {
     #[serde(flatten)]
     pub survey: Survey,
     pub sources: Vec<SourceStatus>,
+    pub recent: Recent,
 }
 
 #[derive(Serialize, Deserialize, JsonSchema)]

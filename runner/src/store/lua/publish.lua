@@ -1,14 +1,28 @@
 -- Replaces a handler's release, unless someone else has since it was read.
 --
--- KEYS   the queue, the tenant's catalog
--- ARGV   the queue's name, the revision that was read, the new revision, the release, 1 if deployed
+-- KEYS   the queue, the tenant's catalog, the `meta` of each queue that the release was checked against
+-- ARGV   the queue's name, the revision that was read, the new revision, the release, 1 if deployed,
+--        1 if it was checked against all of the tenant's releases, then the revision of each
 -- Reply  1 if it was replaced, or had been by this same call
 
 local q, catalog = queue(1), KEYS[QUEUE_KEYS + 1]
-local name, expected, revision, release, deployed = unpack(ARGV)
+local name, expected, revision, release, deployed, checked = unpack(ARGV, 1, 6)
+
+local function others_are_unchanged()
+  local count = #KEYS - QUEUE_KEYS - 1
+  for i = 1, count do
+    if (call('HGET', KEYS[QUEUE_KEYS + 1 + i], 'revision') or '') ~= ARGV[6 + i] then
+      return false
+    end
+  end
+  return call('HLEN', catalog) <= count
+end
 
 local current = call('HGET', q.meta, 'revision') or ''
 if current == expected then
+  if checked == '1' and not others_are_unchanged() then
+    return 0
+  end
   call('HSET', q.meta, 'revision', revision, 'release', release, 'deployed', deployed)
   call('HSET', catalog, name, deployed)
 end

@@ -1,0 +1,40 @@
+//! Keeps a list, sorted set or table to one handler, unless sharing it is asked for.
+//!
+//! Each item reaches only one reader, so a second reader takes a part of the first one's jobs.
+
+use anyhow::anyhow;
+
+use super::Result;
+use crate::{
+    config::{Manifest, Source},
+    store::{Queue, Release, Releases},
+};
+
+/// Refuses a manifest that would begin to read what another handler reads. `current` is its own
+/// handler's release. Gives the releases on which the answer rests, if it rests on any.
+pub(super) async fn check(
+    queue: &Queue,
+    current: &Release,
+    manifest: &Manifest,
+) -> Result<Option<Releases>> {
+    let reads = |release: &Release, source: &Source| {
+        release.sources().iter().any(|read| read.competes_with(source))
+    };
+    let new = Vec::from_iter(manifest.sources.exclusive().filter(|it| !reads(current, it)));
+    if new.is_empty() {
+        return Ok(None);
+    }
+    let releases = queue.store().releases().await?;
+    for (other, (_, release)) in releases.iter().filter(|(name, _)| *name != queue.name()) {
+        if let Some(source) = new.iter().find(|source| reads(release, source)) {
+            let (name, kind, place) = (queue.name(), source.kind(), source.place());
+            return Err(anyhow!(
+                "the handler {other} already reads the {kind} source {place:?}, and each item \
+                 would reach only one of the two: undeploy {other}, or deploy {name} with \
+                 `shared = true` on that source"
+            )
+            .into());
+        }
+    }
+    Ok(Some(releases))
+}
