@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use aide::OperationInput;
 use axum::{
-    extract::{FromRequestParts, RawPathParams},
+    extract::{FromRequestParts, OptionalFromRequestParts, RawPathParams},
     http::{StatusCode, header::AUTHORIZATION, request::Parts},
 };
 use subtle::ConstantTimeEq;
@@ -47,6 +47,14 @@ impl FromRequestParts<Arc<Api>> for Admin {
         let refused =
             || ApiError::new(StatusCode::UNAUTHORIZED, "this needs the runner's admin token");
         is_admin(parts, api).then_some(Self).ok_or_else(refused)
+    }
+}
+
+impl OptionalFromRequestParts<Arc<Api>> for Admin {
+    type Rejection = ApiError;
+
+    async fn from_request_parts(parts: &mut Parts, api: &Arc<Api>) -> Result<Option<Self>> {
+        Ok(is_admin(parts, api).then_some(Self))
     }
 }
 

@@ -6,8 +6,9 @@ use super::{Result, Wasm};
 use crate::{
     config::Manifest,
     model::{ImportError, Name},
+    sandbox::Handler,
     sources,
-    store::Catalog,
+    store::{Catalog, Fleet},
     tenant::Tenant,
 };
 
@@ -16,7 +17,7 @@ pub(super) async fn check(tenant: &Tenant, manifest: &Manifest, wasm: &Wasm) -> 
     let fits = wasm.bytes.len() as u64 <= config.max_component.as_u64();
     within(fits, "the component", "max-component", config.max_component)?;
     manifest.check(config)?;
-    for source in &manifest.sources {
+    for source in manifest.sources.iter() {
         let refused = || format!("the {} source {:?} is refused", source.kind(), source.place());
         sources::check(source, tenant).await.with_context(refused)?;
     }
@@ -33,6 +34,19 @@ pub(super) async fn check(tenant: &Tenant, manifest: &Manifest, wasm: &Wasm) -> 
         )?;
     }
     check_room(tenant, &catalog, &manifest.name)
+}
+
+/// Refuses what an older runner that is still alive could not load.
+pub(super) async fn check_layout(
+    fleet: &Fleet,
+    manifest: &Manifest,
+    _handler: &Handler,
+) -> Result<()> {
+    let features = [(manifest.shares_a_source(), "`shared`")];
+    for (_, feature) in features.into_iter().filter(|(is_used, _)| *is_used) {
+        fleet.obstacle(feature).await?.map_or(Ok(()), |obstacle| Err(anyhow!(obstacle)))?;
+    }
+    Ok(())
 }
 
 pub(super) fn check_room(tenant: &Tenant, catalog: &Catalog, name: &Name) -> Result<()> {

@@ -127,7 +127,7 @@ async fn serve(
         fleet: fleet.clone(),
         worker: worker.clone(),
         tenants: tenants.clone(),
-        deployer: Deployer::new(components, cache.clone()),
+        deployer: Deployer::new(components, cache.clone(), fleet.clone()),
         draining: draining.clone(),
         closing: closing.clone(),
     };

@@ -35,7 +35,7 @@ use std::{
 use redis::{ErrorKind, RedisError, RedisResult, ToRedisArgs};
 
 pub use ack::{Completed, Failed};
-pub use chart::{Activity, Point, Range, Window};
+pub use chart::{Activity, Point, Range, Recent, Window};
 pub use claim::{Batch, Claim, Claimed, Feed, Hold, Ticket};
 pub use commands::{Bounds, Check, CommandError, Load, Reply, Scalar, Verdict};
 pub use components::Components;
@@ -48,7 +48,7 @@ pub use operate::{Action, Condition, Response};
 pub use prefixes::Prefixes;
 pub use registrations::Registration;
 pub use registry::Registry;
-pub use release::{Canary, Release, Revision, Setting, Version};
+pub use release::{Canary, Release, Releases, Revision, Setting, Version};
 pub use sources::{Event, KeyEvent, SourceState};
 pub use status::{QueueStatus, SourceStatus, Survey};
 pub use tally::Tally;
@@ -146,6 +146,10 @@ pub struct Queue {
 impl Queue {
     pub fn name(&self) -> &Name {
         &self.name
+    }
+
+    pub fn store(&self) -> &Arc<Store> {
+        &self.store
     }
 
     fn redis(&self) -> &Redis {

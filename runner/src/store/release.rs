@@ -1,16 +1,20 @@
 //! A handler's versions, and which of them is active.
 
-use std::{collections::BTreeMap, sync::LazyLock};
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, LazyLock},
+};
 
+use futures_util::future::try_join_all;
 use redis::{Cmd, RedisResult};
 use schemars::{JsonSchema, Schema};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use super::{Queue, Tally, scripts};
+use super::{Queue, Store, Tally, scripts};
 use crate::{
     config::{Manifest, Source},
-    model::Damaged,
+    model::{Damaged, Name},
 };
 
 const FORMAT: u8 = 1;
@@ -98,6 +102,18 @@ struct Stored {
     release: Value,
 }
 
+/// The release of each queue in a tenant's catalog.
+pub type Releases = BTreeMap<Name, (Revision, Release)>;
+
+impl Store {
+    pub async fn releases(self: &Arc<Self>) -> RedisResult<Releases> {
+        let read =
+            async |name: Name| RedisResult::Ok((name.clone(), self.queue(&name).release().await?));
+        let releases = try_join_all(self.catalog().await?.into_keys().map(read)).await?;
+        Ok(releases.into_iter().collect())
+    }
+}
+
 impl Queue {
     pub async fn release(&self) -> RedisResult<(Revision, Release)> {
         let read = Cmd::hmget(&self.keys.meta, &["revision", "release"]);
@@ -107,13 +123,23 @@ impl Queue {
         Ok((Revision(revision.unwrap_or_default()), release.unwrap_or_default()))
     }
 
-    /// Replaces the release. `false` if it is no longer at the revision that was read.
-    pub async fn publish(&self, read_at: &Revision, release: &Release) -> RedisResult<bool> {
+    /// Replaces the release. `false` if it is no longer at the revision that was read, or if any
+    /// of the tenant's releases differs from `checked_against`.
+    pub async fn publish(
+        &self,
+        read_at: &Revision,
+        release: &Release,
+        checked_against: Option<&Releases>,
+    ) -> RedisResult<bool> {
+        let (metas, revisions): (Vec<_>, Vec<_>) = (checked_against.into_iter().flatten())
+            .map(|(name, (revision, _))| (self.store.keys.queue(name).meta, &revision.0))
+            .unzip();
         let keys = self.keys.all().into_iter().chain([&*self.store.keys.catalog]);
         scripts::PUBLISH
-            .call(keys)
+            .call(keys.chain(metas.iter().map(String::as_str)))
             .arg((&*self.name, &read_at.0, hex::encode(rand::random::<[u8; 8]>())))
             .arg((encode(release), release.active.is_some()))
+            .arg((checked_against.is_some(), revisions))
             .write(&self.redis().jobs)
             .await
     }
