@@ -164,7 +164,7 @@ fn cancel_and_purge_remove_jobs_and_say_why_when_they_cannot() {
 
 #[test]
 fn finished_jobs_and_dead_letters_are_kept_within_bounds() {
-    let world = World::without_database();
+    let world = World::without_database().with_tenant("dead-retention = '30d'");
     let mut runner = world.probe();
     let dead = [(); 2].map(|()| runner.enqueue("probe", json!([{ "fatal": "no" }])));
     runner.enqueue_all("probe", vec![json!({ "payload": "[]" }); 1200]);

@@ -161,7 +161,7 @@ impl<R> Ledger<R> {
         let group = &self.groups[member.group];
         let first = usize::from(member.held == 0 && self.held < most_in_use(self.size));
         let idle_siblings = group.idle - usize::from(member.is_idle());
-        let kept_free = idle_siblings.min(group.ceiling.saturating_add(4) / 8);
+        let kept_free = idle_siblings.min(group.ceiling / 8);
         let under_ceiling = group.ceiling - group.held;
         let wanted = self.share(member, group).max(self.loan(member, group));
         wanted.min(under_ceiling.saturating_sub(kept_free)).max(first).min(under_ceiling)

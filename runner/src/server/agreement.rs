@@ -1,4 +1,4 @@
-//! Serves a tenant only while no other runner serves it with another database.
+//! Serves a tenant only while no other runner serves it with another database or key prefix.
 //!
 //! Two databases would split its jobs between them, and hide each one's receipts from the other
 //! runner. So a runner first registers that it claims, and then looks for rivals: of two that come at
@@ -86,17 +86,22 @@ pub(super) async fn serve(
     tasks.wait().await;
 }
 
+struct Rival {
+    runner: Runner,
+    setting: &'static str,
+}
+
 enum Standing {
     Serve,
     /// With the rival, unless it is not yet known whether that is alive.
-    Back(Option<Runner>),
+    Back(Option<Rival>),
 }
 
 async fn negotiate(tenant: &Tenant, fleet: &Fleet, is_serving: bool) -> RedisResult<Standing> {
     let store = &tenant.store;
     let mut registered = store.registrations().await?;
     let own = registered.remove(&fleet.id);
-    let unproven = |other: &Registration| !other.agrees_with(&registration(tenant, false));
+    let unproven = |other: &Registration| other.difference(&registration(tenant, false)).is_some();
     if let Some(database) = tenant.database.as_ref().filter(|_| registered.values().any(unproven)) {
         let _ = timeout(BRIEFLY, database.refresh_identity()).await;
     }
@@ -136,8 +141,11 @@ async fn look_for_rivals(tenant: &Tenant, fleet: &Fleet) -> RedisResult<Standing
     for (id, other) in others {
         match alive.iter().find(|runner| runner.id == id) {
             None if fleet.is_complete() => tenant.store.deregister(&id).await?,
-            runner if other.claims && !other.agrees_with(&own) => {
-                return Ok(Standing::Back(runner.cloned()));
+            runner
+                if other.claims
+                    && let Some(setting) = other.difference(&own) =>
+            {
+                return Ok(Standing::Back(runner.cloned().map(|runner| Rival { runner, setting })));
             }
             _ => {}
         }
@@ -150,15 +158,16 @@ fn registration(tenant: &Tenant, claims: bool) -> Registration {
     Registration {
         address: database.map(|database| database.address().into()),
         identity: database.and_then(|database| database.identity().borrow().clone()),
+        key_prefix: tenant.keys().prefix().into(),
         claims,
     }
 }
 
 /// Logs the start and the end of a disagreement, and keeps it for `status`.
-fn report(tenant: &Tenant, rival: Option<&Runner>) {
-    let why = rival.map(|rival| {
+fn report(tenant: &Tenant, rival: Option<&Rival>) {
+    let why = rival.map(|Rival { runner, setting }| {
         format!(
-            "this runner disagrees with {rival} about the tenant's `database`, and claims none of \
+            "this runner disagrees with {runner} about the tenant's `{setting}`, and claims none of \
              its jobs: give every runner the same one"
         )
     });
@@ -166,7 +175,7 @@ fn report(tenant: &Tenant, rival: Option<&Runner>) {
     match (before, why) {
         (None, Some(why)) => tracing::error!(tenant = %tenant.name, "{why}"),
         (Some(_), None) => {
-            tracing::info!(tenant = %tenant.name, "the runners agree on the database")
+            tracing::info!(tenant = %tenant.name, "the runners agree on the tenant's settings")
         }
         _ => {}
     }

@@ -6,7 +6,7 @@ use std::{
         Arc, Mutex, Weak,
         atomic::{AtomicBool, Ordering::Relaxed},
     },
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use anyhow::{Context, bail, ensure};
@@ -46,6 +46,8 @@ pub struct Database {
     pub(super) address: String,
     pub(super) identity: watch::Sender<Option<String>>,
     needs_receipts: AtomicBool,
+    /// When the last probe that succeeded began.
+    probed: tokio::sync::Mutex<Option<Instant>>,
     /// Why the database is down, while it is.
     outage: watch::Sender<Option<String>>,
 }
@@ -76,6 +78,7 @@ impl Database {
             engine,
             idle: Mutex::default(),
             lookout: Default::default(),
+            probed: Default::default(),
             needs_receipts: AtomicBool::new(true),
             permits: Pool::new(size).group(1, Some(size)),
             queues: Mutex::default(),
@@ -197,13 +200,19 @@ impl Database {
         }
     }
 
-    /// Finds out whether a job could commit now, without running one. If not, that is an outage.
-    pub async fn probe(self: &Arc<Self>, queue: &Name) -> Result<()> {
-        let _permit = self.member(queue).take(1).await;
+    /// Finds out whether a job could commit, without running one. If not, that is an outage. A probe
+    /// that began after `since` and succeeded answers for all who ask.
+    pub async fn probe(self: &Arc<Self>, queue: &Name, since: Instant) -> Result<()> {
+        let mut succeeded = self.probed.lock().await;
         if let Some(cause) = self.outage() {
             return Err(SqlError::Down(cause));
         }
-        self.try_receipt().await.inspect_err(|error| self.notice(error))
+        if succeeded.is_none_or(|began| began <= since) {
+            let (_permit, began) = (self.member(queue).take(1).await, Instant::now());
+            self.try_receipt().await.inspect_err(|error| self.notice(error))?;
+            *succeeded = Some(began);
+        }
+        Ok(())
     }
 
     /// Writes a receipt on a new connection, and rolls it back. A connection from the pool would not

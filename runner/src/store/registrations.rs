@@ -1,4 +1,4 @@
-//! Which runners have a tenant in their configuration, and with which database.
+//! Which runners have a tenant in their configuration, and with which database and keys.
 
 use std::collections::BTreeMap;
 
@@ -15,15 +15,20 @@ pub struct Registration {
     pub address: Option<String>,
     /// A digest of what that database said of itself, once it has been asked.
     pub identity: Option<String>,
+    pub key_prefix: String,
     /// It claims the tenant's jobs, or is about to.
     pub claims: bool,
 }
 
 impl Registration {
-    /// Whether both are known to use the same database. Two addresses may lead to one.
-    pub fn agrees_with(&self, other: &Self) -> bool {
-        self.address == other.address
-            || (self.identity.is_some() && self.identity == other.identity)
+    /// The setting on which the two are not known to agree. Two addresses may lead to one database.
+    pub fn difference(&self, other: &Self) -> Option<&'static str> {
+        let is_one_server = self.identity.is_some() && self.identity == other.identity;
+        if self.address != other.address && !is_one_server {
+            Some("database")
+        } else {
+            (self.key_prefix != other.key_prefix).then_some("key-prefix")
+        }
     }
 }
 

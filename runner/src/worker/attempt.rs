@@ -97,7 +97,7 @@ impl Attempt {
     ) -> Result<Effects, Unfinished> {
         let Context { tenant, queue, .. } = &*self.context;
         if let Some(server) = self.job.record.marks.awaited() {
-            Box::pin(self.probe(server)).await?;
+            Box::pin(self.probe(server, self.lease.claimed)).await?;
         }
         let (timeout, begun) =
             (version.manifest.timeout(&tenant.config), (Instant::now(), self.stalls.total()));

@@ -3,11 +3,14 @@
 //! A server is never taken to be out on one attempt's word, since the job itself may be what breaks
 //! its connection. A probe that fails makes it an outage; one that succeeds makes it a setback.
 
-use std::{sync::atomic::Ordering::Relaxed, time::Duration};
+use std::{
+    sync::atomic::Ordering::Relaxed,
+    time::{Duration, Instant},
+};
 
 use tokio::time::timeout;
 
-use super::{attempt::Attempt, gate};
+use super::{Context, attempt::Attempt};
 use crate::{
     model::{Failure, Server},
     sandbox::{Contact, Ran},
@@ -55,11 +58,18 @@ impl Attempt {
     }
 
     async fn setback(&self, server: Server, error: String) -> Failure {
-        self.probe(server).await.err().unwrap_or(Failure::Setback(error))
+        self.probe(server, Instant::now()).await.err().unwrap_or(Failure::Setback(error))
     }
 
-    pub async fn probe(&self, server: Server) -> Result<(), Failure> {
-        gate::is_usable(server, &self.context).await.then_some(()).ok_or(Failure::Outage(server))
+    /// Fails unless the server has been seen to work since that time.
+    pub async fn probe(&self, server: Server, since: Instant) -> Result<(), Failure> {
+        let Context { tenant, queue, .. } = &*self.context;
+        let works = match (server, &tenant.database) {
+            (Server::Database, Some(database)) => database.probe(queue.name(), since).await.is_ok(),
+            (Server::Database, None) => true,
+            (Server::Redis, _) => queue.probe().await.is_ok(),
+        };
+        works.then_some(()).ok_or(Failure::Outage(server))
     }
 
     async fn redis_is_silent(&self) -> bool {

@@ -4,7 +4,7 @@
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use super::{Backoff, Context};
-use crate::{model::Server, redis::is_outage};
+use crate::model::Server;
 
 /// Which servers the queue's attempts have found to be out.
 #[derive(Default)]
@@ -33,20 +33,25 @@ impl Gate {
         {
             database.up().await;
         }
-        let mut backoff = Backoff::default();
-        // A Redis that refuses the probe because it is full holds the claims back by itself.
-        while self.redis.swap(false, Relaxed) && queue.probe().await.is_err_and(|it| is_outage(&it))
-        {
-            self.close(Server::Redis);
-            backoff.wait().await;
+        if self.redis.swap(false, Relaxed) {
+            await_redis(context).await;
         }
     }
 }
 
-pub(super) async fn is_usable(server: Server, Context { tenant, queue, .. }: &Context) -> bool {
-    match (server, &tenant.database) {
-        (Server::Database, Some(database)) => database.probe(queue.name()).await.is_ok(),
-        (Server::Database, None) => true,
-        (Server::Redis, _) => queue.probe().await.is_ok(),
+async fn await_redis(Context { tenant, queue, .. }: &Context) {
+    let (mut backoff, mut logged) = (Backoff::default(), false);
+    loop {
+        backoff.wait().await;
+        // A full Redis holds the claims back by itself, on every runner.
+        let Some(error) = queue.probe().await.err().filter(|it| it.code() != Some("OOM")) else {
+            return;
+        };
+        // An outage of the whole server is logged where it is detected.
+        if !logged && tenant.store.redis().claims.ping().await.is_ok() {
+            let (tenant, queue) = (&tenant.name, queue.name());
+            tracing::warn!(%tenant, %queue, %error, "handlers cannot use Redis; their jobs wait");
+            logged = true;
+        }
     }
 }
