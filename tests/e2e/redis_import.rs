@@ -186,12 +186,15 @@ fn a_refused_staged_write_harms_no_other_job_and_a_retry_resumes_there() {
     let lengths = || ["first", "third"].map(|key| world.redis.list(key).len());
 
     for _ in 0..2 {
-        eventually(|| runner.counts("probe"), [0, 0, 1, 40]);
-        assert_says(&runner.job(&id)["error"], &["RPUSH second", "WRONGTYPE", "retry"]);
+        runner.until_done("probe", 40);
+        assert_says(
+            &runner.job_when(&id, "blocked")["error"],
+            &["RPUSH second", "WRONGTYPE", "retry"],
+        );
         assert_eq!(lengths(), [1, 0]);
         runner.duly(&["retry", &id]);
     }
-    runner.job_when(&id, "dead");
+    runner.job_when(&id, "blocked");
     world.redis.run("DEL second");
     runner.duly(&["retry", &id]);
 

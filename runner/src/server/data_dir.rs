@@ -18,6 +18,7 @@ const FORMAT: &str = "1";
 const URL: &str = "url";
 const TOKEN: &str = "token";
 const CONFIG: &str = "config";
+const RUNNER: &str = "runner";
 const PREFIXES: &str = "prefixes";
 
 #[derive(Clone)]
@@ -100,6 +101,12 @@ impl DataDir {
 
     pub fn config(&self) -> Result<Option<PathBuf>> {
         Ok(self.read(CONFIG)?.map(PathBuf::from))
+    }
+
+    /// Notes the id of the runner that has the folder now, and gives that of the last one.
+    pub fn replace_runner(&self, id: &str) -> Result<Option<String>> {
+        let last = self.read(RUNNER)?;
+        self.write(RUNNER, id).map(|()| last)
     }
 
     /// Keeps every tenant's key prefix, for a start at which Redis has forgotten them.

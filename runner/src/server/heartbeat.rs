@@ -4,9 +4,14 @@ use std::{sync::Arc, time::Duration};
 
 use jiff::Timestamp;
 use redis::RedisResult;
+use rustix::{
+    io::Errno,
+    process::{Pid, test_kill_process},
+};
 use tokio::time::{sleep, timeout};
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
+use super::DataDir;
 use crate::{
     store::{Fleet, LAYOUT, Runner},
     worker::Worker,
@@ -32,11 +37,16 @@ impl Heartbeat {
         fleet: Arc<Fleet>,
         worker: Arc<Worker>,
         draining: CancellationToken,
-    ) -> RedisResult<Self> {
+        folder: &DataDir,
+    ) -> anyhow::Result<Self> {
         let subject =
             Subject { fleet: fleet.clone(), worker, draining, started_at: Timestamp::now() };
-        // Clears away killed runners, or a list that nobody reads would grow with each restart.
-        fleet.runners().await?;
+        // A killed runner that had this data folder need not be waited for until it has been silent.
+        let predecessor = folder.replace_runner(&fleet.id)?;
+        let is_predecessor = |it: &Runner| Some(&it.id) == predecessor.as_ref() && has_exited(it);
+        if let Some(killed) = fleet.runners().await?.into_iter().find(is_predecessor) {
+            fleet.remove(&killed.id).await?;
+        }
         subject.beat().await?;
         Ok(Self { fleet, task: AbortOnDropHandle::new(tokio::spawn(subject.keep_beating())) })
     }
@@ -72,7 +82,7 @@ impl Subject {
         let (running, concurrency) = self.worker.load();
         let runner = Runner {
             id: self.fleet.id.clone(),
-            host: rustix::system::uname().nodename().to_string_lossy().into(),
+            host: host(),
             pid: std::process::id(),
             version: env!("CARGO_PKG_VERSION").into(),
             layout: LAYOUT,
@@ -85,4 +95,16 @@ impl Subject {
         self.fleet.announce(runner).await?;
         self.fleet.raise_layout().await.map(drop)
     }
+}
+
+fn host() -> String {
+    rustix::system::uname().nodename().to_string_lossy().into()
+}
+
+/// A data folder may be a copy of one whose runner is alive. In a container, pids repeat.
+fn has_exited(runner: &Runner) -> bool {
+    let is_gone = |pid| test_kill_process(pid) == Err(Errno::SRCH);
+    runner.host == host()
+        && (runner.pid == std::process::id()
+            || Pid::from_raw(runner.pid.cast_signed()).is_some_and(is_gone))
 }

@@ -132,7 +132,9 @@ async fn serve(
         closing: closing.clone(),
     };
 
-    let heartbeat = Heartbeat::start(fleet.clone(), worker.clone(), draining.clone()).await?;
+    let heartbeat =
+        Heartbeat::start(fleet.clone(), worker.clone(), draining.clone(), &options.data_dir)
+            .await?;
     let mut roster = Roster::new(registry.clone(), fleet, worker, tenants.clone());
     if let Err(error) = roster.apply(config.tenants.clone()).await {
         heartbeat.stop().await;
