@@ -94,7 +94,7 @@ function versionCard(role, version, share, tools) {
   const tone = role === "Active" ? "good" : "info";
   // Beside a canary, the active version counts only the same period.
   const figures = version.trial ?? version;
-  const period = version.trial && h("span.muted", "since the canary began");
+  const period = version.trial && h("span.muted", "Figures since the canary began");
   const manifest = JSON.stringify(version.manifest, (_, value) => value ?? undefined);
   return card(
     role,
