@@ -10,6 +10,8 @@ mod keyspace;
 mod name;
 mod outcome;
 mod report;
+mod secrets;
+mod settings;
 pub mod time;
 mod trace_context;
 
@@ -38,4 +40,6 @@ pub use keyspace::KeySpace;
 pub use name::Name;
 pub use outcome::{Charge, Failure, Next, RetryPolicy};
 pub use report::{Level, Log, LogLine, Report};
+pub use secrets::Secrets;
+pub use settings::Settings;
 pub use trace_context::TraceContext;

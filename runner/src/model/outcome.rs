@@ -31,16 +31,6 @@ impl Failure {
         Self::retry(format!("the handler ran past its `timeout` of {timeout}"))
     }
 
-    /// The text that came from the handler, if any did.
-    pub fn text_mut(&mut self) -> Option<&mut String> {
-        match self {
-            Self::Retry { error: text, .. }
-            | Self::Snooze { reason: text, .. }
-            | Self::Fatal(text) => Some(text),
-            Self::Lost | Self::Setback(_) | Self::HandBack => None,
-        }
-    }
-
     /// What the job's history says of it, if anything.
     pub fn describe(&self) -> Option<String> {
         match self {

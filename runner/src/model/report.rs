@@ -1,7 +1,11 @@
 //! What is kept of an attempt.
 
+use std::{mem::take, sync::Arc};
+
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+
+use super::Secrets;
 
 /// One attempt in a job's history, which is stored as a JSON line for each.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -59,25 +63,28 @@ impl std::fmt::Display for Level {
 }
 
 /// An attempt's log lines, within a budget. When it is spent the oldest lines go, because the
-/// last ones say why the attempt failed.
-#[derive(Debug)]
+/// last ones say why the attempt failed. No secret leaves it.
 pub struct Log {
     lines: std::collections::VecDeque<LogLine>,
     size: usize,
     budget: usize,
     dropped: u64,
+    secrets: Arc<Secrets>,
 }
 
 impl Log {
     /// What a line costs beside its text, so that empty lines are bounded too.
     const LINE_COST: usize = 32;
 
-    pub fn new(budget: usize) -> Self {
-        Self { lines: Default::default(), size: 0, budget, dropped: 0 }
+    pub fn new(budget: usize, secrets: Arc<Secrets>) -> Self {
+        Self { lines: Default::default(), size: 0, budget, dropped: 0, secrets }
     }
 
     pub fn push(&mut self, level: Level, mut message: String) {
-        clip(&mut message, self.max_line());
+        if message.len() > self.max_line() {
+            self.secrets.redact_up_to(&mut message, self.max_line());
+            clip(&mut message, self.max_line());
+        }
         self.size += message.len() + Self::LINE_COST;
         self.lines.push_back(LogLine { level, message });
         while self.size > self.budget
@@ -95,7 +102,11 @@ impl Log {
 
     /// Takes the lines, and leaves the log as new.
     pub fn drain(&mut self) -> Vec<LogLine> {
-        let Self { mut lines, dropped, .. } = std::mem::replace(self, Self::new(self.budget));
+        let (mut lines, dropped) = (take(&mut self.lines), take(&mut self.dropped));
+        self.size = 0;
+        for line in &mut lines {
+            self.secrets.redact_up_to(&mut line.message, self.budget);
+        }
         if dropped > 0 {
             let message = format!("{dropped} earlier lines are over the tenant's `max-log`");
             lines.push_front(LogLine { level: Level::Info, message });
@@ -116,7 +127,7 @@ mod tests {
 
     #[test]
     fn a_full_log_keeps_its_last_lines_and_says_so() {
-        let mut log = Log::new(100);
+        let mut log = Log::new(100, Arc::default());
         (0..10).for_each(|n| log.push(Level::Info, n.to_string()));
         let lines: Vec<_> = log.drain().into_iter().map(|line| line.message).collect();
         assert_eq!(lines, ["7 earlier lines are over the tenant's `max-log`", "7", "8", "9"]);

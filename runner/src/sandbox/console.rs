@@ -14,7 +14,7 @@ use wasmtime_wasi::{
     p2::{OutputStream, Pollable, StreamResult},
 };
 
-use crate::model::{Level, Log, LogLine};
+use crate::model::{Level, Log, LogLine, Secrets};
 
 /// The levels of standard output and standard error.
 const LEVELS: [Level; 2] = [Level::Info, Level::Warn];
@@ -70,8 +70,9 @@ impl Stream {
     fn take(&self, bytes: &[u8]) {
         let mut lines = self.console.0.lock().unwrap();
         for piece in bytes.split_inclusive(|&byte| byte == b'\n') {
-            // A little over the limit, so that the log sees that the line is cut.
-            let room = (lines.log.max_line() + 4).saturating_sub(lines.open[self.index].len());
+            // Over the limit, so that the log sees that the line is cut, and in which secret.
+            let room = (lines.log.max_line() + Secrets::LOOKAHEAD)
+                .saturating_sub(lines.open[self.index].len());
             lines.open[self.index].extend(&piece[..piece.len().min(room)]);
             if piece.ends_with(b"\n") {
                 lines.close(self.index);

@@ -104,7 +104,8 @@ impl Handler {
 
     fn store(&self, loan: Loan, memory: ByteSize) -> Store<Guest> {
         let config = &loan.tenant.config;
-        let console = Console::new(Log::new(config.max_log.as_u64() as usize));
+        let console =
+            Console::new(Log::new(config.max_log.as_u64() as usize, loan.settings.secrets.clone()));
         let per_call = config.max_staged + CALL_HEADROOM;
         let mut store =
             Store::new(self.linked.engine(), Guest::new(loan, console, Limiter::new(memory)));

@@ -1,12 +1,12 @@
 use std::{
-    collections::{BTreeMap, HashSet},
+    collections::HashSet,
     sync::Arc,
     time::{Duration, Instant},
 };
 
 use super::Trace;
 use crate::{
-    model::{Effects, TraceContext},
+    model::{Effects, Settings, TraceContext},
     sql::Transaction,
     store::{Load, Queue, Ticket},
     tenant::Tenant,
@@ -17,7 +17,7 @@ pub struct Loan {
     pub tenant: Arc<Tenant>,
     pub queue: Arc<Queue>,
     pub ticket: Ticket,
-    pub settings: Arc<BTreeMap<String, String>>,
+    pub settings: Arc<Settings>,
     /// Redis's clock at the claim, and this machine's just after.
     pub claimed: (u64, Instant),
     /// The job's, for its follow-ups.
@@ -37,7 +37,7 @@ impl Loan {
         tenant: Arc<Tenant>,
         queue: Arc<Queue>,
         ticket: Ticket,
-        settings: Arc<BTreeMap<String, String>>,
+        settings: Arc<Settings>,
         claimed: (u64, Instant),
         timeout: Duration,
     ) -> Self {

@@ -92,7 +92,6 @@ impl Attempt {
         );
         let stop = self.stopped((start, stalled), timeout, loan.transaction.queueing());
         let mut ran = version.handler.run(job, loan, version.venue(&tenant.config), stop).await;
-        version.redact(&mut ran);
         *log = std::mem::take(&mut ran.log);
 
         if let Err(failure) = self.classify(&mut ran).await {
@@ -208,7 +207,10 @@ impl Attempt {
     fn failed(&self, failure: &Failure, log: Vec<LogLine>) -> Failed {
         let next = self.plan.retry_policy().next(&self.job.record, failure, rand::random());
         let next = if self.plan.is_canary(self.job.version) { next.on_canary() } else { next };
-        let error = failure.describe();
+        let mut error = failure.describe();
+        if let (Some(error), Some(version)) = (&mut error, self.plan.version(self.job.version)) {
+            version.redact_text(error);
+        }
         let (tenant, queue) = (&self.context.tenant.name, self.context.queue.name());
         let (job, attempt) = (self.job.record.id, self.number());
         let cause = error.as_deref().map(|error| &error[..error.floor_char_boundary(500)]);

@@ -9,8 +9,8 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use crate::{
     config::{Instances, Manifest, TenantConfig},
-    model::Failure,
-    sandbox::{Handler, Instance, Ran, Venue},
+    model::{Secrets, Settings},
+    sandbox::{Handler, Instance, Venue},
     store::Setting,
 };
 
@@ -18,18 +18,13 @@ use crate::{
 pub const SPARE_INSTANCES: usize = 128;
 /// Whatever an instance leaks goes with it after this many jobs.
 const JOBS_PER_INSTANCE: u32 = 1000;
-/// Shorter secrets would match by chance all over a log.
-const SHORTEST_REDACTED: usize = 4;
-/// Far more than is kept of any line or error.
-const LONGEST_REDACTED: usize = 256 * 1024;
 
 pub(super) struct Loaded {
     pub number: u32,
     pub manifest: Manifest,
     pub handler: Arc<Handler>,
     /// What the `config` import gives: the manifest's values under the operator's.
-    pub settings: Arc<BTreeMap<String, String>>,
-    secrets: Vec<String>,
+    pub settings: Arc<Settings>,
     spares: Mutex<Vec<(Instance, [OwnedSemaphorePermit; 2])>>,
 }
 
@@ -39,17 +34,16 @@ impl Loaded {
         manifest: Manifest,
         handler: Arc<Handler>,
         set: &BTreeMap<String, Setting>,
+        secrets: Arc<Secrets>,
     ) -> Self {
         let mut settings = manifest.config.clone();
         settings.extend(set.iter().map(|(key, setting)| (key.clone(), setting.value.clone())));
-        let secrets = set.values().filter(|it| it.secret && it.value.len() >= SHORTEST_REDACTED);
-        let secrets = secrets.map(|setting| setting.value.clone()).collect();
+        secrets.learn(set.values().filter(|it| it.secret).map(|it| it.value.clone()).collect());
         Self {
             number,
             manifest,
             handler,
-            settings: Arc::new(settings),
-            secrets,
+            settings: Arc::new(Settings { values: settings, secrets }),
             spares: Mutex::default(),
         }
     }
@@ -78,31 +72,8 @@ impl Loaded {
         self.spares.lock().unwrap().clear();
     }
 
-    /// Takes the secrets out of the handler's log and error.
-    pub fn redact(&self, ran: &mut Ran) {
-        let error = ran.outcome.as_mut().err().and_then(Failure::text_mut);
-        for text in ran.log.iter_mut().map(|line| &mut line.message).chain(error) {
-            self.redact_text(text);
-        }
-    }
-
-    /// Finds them all before it replaces any, since they may overlap each other or their stand-in.
+    /// Takes the secrets out of a failure's text. Call it before the text is clipped.
     pub fn redact_text(&self, text: &mut String) {
-        if self.secrets.is_empty() {
-            return;
-        }
-        text.truncate(text.floor_char_boundary(LONGEST_REDACTED));
-        let found = self.secrets.iter().flat_map(|secret| text.match_indices(secret));
-        let mut spans: Vec<_> =
-            found.map(|(start, secret)| (start, start + secret.len())).collect();
-        spans.sort_unstable();
-        let (mut redacted, mut end) = (String::new(), 0);
-        for span in spans {
-            if span.0 >= end {
-                redacted.extend([&text[end..span.0], "(secret)"]);
-            }
-            end = end.max(span.1);
-        }
-        *text = redacted + &text[end..];
+        self.settings.secrets.redact(text);
     }
 }

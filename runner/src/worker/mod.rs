@@ -65,6 +65,7 @@ struct Context {
     share: Arc<Share>,
     account: Arc<Account>,
     meter: Arc<Meter>,
+    secrets: Arc<crate::model::Secrets>,
     /// The acks' loop ends when this is dropped: after the intake and the last attempt.
     acks: mpsc::UnboundedSender<Ack>,
     /// An attempt found the database down, so claiming more would be in vain.
@@ -159,6 +160,7 @@ impl Worker {
             share,
             account: account.clone(),
             meter: meter.clone(),
+            secrets: Arc::default(),
             acks,
             awaits_database: AtomicBool::new(false),
             stop: stop.clone(),

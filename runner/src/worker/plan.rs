@@ -143,7 +143,13 @@ async fn load(
     match context.worker.cache.load(&context.tenant, digest).await {
         Ok(handler) => {
             tracing::info!(%tenant, %queue, version = number, "serving");
-            Ok(Some(Loaded::new(*number, manifest.clone(), handler, &release.settings)))
+            Ok(Some(Loaded::new(
+                *number,
+                manifest.clone(),
+                handler,
+                &release.settings,
+                context.secrets.clone(),
+            )))
         }
         Err(error) => {
             let error = format!("{:#}", error.downcast::<RedisError>().map_or_else(Ok, Err)?);

@@ -4,6 +4,7 @@ use std::{sync::Arc, time::Instant};
 
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 use tokio::time::sleep;
 
 use super::loaded::Loaded;
@@ -36,7 +37,8 @@ pub async fn rehearse(
     stored: Option<Record>,
 ) -> Result<Rehearsal> {
     let queue = Arc::new(tenant.store.queue(&manifest.name));
-    let loaded = Loaded::new(0, manifest, handler, &queue.release().await?.1.settings);
+    let loaded =
+        Loaded::new(0, manifest, handler, &queue.release().await?.1.settings, Arc::default());
     let (now_ms, start) = (tenant.store.redis().jobs.now_ms().await?, Instant::now());
     let record = stored.unwrap_or_else(|| Record::new(JobId::random(now_ms, 0)));
     let job = Job::new(&record, queue.name(), body, loaded.manifest.retry_policy(), now_ms);
@@ -70,26 +72,31 @@ pub async fn rehearse(
         Err(Failure::Fatal(_)) => "fatal",
         Err(_) => "retry",
     };
-    let result = ran.outcome.as_ref().ok().map(|result| String::from_utf8_lossy(result).into());
-    let error = ran.outcome.err().and_then(|failure| failure.describe());
-    let mut json = serde_json::to_value(Rehearsal {
-        outcome: outcome.into(),
-        result,
-        error,
-        ms,
-        events: trace.take(),
-        log: ran.log,
-    })?;
-    redact(&mut json, &loaded);
-    Ok(serde_json::from_value(json)?)
+    let mut result = ran.outcome.as_ref().ok().map(|result| String::from_utf8_lossy(result).into());
+    let mut error = ran.outcome.err().and_then(|failure| failure.describe());
+    result.iter_mut().chain(&mut error).for_each(|text| loaded.redact_text(text));
+    let mut events = serde_json::to_value(trace.take())?;
+    redact(&mut events, &loaded);
+    let events = serde_json::from_value(events)?;
+    Ok(Rehearsal { outcome: outcome.into(), result, error, ms, events, log: ran.log })
 }
 
-fn redact(json: &mut serde_json::Value, loaded: &Loaded) {
+fn redact(json: &mut Value, loaded: &Loaded) {
     match json {
-        serde_json::Value::String(text) => loaded.redact_text(text),
-        serde_json::Value::Array(items) => items.iter_mut().for_each(|item| redact(item, loaded)),
-        serde_json::Value::Object(fields) => {
-            fields.values_mut().for_each(|field| redact(field, loaded))
+        Value::String(text) => loaded.redact_text(text),
+        Value::Object(fields) => fields.values_mut().for_each(|field| redact(field, loaded)),
+        Value::Array(items) => {
+            for item in items {
+                redact(item, loaded);
+                // A number in a list is an SQL value, which may be a secret such as a PIN.
+                if let Value::Number(number) = item {
+                    let mut digits = number.to_string();
+                    loaded.redact_text(&mut digits);
+                    if digits != number.to_string() {
+                        *item = digits.into();
+                    }
+                }
+            }
         }
         _ => {}
     }
