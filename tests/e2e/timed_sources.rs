@@ -198,7 +198,7 @@ fn a_timer_that_finds_the_keys_next_life_does_not_hide_the_end_of_the_last() {
     let keys = Vec::from_iter("waiting 2 3 4 5 6 7 8 9 10 timers fired".split(' '));
     let hear = |event: Option<&str>| {
         let event = event.map(|event| ("k", event, heartbeat));
-        redis.call::<i64>(("EVALSHA", &script, 12, &keys, ("nonce!", "", "", "", 1), event));
+        redis.call::<()>(("EVALSHA", &script, 12, &keys, ("nonce!", "", "", "", 1), event));
     };
     let live_and_expire = || {
         redis.run("SET k 1 PX 1000");
@@ -229,4 +229,51 @@ fn a_source_that_cannot_listen_says_so_in_the_status_until_it_can() {
     eventually(has_error, true);
     world.redis.run("ACL SETUSER default +psubscribe");
     eventually(has_error, false);
+}
+
+#[test]
+fn an_evicted_key_fires_at_its_time() {
+    let world = World::without_database();
+    world.redis.run("CONFIG SET notify-keyspace-events KEA");
+    world.redis.run("CONFIG SET maxmemory-policy volatile-lru");
+    let runner = world.runner();
+    runner.deploy("HD", &listener("HD"));
+    listening(&world, 1);
+    let due_ms = world.redis.now_ms() + 5000;
+    (0..20).for_each(|n| world.redis.run(&format!("SET order:HD-{n} 1 PXAT {due_ms}")));
+    eventually(|| runner.queue("HD")["sources"][0]["backlog"].clone(), 20);
+
+    world.redis.run("CONFIG SET maxmemory 1");
+    eventually(|| world.redis.info("evicted_keys").unwrap(), "20");
+    world.redis.run("CONFIG SET maxmemory 0");
+
+    until("the first job", || world.redis.list("HD").pop());
+    assert!(world.redis.now_ms() >= due_ms);
+    runner.until_done("HD", 20);
+}
+
+#[test]
+fn where_config_is_forbidden_a_probe_finds_that_notifications_are_off() {
+    let redis = RedisServer::start();
+    redis.run("ACL SETUSER duly on >pw ~* &* +@all -config");
+    let config = format!("redis = 'redis://duly:pw@127.0.0.1:{}'", redis.port);
+    let runner = Setup::with_config(&config).serve();
+    let manifest = format!("name = 'HD'\ncomponent = {:?}\n{}", component("probe"), listener("HD"));
+    runner.write("HD/handler.toml", manifest);
+    for too_few in ["", "Kx", "Kg", "EA"] {
+        redis.call::<()>(("CONFIG", "SET", "notify-keyspace-events", too_few));
+        assert_says(runner.refused(&["deploy", "HD"]), &["notify-keyspace-events", "Kgx"]);
+    }
+    redis.run("CONFIG SET notify-keyspace-events Kgx");
+    runner.duly(&["deploy", "HD"]);
+    let source = || runner.queue("HD")["sources"][0].clone();
+
+    redis.call::<()>(("CONFIG", "SET", "notify-keyspace-events", ""));
+    let error = until("the error", || source()["error"].as_str().map(String::from));
+    assert_says(error, &["does not announce expiries"]);
+    runner.until_logged("does not announce expiries");
+
+    redis.run("SET order:HD-unheard 1 EX 3600");
+    redis.run("CONFIG SET notify-keyspace-events Kgx");
+    eventually(|| json!([source()["error"], source()["backlog"]]), json!([null, 1]));
 }

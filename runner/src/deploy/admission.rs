@@ -18,7 +18,7 @@ pub(super) async fn check(tenant: &Tenant, manifest: &Manifest, wasm: &Wasm) -> 
     manifest.check(config)?;
     for source in manifest.sources.iter() {
         let refused = || format!("the {} source {:?} is refused", source.kind(), source.place());
-        sources::check(source, tenant).await.with_context(refused)?;
+        sources::admit(source, tenant).await.with_context(refused)?;
     }
     if !manifest.sources.is_empty() {
         let mut count = manifest.sources.len();

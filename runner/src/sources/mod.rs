@@ -61,8 +61,17 @@ async fn run(source: Source, tenant: Arc<Tenant>, queue: Arc<Queue>) {
     }
 }
 
-/// Refuses a source that cannot work for this tenant.
-pub async fn check(source: &Source, tenant: &Tenant) -> Result<()> {
+/// Refuses to deploy a source that cannot work for this tenant.
+pub async fn admit(source: &Source, tenant: &Tenant) -> Result<()> {
+    check(source, tenant).await?;
+    match source {
+        Source::Expiry(_) => expiry::probe(tenant).await,
+        _ => Ok(()),
+    }
+}
+
+/// The checks that are cheap enough for every `status`.
+async fn check(source: &Source, tenant: &Tenant) -> Result<()> {
     match source {
         Source::SortedSet { .. } | Source::List { .. } => drop(Feed::new(source, &tenant.keys())?),
         Source::Table(_) => ensure!(tenant.database.is_some(), "the tenant has no `database`"),

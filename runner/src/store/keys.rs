@@ -1,5 +1,5 @@
-//! Every Redis key that the runner owns is spelled here. None has a time to live, so no
-//! `volatile-*` eviction policy can touch one.
+//! Every Redis key that the runner owns is spelled here. None that holds data has a time to
+//! live, so no `volatile-*` eviction policy can touch one.
 
 use sha2::{Digest, Sha256};
 
@@ -42,6 +42,11 @@ impl TenantKeys {
     pub fn new(tenant: &Name, tag: &str) -> Self {
         let stem = format!("{}{{{tag}}}:{tenant}:", KeySpace::RESERVED);
         Self { catalog: format!("{stem}queues"), tokens: format!("{stem}tokens"), stem }
+    }
+
+    /// A new name for a key that expires at once, to learn whether Redis announces that.
+    pub fn probe(&self) -> String {
+        format!("{}probe.{:016x}", self.stem, rand::random::<u64>())
     }
 
     pub fn queue(&self, name: &Name) -> QueueKeys {

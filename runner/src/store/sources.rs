@@ -4,10 +4,10 @@ use std::time::Duration;
 
 use redis::{Cmd, RedisResult};
 
-use super::{Queue, keys::SourceKeys, scripts};
+use super::{Queue, Store, keys::SourceKeys, scripts};
 use crate::{
     config::{ExpirySource, Source},
-    model::{Body, Nonce},
+    model::{Body, Name, Nonce},
     redis::Server,
 };
 
@@ -33,6 +33,8 @@ pub struct KeyEvent {
 pub enum Event {
     Expired,
     Deleted,
+    /// Redis dropped it for lack of memory. Its timer stays.
+    Evicted,
     Changed,
 }
 
@@ -43,6 +45,20 @@ pub struct SourceState<'a> {
     keys: SourceKeys,
 }
 
+/// What is left to do after a round of an expiry source.
+pub struct Round {
+    /// Until the next timer is due.
+    pub wait: Option<Duration>,
+    /// Keys that were evicted before any runner had read their time, and so will not fire.
+    pub unseen: Vec<Vec<u8>>,
+}
+
+impl Store {
+    pub fn probe_key(&self) -> String {
+        self.keys.probe()
+    }
+}
+
 impl Queue {
     pub fn source<'a>(&'a self, source: &'a Source) -> SourceState<'a> {
         SourceState { queue: self, source, keys: self.keys.source(source) }
@@ -50,6 +66,10 @@ impl Queue {
 }
 
 impl SourceState<'_> {
+    pub fn queue_name(&self) -> &Name {
+        self.queue.name()
+    }
+
     /// Offers the tick at a time, on the strength of an earlier cursor, and gives the cursor now.
     pub async fn tick(&self, offer: Option<(Cursor, u64, &str)>) -> RedisResult<Cursor> {
         let mut call = scripts::TICK.call(self.queue.keys.all());
@@ -66,15 +86,15 @@ impl SourceState<'_> {
         self.queue.redis().holders(&self.queue.keys.absent).await
     }
 
-    /// Reports events and, with `fire`, fires due timers. Gives the time until the next is due. It
-    /// is safe to repeat, and does not wait for a slot that is moving.
+    /// Reports events and, with `fire`, fires due timers. It is safe to repeat, and does not wait
+    /// for a slot that is moving.
     pub async fn expire(
         &self,
         expiry: &ExpirySource,
         tenant_prefix: &str,
         events: &[KeyEvent],
         fire: bool,
-    ) -> RedisResult<Option<Duration>> {
+    ) -> RedisResult<Round> {
         let keys = self.queue.keys.all().into_iter().chain([&*self.keys.timers, &self.keys.fired]);
         let mut call = scripts::EXPIRE.call(keys);
         call.arg((
@@ -87,8 +107,8 @@ impl SourceState<'_> {
         for event in events {
             call.arg((&event.key, format!("{:?}", event.kind), event.since_ms));
         }
-        let wait_ms: i64 = call.run(&self.queue.redis().jobs.impatient()).await?;
-        Ok(wait_ms.try_into().ok().map(Duration::from_millis))
+        let (wait_ms, unseen): (i64, _) = call.run(&self.queue.redis().jobs.impatient()).await?;
+        Ok(Round { wait: wait_ms.try_into().ok().map(Duration::from_millis), unseen })
     }
 
     pub async fn timers(&self) -> RedisResult<u64> {

@@ -112,7 +112,8 @@ impl Listener for Ear {
             (PushKind::PMessage, [_, Value::BulkString(channel), Value::BulkString(event)]) => {
                 let kind = match &event[..] {
                     b"expired" => Event::Expired,
-                    b"del" | b"rename_from" | b"move_from" | b"evicted" => Event::Deleted,
+                    b"del" | b"rename_from" | b"move_from" => Event::Deleted,
+                    b"evicted" => Event::Evicted,
                     _ => Event::Changed,
                 };
                 let key = channel.get(self.channel.len()..).unwrap_or_default().into();

@@ -2,6 +2,7 @@
 //! timer as soon as it is seen, by an event or by a scan.
 
 mod ear;
+mod notifications;
 
 use std::{sync::Arc, time::Duration};
 
@@ -12,15 +13,16 @@ use tokio::{
     time::{sleep, timeout},
 };
 
+pub use self::notifications::check_notifications;
 use crate::{
     config::ExpirySource,
-    redis::{Redis, Server, glob_escape, is_redirect},
+    redis::{Server, glob_escape, is_redirect},
     store::{KeyEvent, SourceState},
     tenant::Tenant,
 };
 
-/// Keyspace channels, for generic commands and for expiry.
-const NEEDED_EVENTS: [char; 3] = ['K', 'g', 'x'];
+/// How soon it is noticed that Redis's notifications were switched off or on.
+const CHECK_NOTIFICATIONS: Duration = Duration::from_secs(3);
 /// How soon it is noticed that the tenant's keys have begun to move to another server.
 const LOOK_FOR_MOVES: Duration = Duration::from_millis(250);
 const WHILE_MOVING: Duration = Duration::from_millis(50);
@@ -32,20 +34,12 @@ pub(super) async fn check(source: &ExpirySource, tenant: &Tenant) -> Result<()> 
     check_notifications(tenant.store.redis()).await
 }
 
-pub async fn check_notifications(redis: &Redis) -> Result<()> {
-    // Where CONFIG is forbidden there is no telling.
-    let Some(flags) = redis.setting("notify-keyspace-events").await else {
-        return Ok(());
-    };
-    let has = |flag: &char| flags.contains(*flag) || (*flag != 'K' && flags.contains('A'));
-    let missing: String = NEEDED_EVENTS.into_iter().filter(|flag| !has(flag)).collect();
-    if !missing.is_empty() {
-        bail!(
-            "Redis does not announce expiries: set `notify-keyspace-events {flags}{missing}` \
-             in redis.conf, or with CONFIG SET"
-        );
+/// Refuses the source if a probe shows that it would hear nothing.
+pub(super) async fn probe(tenant: &Tenant) -> Result<()> {
+    match notifications::fault(&tenant.store).await {
+        Ok(Some(fault)) => bail!(fault),
+        _ => Ok(()),
     }
-    Ok(())
 }
 
 /// Returns an error as soon as an event may have been missed. Running it again scans again.
@@ -56,27 +50,58 @@ pub(super) async fn run(
 ) -> Result<()> {
     let (report, events) = mpsc::channel(BUFFERED_EVENTS);
     tokio::select! {
-        ended = listen(source, state, tenant, report) => ended,
+        ended = supervise(source, state, tenant, report) => ended,
         ended = follow(source, state, tenant, events) => ended,
     }
 }
 
-/// Keeps an ear on each server that has keys of the tenant's.
-async fn listen(
+/// Listens, and says so while Redis announces too little. When that changes it listens afresh, since
+/// only a scan finds the keys that were set meanwhile.
+async fn supervise(
     source: &ExpirySource,
     state: &SourceState<'_>,
     tenant: &Tenant,
     report: mpsc::Sender<KeyEvent>,
 ) -> Result<()> {
+    let mut fault = notifications::fault(&tenant.store).await.unwrap_or_default();
+    loop {
+        if let Some(error) = &fault {
+            let (tenant, queue, source) = (&tenant.name, state.queue_name(), &source.pattern);
+            tracing::warn!(%tenant, %queue, source, error, "a source is held up");
+        }
+        let changed = async {
+            loop {
+                sleep(CHECK_NOTIFICATIONS).await;
+                match notifications::fault(&tenant.store).await {
+                    Ok(found) if found != fault => return found,
+                    _ => {}
+                }
+            }
+        };
+        fault = tokio::select! {
+            ended = listen(source, state, tenant, &report, fault.as_deref()) => return ended,
+            found = changed => found,
+        };
+    }
+}
+
+/// Keeps an ear on each server that has keys of the tenant's. `fault` becomes the source's error.
+async fn listen(
+    source: &ExpirySource,
+    state: &SourceState<'_>,
+    tenant: &Tenant,
+    report: &mpsc::Sender<KeyEvent>,
+    fault: Option<&str>,
+) -> Result<()> {
     let (redis, pattern) =
         (tenant.store.redis(), glob_escape(tenant.keys().prefix()) + &source.pattern);
-    let (mut ears, mut is_well) = (Vec::<(Arc<Server>, _)>::new(), false);
+    let (mut ears, mut is_reported) = (Vec::<(Arc<Server>, _)>::new(), false);
     loop {
         let holders = state.holders().await?;
         ears.retain(|(server, _)| holders.iter().any(|holder| server.is(holder)));
         for holder in holders.into_iter().map(Arc::new) {
             if !ears.iter().any(|(server, _)| server.is(&holder)) {
-                ears.push((holder.clone(), ear::listen(redis, holder, &pattern, &report).boxed()));
+                ears.push((holder.clone(), ear::listen(redis, holder, &pattern, report).boxed()));
             }
         }
         let listening = select_all(ears.iter_mut().map(|(_, ear)| ear));
@@ -84,7 +109,7 @@ async fn listen(
             return Err(error);
         }
         // Only now has an ear had the time to fail.
-        is_well = is_well || state.set_error(None).await.is_ok();
+        is_reported = is_reported || state.set_error(fault).await.is_ok();
     }
 }
 
@@ -100,8 +125,8 @@ async fn follow(
     loop {
         let keys = tenant.keys();
         heard.retain(|event: &KeyEvent| keys.check(&event.key).is_ok());
-        let wait = match state.expire(source, keys.prefix(), &heard, behind == 0).await {
-            Ok(wait) => wait,
+        let round = match state.expire(source, keys.prefix(), &heard, behind == 0).await {
+            Ok(round) => round,
             Err(error) if is_redirect(&error) => {
                 sleep(WHILE_MOVING).await;
                 behind = events.len();
@@ -109,9 +134,17 @@ async fn follow(
             }
             Err(error) => return Err(error.into()),
         };
+        for key in &round.unseen {
+            let (tenant, queue, key) =
+                (&tenant.name, state.queue_name(), String::from_utf8_lossy(key));
+            tracing::error!(
+                %tenant, %queue, ?key,
+                "Redis evicted a key before its time could be read, so it will not fire: raise maxmemory"
+            );
+        }
         heard.clear();
         let more = events.recv_many(&mut heard, EVENTS_AT_ONCE);
-        let count = timeout(wait.unwrap_or(Duration::MAX), more).await.unwrap_or(0);
+        let count = timeout(round.wait.unwrap_or(Duration::MAX), more).await.unwrap_or(0);
         behind = behind.saturating_sub(count);
     }
 }

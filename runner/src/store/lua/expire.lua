@@ -2,8 +2,9 @@
 --
 -- KEYS   the queue, the source's timers, its fired keys
 -- ARGV   a nonce, the start of its jobs' bodies, the tenant's key prefix, the prefix to strip, 1 to fire
---        timers, then for each key its name, 'Expired' | 'Deleted' | 'Changed', and a time before that
--- Reply  ms until the next timer is due, or -1
+--        timers, then for each key its name, 'Expired' | 'Deleted' | 'Evicted' | 'Changed', and a
+--        time before that
+-- Reply  {ms until the next timer is due, or -1; the keys that were evicted before they had a timer}
 --
 -- Every runner reports every event, and a timer may get there first. So a key that has fired is
 -- remembered with the time, and an expiry that may be no later than that is a repeat, unless a new
@@ -43,6 +44,7 @@ local function follow(key)
   return ttl ~= -2
 end
 
+local unseen = {}
 while more_args() do
   local key, event, since = next_arg(), next_arg(), tonumber(next_arg())
   if event == 'Expired' then
@@ -52,8 +54,13 @@ while more_args() do
       fire(key, timer or now)
     end
   end
-  if not follow(key) and event == 'Deleted' then
+  local is_gone = not follow(key)
+  if is_gone and event == 'Deleted' then
     call('ZREM', timers, key)
+  elseif is_gone and event == 'Evicted' and not call('ZSCORE', timers, key) then
+    if (tonumber(call('ZSCORE', fired, key)) or 0) < since then
+      unseen[#unseen + 1] = key
+    end
   end
 end
 
@@ -70,4 +77,4 @@ if forgotten > 0 then
 end
 
 local next_due = call('ZRANGE', timers, 0, 0, 'WITHSCORES')[2]
-return next_due and math.max(0, next_due - now) or -1
+return { next_due and math.max(0, next_due - now) or -1, unseen }
