@@ -17,8 +17,9 @@ use tokio::{
 use super::{
     Api,
     access::InQueue,
+    body::Incoming,
     error::{ApiError, Result},
-    read_body, views,
+    views,
 };
 use crate::{
     model::{
@@ -88,8 +89,9 @@ pub async fn one(
     body: Body,
 ) -> Result<Response> {
     let limit = tenant.config.max_payload;
-    let too_large = || ImportError::limit("the payload", "max-payload", limit);
-    let payload = read_body(body, limit.as_u64(), too_large).await?;
+    let too_large = ImportError::limit("the payload", "max-payload", limit);
+    let (payload, reserved) =
+        api.spool.read(Incoming::new(body, limit.as_u64(), too_large)?, &tenant).await?;
     let Options { delay, at, key, replace, lane, priority, wait, timeout: patience } = options;
     let priority = priority.unwrap_or(0);
     let described = views::NewJob { payload: None, delay, at, key, replace, lane, priority };
@@ -97,6 +99,7 @@ pub async fn one(
 
     let ending = if wait { Some(queue.listen().await?) } else { None };
     let enqueued = queue.enqueue(&[job], ending.as_ref(), tenant.config.max_waiting).await?[0];
+    drop(reserved);
     if let Some(ending) = ending {
         let outcome = timeout(patience.unwrap_or(WAIT).0, outcome(&queue, enqueued.id, ending));
         if let Some(Ok(Some(response))) = api.closing.run_until_cancelled(outcome).await {
@@ -108,14 +111,14 @@ pub async fn one(
 
 /// Adds all of the jobs or none.
 pub async fn bulk(
+    With(api): With<Arc<Api>>,
     InQueue(tenant, queue): InQueue,
     headers: HeaderMap,
     body: Body,
 ) -> Result<(StatusCode, Json<views::Jobs<Enqueued>>)> {
     let limit = MAX_BULK_BYTES.max(6 * tenant.config.max_payload.as_u64());
-    let too_large = || ImportError::invalid(format!("a bulk request is at most {limit} bytes"));
-    let _turn = tenant.uploads.acquire().await;
-    let body = read_body(body, limit, too_large).await?;
+    let too_large = ImportError::invalid(format!("a bulk request is at most {limit} bytes"));
+    let (body, _reserved) = api.spool.read(Incoming::new(body, limit, too_large)?, &tenant).await?;
     let parsed =
         spawn_blocking(move || serde_json::from_slice(&body)).await.map_err(ApiError::invalid)?;
     let views::Bulk { jobs } = parsed.map_err(ApiError::invalid)?;

@@ -12,8 +12,9 @@ use tokio::task::spawn_blocking;
 use super::{
     Api,
     access::{InQueue, InTenant},
+    body::Incoming,
     error::{ApiError, Result},
-    read_body, views,
+    views,
 };
 use crate::{
     deploy::{Deployment, Expected, Switch, Wasm},
@@ -28,10 +29,10 @@ pub async fn deploy(
     body: Body,
 ) -> Result<Json<Switch>> {
     let limit = tenant.config.max_component;
-    let too_large = || ImportError::limit("the component", "max-component", limit);
-    let _turn = tenant.uploads.acquire().await;
+    let too_large = ImportError::limit("the component", "max-component", limit);
     let encoded = limit.as_u64() / 3 * 4 + views::Upload::MAX_MANIFEST as u64;
-    let body = read_body(body, encoded, too_large).await?;
+    let (body, _reserved) =
+        api.spool.read(Incoming::new(body, encoded, too_large)?, &tenant).await?;
     let unpack = move || {
         let views::Upload { manifest, component, canary } =
             views::Upload::parse(&body).map_err(ApiError::invalid)?;

@@ -13,7 +13,6 @@ use std::{
 };
 
 use anyhow::{Context, Result, anyhow, bail};
-use axum::serve::ListenerExt;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::{
     net::TcpListener,
@@ -30,7 +29,7 @@ pub use self::{
 };
 use self::{heartbeat::Heartbeat, roster::Roster};
 use crate::{
-    api::{self, Api},
+    api::{self, Api, Spool},
     config::{Config, Secret},
     deploy::{Cache, Deployer},
     redis::{Address, Embedded, Profile, Redis},
@@ -125,6 +124,7 @@ async fn serve(
         worker: worker.clone(),
         tenants: tenants.clone(),
         deployer: Deployer::new(components, cache),
+        spool: Spool::new(options.data_dir.path().into()),
         draining: draining.clone(),
         closing: closing.clone(),
     };
@@ -138,10 +138,7 @@ async fn serve(
     .map(AbortOnDropHandle::new);
     let heartbeat = Heartbeat::start(fleet, worker, draining.clone());
     let url = options.data_dir.announce(listener.local_addr()?)?;
-    let listener = listener.tap_io(|stream| drop(stream.set_nodelay(true)));
-    let http = axum::serve(listener, api::router(api))
-        .with_graceful_shutdown(closing.clone().cancelled_owned());
-    let http = tokio::spawn(http.into_future());
+    let http = tokio::spawn(api::serve(listener, api::router(api), closing.clone()));
     tracing::info!(url, redis = redis.place(), pid = std::process::id(), "ready");
 
     while signals.reload_or_stop().await {

@@ -19,6 +19,7 @@ use crate::{
 };
 
 const UPLOADS: usize = 4;
+const SPOOLED_BYTES: usize = 2 << 30;
 const SPARES: usize = 32;
 
 pub struct Tenant {
@@ -29,8 +30,10 @@ pub struct Tenant {
     pub store: Arc<Store>,
     /// Held while one of its components compiles, so that its uploads wait only for each other.
     pub compiling: tokio::sync::Mutex<()>,
-    /// Turns for its large requests, which are read into memory whole.
-    pub uploads: Semaphore,
+    /// Turns for its requests that are read back from disk, into memory whole.
+    pub uploads: Arc<Semaphore>,
+    /// The bytes of disk that its requests may take while they arrive.
+    pub spooled: Arc<Semaphore>,
     /// Held by a request that reads all of a queue's dead letters.
     pub sifting: tokio::sync::Mutex<()>,
     /// Room for its idle instances.
@@ -53,7 +56,8 @@ impl Tenant {
             store,
             compiling: Default::default(),
             sifting: Default::default(),
-            uploads: Semaphore::new(UPLOADS),
+            uploads: Arc::new(Semaphore::new(UPLOADS)),
+            spooled: Arc::new(Semaphore::new(SPOOLED_BYTES)),
             spares: Arc::new(Semaphore::new(SPARES.min(config.max_concurrency.unwrap_or(SPARES)))),
             keys: RwLock::new(prefixes.key_space(&name, &config.key_prefix(&name)).into()),
             name,

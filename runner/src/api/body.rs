@@ -1,0 +1,67 @@
+//! Reads a request's body, within a size and at a least speed.
+
+use std::time::Duration;
+
+use axum::{
+    body::{Body, Bytes, HttpBody},
+    http::StatusCode,
+};
+use http_body_util::BodyExt;
+use tokio::time::{Instant, timeout_at};
+
+use super::error::{ApiError, Result};
+use crate::model::ImportError;
+
+const SMALL_BODY: u64 = 1 << 20;
+/// The longest pause, and the furthest that a sender may fall behind `SLOWEST`.
+const PATIENCE: Duration = Duration::from_secs(15);
+/// In bytes a second.
+const SLOWEST: f64 = 500.0;
+
+/// A body as it arrives.
+pub struct Incoming {
+    body: Body,
+    /// How many more bytes it may have.
+    room: u64,
+    too_large: ImportError,
+    deadline: Instant,
+}
+
+impl Incoming {
+    /// One that declares more than `limit` bytes is refused unread.
+    pub fn new(body: Body, limit: u64, too_large: ImportError) -> Result<Self> {
+        if body.size_hint().lower() > limit {
+            return Err(too_large.into());
+        }
+        Ok(Self { body, room: limit, too_large, deadline: Instant::now() + PATIENCE })
+    }
+
+    /// The next bytes, or `None` at the end.
+    pub async fn next(&mut self) -> Result<Option<Bytes>> {
+        let Ok(frame) = timeout_at(self.deadline, self.body.frame()).await else {
+            let message = format!(
+                "the request's body stalled, or came at under {SLOWEST} bytes a second, \
+                 so nothing was done"
+            );
+            return Err(ApiError::new(StatusCode::REQUEST_TIMEOUT, message));
+        };
+        let unreadable = |error| ApiError::invalid(format!("cannot read the request: {error}"));
+        let Some(frame) = frame.transpose().map_err(unreadable)? else { return Ok(None) };
+        let bytes = frame.into_data().unwrap_or_default();
+        self.room =
+            self.room.checked_sub(bytes.len() as u64).ok_or_else(|| self.too_large.clone())?;
+        let earned = Duration::from_secs_f64(bytes.len() as f64 / SLOWEST);
+        self.deadline = (self.deadline + earned).min(Instant::now() + PATIENCE);
+        Ok(Some(bytes))
+    }
+}
+
+/// For a setting or a token's description. Larger bodies go through the [`super::Spool`].
+pub async fn read_small(body: Body) -> Result<Bytes> {
+    let too_large = ImportError::invalid(format!("this request is at most {SMALL_BODY} bytes"));
+    let (mut incoming, mut whole) = (Incoming::new(body, SMALL_BODY, too_large)?, Vec::new());
+    while let Some(bytes) = incoming.next().await? {
+        whole.extend_from_slice(&bytes);
+    }
+    Ok(whole.into())
+}
