@@ -204,3 +204,29 @@ fn real_answers_fit_the_document() {
     check("post", &within("tokens"), "", json!({ "scope": "read", "expires_in": "1h" }));
     assert!(checked > 20, "{checked}");
 }
+
+#[test]
+fn a_runner_is_not_ready_while_redis_loads() {
+    let slowly = ["--key-load-delay", "100", "--loading-process-events-interval-bytes", "1024"];
+    let mut redis = RedisServer::with(&slowly);
+    let config = format!("redis = 'redis://127.0.0.1:{}'", redis.port);
+    let runner = Setup::with_config(&config).serve();
+    redis.call::<()>(("EVAL", "for n = 1, 20000 do redis.call('SET', n, 'value') end", 0));
+    redis.run("SAVE");
+    let port = redis.port;
+    let is_loading = || {
+        let client = redis::Client::open(("127.0.0.1", port)).unwrap();
+        let ping = client.get_connection().and_then(|mut link| redis::cmd("PING").exec(&mut link));
+        ping.is_err_and(|error| error.code() == Some("LOADING"))
+    };
+
+    std::thread::scope(|scope| {
+        scope.spawn(|| redis.restart());
+        until("an answer while Redis loads", || {
+            let (before, status) = (is_loading(), runner.http("GET", "/readyz", "").0);
+            (before && is_loading()).then(|| assert_eq!(status, 503))
+        });
+    });
+
+    eventually(|| runner.http("GET", "/readyz", "").0, 200);
+}

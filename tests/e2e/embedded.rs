@@ -1,6 +1,6 @@
 //! A runner with no configuration: a private Redis and SQLite, in the data folder.
 
-use std::{fs, os::unix::fs::PermissionsExt, path::Path};
+use std::{fs, os::unix::fs::PermissionsExt, path::Path, process::Command};
 
 use rustix::process::Signal;
 use serde_json::json;
@@ -87,4 +87,21 @@ fn without_a_redis_server_it_says_what_to_install() {
     let mut setup = Setup::new();
     setup.environment.push(("PATH".into(), "/nowhere".into()));
     assert_says(setup.refused(&["serve", "--listen", "127.0.0.1:0"]), &["redis-server", "PATH"]);
+}
+
+/// A limit on the size of files stands in for a full disk, which only root could mount.
+#[test]
+fn a_folder_that_cannot_be_written_to_is_named_with_the_cause() {
+    for (bytes, what) in [(0, "the data folder .duly"), (60, "the private Redis")] {
+        let setup = Setup::new();
+        let serve = setup.command(&["serve", "--listen", "127.0.0.1:0"]);
+        // With the limit's signal ignored, a write over it fails as one to a full disk does.
+        let mut limited = Command::new("sh");
+        limited.args(["-c", &format!("trap '' XFSZ; exec prlimit --fsize={bytes} \"$@\""), "sh"]);
+        limited.arg(serve.get_program()).args(serve.get_args()).env_remove("DULY_DATA_DIR");
+
+        let complaint = limited.current_dir(&setup.folder).output().unwrap().stderr;
+
+        assert_says(String::from_utf8_lossy(&complaint), &[what, "File too large"]);
+    }
 }

@@ -23,6 +23,7 @@ pub async fn ready(State(api): State<Arc<Api>>) -> Result<&'static str> {
     }
     match timeout(READY_WITHIN, api.redis.check()).await {
         Ok(Ok(())) => Ok("ready\n"),
+        Ok(Err(error)) if error.code() == Some("LOADING") => unready("Redis is loading its data"),
         // The cause is in the log. It names servers, and this route needs no token.
         _ => unready("Redis is unreachable, or is no primary"),
     }

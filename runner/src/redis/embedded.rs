@@ -1,13 +1,14 @@
 //! A private `redis-server` in the data folder, which fsyncs every write.
 
 use std::{
-    fs::{self, File, TryLockError},
+    fs::{File, TryLockError},
     path::{Path, PathBuf},
-    process::Stdio,
+    process::{ExitStatus, Stdio},
     time::{Duration, Instant},
 };
 
 use anyhow::{Context, Result, bail, ensure};
+use bytesize::ByteSize;
 use redis::{ConnectionAddr, IntoConnectionInfo};
 use rustix::process::{Pid, Signal, kill_process};
 use tempfile::TempDir;
@@ -16,13 +17,14 @@ use tokio::{
     time::sleep,
 };
 
-use super::{Address, Link, Redis};
+use super::{Address, Link, Redis, embedded_log::Log};
 
 const PROGRAMS: [&str; 2] = ["redis-server", "valkey-server"];
 const SOCKET: &str = "redis.sock";
-const LOG: &str = "redis.log";
 /// The shortest limit on a Unix socket's path among supported systems.
 const MAX_SOCKET_PATH: usize = 103;
+/// With less room than this, a server that has failed has probably run out of it.
+const NEARLY_FULL: ByteSize = ByteSize::mib(16);
 const POLL: Duration = Duration::from_millis(10);
 
 /// The way to the private server of a data folder.
@@ -56,7 +58,31 @@ impl Socket {
 pub struct Embedded {
     folder: PathBuf,
     socket: Socket,
+    process: Process,
+}
+
+struct Process {
     child: Child,
+    log: Log,
+}
+
+impl Process {
+    /// Says why it ended.
+    async fn explain(&mut self, status: ExitStatus, folder: &Path) -> String {
+        let mut causes = Vec::from_iter(lack_of_space(folder));
+        causes.extend(self.log.last_lines().await);
+        causes.push(status.to_string());
+        causes.join("; ")
+    }
+}
+
+/// Redis reports a write that filled the disk only as a short one.
+fn lack_of_space(folder: &Path) -> Option<String> {
+    let disk = rustix::fs::statvfs(folder).ok()?;
+    let free = ByteSize(disk.f_bavail * disk.f_frsize);
+    (free < NEARLY_FULL).then(|| {
+        format!("the disk of the data folder {} is full ({free} of space left)", folder.display())
+    })
 }
 
 impl Embedded {
@@ -72,7 +98,7 @@ impl Embedded {
     /// Returns once the server has loaded its data.
     pub async fn start(folder: &Path) -> Result<Self> {
         let socket = Socket::in_folder(folder)?;
-        Ok(Self { child: launch(folder, socket.address()).await?, folder: folder.into(), socket })
+        Ok(Self { process: launch(folder, socket.address()).await?, folder: folder.into(), socket })
     }
 
     pub fn address(&self) -> Address {
@@ -82,40 +108,51 @@ impl Embedded {
     /// Starts the server again whenever it exits. Returns only if that fails.
     pub async fn supervise(&mut self) -> Result<std::convert::Infallible> {
         loop {
-            let status = self.child.wait().await?;
-            tracing::warn!(%status, "the private Redis stopped; starting it again");
-            self.child = launch(&self.folder, self.address()).await?;
+            let cause = self.wait().await?;
+            tracing::warn!(cause, "the private Redis stopped; starting it again");
+            self.process = launch(&self.folder, self.address()).await?;
         }
     }
 
+    /// Fails if the server has failed, which is then the cause of whatever else went wrong.
     pub async fn stop(mut self) -> Result<()> {
-        if let Some(pid) = self.child.id().and_then(|id| Pid::from_raw(id.cast_signed())) {
+        if let Some(pid) = self.process.child.id().and_then(|id| Pid::from_raw(id.cast_signed())) {
             kill_process(pid, Signal::TERM)?;
         }
-        self.child.wait().await?;
-        Ok(())
+        match self.wait().await? {
+            Some(cause) => bail!("the private Redis failed: {cause}"),
+            None => Ok(()),
+        }
+    }
+
+    /// Waits for the server to end, and gives the cause if it has failed.
+    async fn wait(&mut self) -> Result<Option<String>> {
+        let status = self.process.child.wait().await?;
+        if status.success() {
+            return Ok(None);
+        }
+        Ok(Some(self.process.explain(status, &self.folder).await))
     }
 }
 
-async fn launch(folder: &Path, address: Address) -> Result<Child> {
+async fn launch(folder: &Path, address: Address) -> Result<Process> {
     let link = &Redis::new(address).control;
     let lock = outlast_predecessor(folder, link).await?;
-    let mut child = spawn(folder, &lock)?;
+    let mut process = spawn(folder, &lock)?;
     while link.ping().await.is_err() {
-        if let Some(status) = child.try_wait()? {
-            let log = fs::read_to_string(folder.join(LOG)).unwrap_or_default();
-            let last = log.lines().last().unwrap_or_default();
-            bail!("the private Redis did not start ({status}): {last}");
+        if let Some(status) = process.child.try_wait()? {
+            bail!("the private Redis did not start: {}", process.explain(status, folder).await);
         }
         sleep(POLL).await;
     }
-    Ok(child)
+    Ok(process)
 }
 
 /// A killed runner's server may still be writing. It holds the lock, as its standard input, until
 /// it has exited.
 async fn outlast_predecessor(folder: &Path, link: &Link) -> Result<File> {
-    let lock = File::create(folder.join("redis.lock"))?;
+    let path = folder.join("redis.lock");
+    let lock = File::create(&path).with_context(|| format!("cannot write {}", path.display()))?;
     let deadline = Instant::now() + Duration::from_secs(60);
     loop {
         match lock.try_lock() {
@@ -134,8 +171,8 @@ async fn outlast_predecessor(folder: &Path, link: &Link) -> Result<File> {
     }
 }
 
-fn spawn(folder: &Path, lock: &File) -> Result<Child> {
-    let (program, log) = (Embedded::program()?, File::create(folder.join(LOG))?);
+fn spawn(folder: &Path, lock: &File) -> Result<Process> {
+    let (program, (log, output)) = (Embedded::program()?, Log::open(folder)?);
     let mut command = Command::new(program);
     command
         .args(["--port", "0", "--unixsocket", SOCKET, "--unixsocketperm", "600"])
@@ -143,8 +180,8 @@ fn spawn(folder: &Path, lock: &File) -> Result<Child> {
         .args(["--notify-keyspace-events", "Kgx"])
         .current_dir(folder)
         .stdin(Stdio::from(lock.try_clone()?))
-        .stderr(log.try_clone()?)
-        .stdout(log)
+        .stderr(output.try_clone()?)
+        .stdout(output)
         // Ctrl-C must reach only the runner, which needs Redis until its attempts have ended.
         .process_group(0)
         .kill_on_drop(true);
@@ -154,5 +191,5 @@ fn spawn(folder: &Path, lock: &File) -> Result<Child> {
         command
             .pre_exec(|| Ok(rustix::process::set_parent_process_death_signal(Some(Signal::TERM))?));
     }
-    command.spawn().with_context(|| format!("cannot start {program}"))
+    Ok(Process { child: command.spawn().with_context(|| format!("cannot start {program}"))?, log })
 }

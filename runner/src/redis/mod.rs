@@ -5,6 +5,7 @@ mod address;
 mod connection;
 mod discovery;
 mod embedded;
+mod embedded_log;
 mod errors;
 mod inspect;
 mod link;

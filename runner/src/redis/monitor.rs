@@ -14,11 +14,12 @@ const CHECK_EVERY: Duration = Duration::from_secs(1);
 const CHECK_WHILE_DOWN: Duration = Duration::from_millis(100);
 
 impl Topology {
-    /// Whether every primary answers, over one kind of connection, and still is one.
+    /// Whether every primary answers, over one kind of connection, still is one, and serves.
     pub async fn check(&self, over: fn(&Node) -> &Connection) -> RedisResult<()> {
         let nodes = self.nodes().await?;
         let check = async |node: &Arc<Node>| match node.examine(over(node)).await?.is_primary {
-            true => Ok(()),
+            // A server that is loading its data, or cannot save it, answers INFO but not PING.
+            true => over(node).query(&redis::cmd("PING")).await,
             false => {
                 self.abandon(node);
                 Err(outage(format!("{} is a replica", node.address().addr())))

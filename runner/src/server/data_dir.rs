@@ -8,7 +8,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use tempfile::NamedTempFile;
 
 use crate::config::Secret;
@@ -58,21 +58,37 @@ impl DataDir {
     }
 
     pub fn lock(&self) -> Result<Lock> {
+        self.try_lock()?.with_context(|| {
+            format!(
+                "another runner is using the data folder {}: give this one its own --data-dir",
+                self.0.display()
+            )
+        })
+    }
+
+    /// `None` if a runner holds it.
+    pub fn try_lock(&self) -> Result<Option<Lock>> {
         self.create()?;
-        let file = File::create(self.0.join("lock"))?;
+        let file = self.open_lock_file("lock")?;
         match file.try_lock() {
             Ok(()) => {
                 // A killed runner leaves its address behind.
                 let url = self.0.join(URL);
                 let _ = fs::remove_file(&url);
-                Ok(Lock { _file: file, url })
+                Ok(Some(Lock { _file: file, url }))
             }
-            Err(TryLockError::Error(error)) => Err(error.into()),
-            Err(TryLockError::WouldBlock) => bail!(
-                "another runner is using the data folder {}: give this one its own --data-dir",
-                self.0.display()
-            ),
+            Err(TryLockError::Error(error)) => Err(error).with_context(|| self.cannot_write()),
+            Err(TryLockError::WouldBlock) => Ok(None),
         }
+    }
+
+    pub fn open_lock_file(&self, name: &str) -> Result<File> {
+        File::create(self.0.join(name)).with_context(|| self.cannot_write())
+    }
+
+    /// Whether a runner has ever served from it.
+    pub fn has_served(&self) -> bool {
+        self.0.join(CONFIG).exists()
     }
 
     /// The admin token that is kept here, made on first use.
@@ -125,12 +141,17 @@ impl DataDir {
 
     /// Whole or not at all, and with mode 0600.
     fn write(&self, name: &str, line: &str) -> Result<()> {
-        let mut file = NamedTempFile::new_in(&self.0)
-            .with_context(|| format!("cannot write to the data folder {}", self.0.display()))?;
-        writeln!(file, "{line}")?;
-        file.as_file().sync_all()?;
-        file.persist(self.0.join(name))?;
-        Ok(())
+        let write = || {
+            let mut file = NamedTempFile::new_in(&self.0)?;
+            writeln!(file.as_file_mut(), "{line}")?;
+            file.as_file().sync_all()?;
+            file.persist(self.0.join(name)).map(drop).map_err(|failed| failed.error)
+        };
+        write().with_context(|| self.cannot_write())
+    }
+
+    fn cannot_write(&self) -> String {
+        format!("cannot write to the data folder {}", self.0.display())
     }
 }
 

@@ -1,6 +1,6 @@
 //! Sets up as much of a runner as `duly try` needs.
 
-use std::{fs::File, sync::Arc};
+use std::sync::Arc;
 
 use anyhow::{Context, Result};
 
@@ -37,9 +37,9 @@ pub async fn try_handler(options: &Options, trial: Trial) -> Result<Rehearsal> {
         return on(Address::parse(url.expose())?, config, options, trial).await;
     }
     // Tries take turns, so that none finds the private Redis of another that is about to stop.
-    let turn = File::create(folder.path().join("try.lock"))?;
+    let turn = folder.open_lock_file("try.lock")?;
     turn.lock()?;
-    let Ok(_lock) = folder.lock() else {
+    let Some(_lock) = folder.try_lock()? else {
         let of_the_runner = Socket::in_folder(folder.path())?;
         return on(of_the_runner.address(), config, options, trial).await;
     };
