@@ -87,3 +87,26 @@ fn it_works_on_the_embedded_defaults_with_or_without_a_runner_and_on_a_dead_lett
     assert_says(report["result"].as_str().unwrap(), &[id, r#""metadata":[["a","b"]]"#, "(secret)"]);
     assert_eq!(runner.job(id)["state"], "dead");
 }
+
+#[test]
+fn inside_a_handlers_folder_commands_work_on_the_set_up_above_it() {
+    let setup = Setup::with_config("[tenants.default]\ndatabase = 'sqlite://shop.db'");
+    setup.write("shop.db", "");
+    setup.duly(&["sql", "CREATE TABLE names (name TEXT); INSERT INTO names VALUES ('Ada')"]);
+    let steps = json!([{ "query": ["SELECT name FROM names", []] }, { "config": "mood" }]);
+    let manifest = format!("name = 'greet'\ncomponent = 'greet.wasm'\n[config]\nsteps = '{steps}'");
+    let mut inside = Setup::new();
+    inside.folder = setup.write("greet/handler.toml", manifest).with_file_name("");
+    inside.write("greet.wasm", std::fs::read(component("probe")).unwrap());
+
+    assert_says(inside.duly(&["try", ".", "x"]), &["Ada"]);
+    assert!(!inside.folder.join(".duly").exists());
+
+    // Earlier releases left this behind.
+    inside.write(".duly/format", "1");
+    let runner = setup.serve();
+    runner.duly(&["config", "set", "greet", "mood", "merry"]);
+    assert_says(inside.duly(&["try", "."]), &["Ada", "merry"]);
+    assert_eq!(inside.duly(&["deploy", "."]), "greet: version 1 is active");
+    assert_says(inside.duly(&["enqueue", "greet", "x", "--wait"]), &["Ada"]);
+}

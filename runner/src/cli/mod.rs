@@ -9,6 +9,7 @@ mod input;
 mod jobs;
 mod new;
 mod output;
+mod project;
 mod queues;
 mod rehearse;
 mod serve;
@@ -50,9 +51,12 @@ struct Global {
     /// Print JSON
     #[arg(long, global = true)]
     json: bool,
-    /// The runner's data folder
-    #[arg(long, global = true, env = "DULY_DATA_DIR", default_value = ".duly", value_name = "DIR")]
-    data_dir: PathBuf,
+    /// The runner's data folder [default: .duly; inside a handler's folder, the nearest above it]
+    #[arg(long, global = true, env = "DULY_DATA_DIR", value_name = "DIR")]
+    data_dir: Option<PathBuf>,
+    /// The folder above this one whose set-up the command works on, if any.
+    #[arg(skip)]
+    root: Option<PathBuf>,
 }
 
 #[derive(Args)]
@@ -132,7 +136,8 @@ enum Command {
 
 impl Global {
     fn data_dir(&self) -> DataDir {
-        DataDir::new(&self.data_dir)
+        let default = || self.root.clone().unwrap_or_default().join(project::DATA_DIR);
+        DataDir::new(self.data_dir.clone().unwrap_or_else(default))
     }
 
     fn output(&self) -> Output {
@@ -140,7 +145,11 @@ impl Global {
     }
 
     /// Without `--config`, a command works on the set-up that was last served from the data folder.
+    /// It may enter that set-up's folder, where its relative paths start, so read any input first.
     fn options(&self, SetUp { config }: SetUp) -> Result<Options> {
+        if let (None, Some(root)) = (&config, &self.root) {
+            std::env::set_current_dir(root)?;
+        }
         let config = config.map_or_else(|| self.data_dir().config(), |given| Ok(Some(given)))?;
         Ok(Options { config, listen: None, data_dir: self.data_dir(), admin_token: None })
     }
@@ -164,7 +173,10 @@ fn environment(name: &str) -> Option<String> {
 }
 
 pub fn main() -> ExitCode {
-    let Cli { command, global } = Cli::parse();
+    let Cli { command, mut global } = Cli::parse();
+    if global.data_dir.is_none() && !matches!(command, Command::Serve(_) | Command::Compile(_)) {
+        global.root = project::root();
+    }
     crate::tls::provider();
     match run(command, &global) {
         Ok(()) => ExitCode::SUCCESS,

@@ -20,8 +20,8 @@ use crate::{
 pub struct Try {
     /// A folder with a handler.toml, or a .wasm file
     path: PathBuf,
-    /// The payload itself, @FILE, or - for standard input
-    #[arg(required_unless_present = "job", conflicts_with = "job", allow_negative_numbers = true)]
+    /// The payload itself, @FILE, or - for standard input [default: an empty one]
+    #[arg(conflicts_with = "job", allow_negative_numbers = true)]
     payload: Option<OsString>,
     /// Take the payload and metadata of this job, such as a dead letter
     #[arg(long, value_name = "ID")]
