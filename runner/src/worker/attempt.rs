@@ -115,7 +115,6 @@ impl Attempt {
         loan.called_out = self.called_out.clone();
         let stop = self.stopped(begun, timeout, loan.transaction.queueing());
         let mut ran = version.handler.run(job, loan, version.venue(&tenant.config), stop).await;
-        version.redact(&mut ran);
         *log = std::mem::take(&mut ran.log);
 
         if let Err(failure) = self.stage_result(&mut ran) {
@@ -217,7 +216,10 @@ impl Attempt {
         if let Failure::Outage(server) = failure {
             self.context.gate.close(*server);
         }
-        let error = failure.describe();
+        let mut error = failure.describe();
+        if let (Some(error), Some(version)) = (&mut error, self.plan.version(self.job.version)) {
+            version.redact_text(error);
+        }
         let (tenant, queue) = (&self.context.tenant.name, self.context.queue.name());
         let (job, attempt) = (self.job.record.id, self.number());
         let cause = error.as_deref().map(|error| &error[..error.floor_char_boundary(500)]);

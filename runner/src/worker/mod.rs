@@ -70,6 +70,7 @@ struct Context {
     slots: Arc<Member>,
     account: Arc<Account>,
     meter: Arc<Meter>,
+    secrets: Arc<crate::model::Secrets>,
     /// The acks' loop ends when this is dropped: after the intake and the last attempt.
     acks: mpsc::UnboundedSender<Ack>,
     gate: Gate,
@@ -170,6 +171,7 @@ impl Worker {
             slots,
             account: account.clone(),
             meter: meter.clone(),
+            secrets: Arc::default(),
             acks,
             gate: Gate::default(),
             stop: stop.clone(),

@@ -171,7 +171,13 @@ async fn load(
             if handler.imports("sql") {
                 context.tenant.database.iter().for_each(|database| database.expect(queue));
             }
-            let mut loaded = Loaded::new(*number, manifest.clone(), handler, &release.settings);
+            let mut loaded = Loaded::new(
+                *number,
+                manifest.clone(),
+                handler,
+                &release.settings,
+                context.secrets.clone(),
+            );
             loaded.spares = loaded.reuses().then(|| context.worker.spares.shelf(&context.tenant));
             Ok(Some(loaded))
         }
