@@ -32,6 +32,10 @@ pub fn params(params: &[Value]) -> Vec<sql::Value> {
         }
         Value::String(text) => sql::Value::Text(text.clone()),
         Value::Array(_) => sql::Value::Bytes(Vec::deserialize(param).unwrap()),
+        // JSON has no infinity and no NaN.
+        Value::Object(fields) if fields.contains_key("real") => {
+            sql::Value::Real(param["real"].as_str().unwrap().parse().unwrap())
+        }
         Value::Object(_) => sql::Value::Decimal(param["decimal"].as_str().unwrap().into()),
     };
     params.iter().map(param).collect()

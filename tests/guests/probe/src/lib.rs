@@ -51,6 +51,8 @@ enum Step {
     Http(String, String),
     /// A mail to an address, with a subject and headers.
     Mail(String, String, Vec<(String, String)>),
+    /// A mail from a sender to some addresses, with one file's name, type and bytes.
+    MailFile(String, Vec<String>, (String, String, Vec<u8>)),
     /// Counts the jobs that this instance has run.
     Count,
     Wasi(wasi::Step),
@@ -145,6 +147,16 @@ fn run(step: &Step, job: &Job) -> Result<Value> {
                 }
                 .send()?
             )
+        }
+        Step::MailFile(sender, to, file) => {
+            let (name, content_type, body) = file.clone();
+            let message = mail::Message {
+                sender: Some(sender.clone()),
+                to: to.clone(),
+                attachments: vec![mail::Attachment { name, content_type, body }],
+                ..mail::new("", "A file", "Here it is.")
+            };
+            json!(message.send()?)
         }
         Step::Count => {
             static JOBS: AtomicU32 = AtomicU32::new(1);

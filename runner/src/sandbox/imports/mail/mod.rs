@@ -1,8 +1,11 @@
+mod header;
+
 use lettre::{
     Message,
+    address::Envelope,
     message::{
-        Attachment, Mailbox, MessageBuilder, MultiPart, SinglePart,
-        header::{ContentType, HeaderName, HeaderValue},
+        Attachment, Mailbox, MultiPart, SinglePart,
+        header::{ContentType, HeaderName},
     },
 };
 
@@ -76,21 +79,31 @@ fn compose(message: mail::Message, id: String, sender: &Mailbox) -> Result<Messa
             "a mail has at most {MAX_PARTS} headers, and as many attachments"
         )));
     }
-    let mut mail = Message::builder()
-        .message_id(Some(id))
-        .from(from.map_or(Ok(sender.clone()), |from| mailbox(&from))?)
-        .subject(one_line("the subject", subject)?);
-    for (list, add) in [
-        (to, MessageBuilder::to as fn(_, _) -> _),
-        (cc, MessageBuilder::cc),
-        (bcc, MessageBuilder::bcc),
-    ] {
-        for address in list {
-            mail = add(mail, mailbox(&address)?);
+    let from = from.map_or(Ok(sender.clone()), |from| mailbox(&from))?;
+    let parse =
+        |list: Vec<String>| list.iter().map(|it| mailbox(it)).collect::<Result<Vec<_>, _>>();
+    let (to, cc, bcc) = (parse(to)?, parse(cc)?, parse(bcc)?);
+    let recipients = to.iter().chain(&cc).chain(&bcc).map(|it| it.email.clone()).collect();
+    let envelope = Envelope::new(Some(from.email.clone()), recipients)
+        .map_err(|error| ImportError::invalid(error.to_string()))?;
+
+    let mut mail = Message::builder().message_id(Some(id)).envelope(envelope);
+    for (name, list) in [("From", vec![from]), ("To", to), ("Cc", cc)] {
+        if !list.is_empty() {
+            mail = mail.raw_header(header::mailboxes(name, &list)?);
         }
     }
+    let mut named =
+        vec![(HeaderName::new_from_ascii_str("Subject"), vec![one_line("the subject", subject)?])];
     for (name, value) in headers {
-        mail = mail.raw_header(HeaderValue::new(header_name(name)?, one_line("a header", value)?));
+        let (name, value) = (header_name(name)?, one_line("a header", value)?);
+        match named.iter_mut().find(|(earlier, _)| *earlier == name) {
+            Some((_, values)) => values.push(value),
+            None => named.push((name, vec![value])),
+        }
+    }
+    for (name, values) in named {
+        mail = mail.raw_header(header::encode(name, &values)?);
     }
 
     let built = match (html, attachments.is_empty()) {
@@ -110,14 +123,18 @@ fn compose(message: mail::Message, id: String, sender: &Mailbox) -> Result<Messa
 }
 
 fn attach(body: MultiPart, file: mail::Attachment) -> Result<MultiPart, ImportError> {
-    let kind = ContentType::parse(&one_line("a content type", file.content_type)?)
-        .map_err(|_| ImportError::invalid("an attachment's content type is malformed"))?;
+    let kind = one_line("a content type", file.content_type)?;
+    let kind = (ContentType::parse(&kind).ok().filter(|_| kind.is_ascii()))
+        .ok_or_else(|| ImportError::invalid("an attachment's content type is malformed"))?;
     Ok(body.singlepart(Attachment::new(one_line("a file name", file.name)?).body(file.body, kind)))
 }
 
 fn mailbox(address: &str) -> Result<Mailbox, ImportError> {
-    let parsed = one_line("an address", address.into())?.parse();
-    parsed.map_err(|_| ImportError::invalid(format!("\"{address:.200}\" is not one mail address")))
+    let parsed = one_line("an address", address.into())?.parse::<Mailbox>().ok();
+    let parsed =
+        parsed.and_then(|it| Some(Mailbox { email: header::with_ascii_domain(&it.email)?, ..it }));
+    parsed
+        .ok_or_else(|| ImportError::invalid(format!("\"{address:.200}\" is not one mail address")))
 }
 
 fn header_name(name: String) -> Result<HeaderName, ImportError> {
