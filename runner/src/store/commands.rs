@@ -1,6 +1,10 @@
-//! A handler's own reads and `write-now` steps.
+//! A handler's own reads and `write-now` steps, and what is asked of Redis before a write is staged.
 
-use std::collections::{BTreeSet, HashMap};
+use std::{
+    collections::{BTreeSet, HashMap},
+    sync::Mutex,
+    time::{Duration, Instant},
+};
 
 use bytesize::ByteSize;
 use redis::{RedisError, Value};
@@ -9,10 +13,30 @@ use super::{Queue, Ticket, scripts};
 use crate::{
     model::{
         ErrorKind, ImportError,
-        command::{Command, Extent},
+        command::{Command, Extent, Variant},
     },
     redis::{Call, Script, is_outage},
 };
+
+/// How long Redis is trusted to go on taking a write that it took. An ACL can change at any time.
+const TRUST: Duration = Duration::from_secs(5);
+
+/// When Redis was last asked about each variant of a write that it takes. A refusal is not kept, so
+/// a right that is granted counts at once.
+#[derive(Default)]
+pub(super) struct Accepted(Mutex<HashMap<Variant, Instant>>);
+
+impl Accepted {
+    /// Of the callers that find an old answer, only the first is told to ask again.
+    fn needs_asking(&self, variant: &Variant) -> bool {
+        match self.0.lock().unwrap().get_mut(variant) {
+            Some(asked) if asked.elapsed() < TRUST => return false,
+            Some(asked) => *asked = Instant::now(),
+            None => {}
+        }
+        true
+    }
+}
 
 /// The tenant's ceilings on one read, one step, or one attempt's staged writes.
 #[derive(Clone, Copy)]
@@ -88,7 +112,31 @@ impl Queue {
     pub async fn read(&self, command: &Command, bounds: Bounds) -> Result<Reply, CommandError> {
         let mut call = self.bounded(&scripts::READ, bounds);
         bounds.add(&mut call, command)?;
-        bounds.outcome(call.run(&self.redis().guests).await?).map(Reply::from)
+        bounds.outcome(call.run(&self.redis().guests).await?, &[]).map(Reply::from)
+    }
+
+    /// Refuses a write that this server would refuse on any key. While Redis is away the write is
+    /// let through, because a job needs no Redis to reach its commit.
+    pub async fn vet(&self, write: &Command, bounds: Bounds) -> Result<(), CommandError> {
+        let (variant, accepted) = (write.variant(), &self.store.accepted);
+        if !accepted.needs_asking(&variant) {
+            return Ok(());
+        }
+        let (mut call, scratch) = (self.bounded(&scripts::VET, bounds), self.keys.scratch());
+        let sample = variant.sample(&scratch);
+        call.arg((&scratch, sample.len(), sample));
+        let reply = call.run(&self.redis().guests).await.map_err(CommandError::from);
+        match reply.and_then(|reply| bounds.outcome(reply, std::slice::from_ref(&variant))) {
+            Ok(_) => {
+                accepted.0.lock().unwrap().insert(variant, Instant::now());
+                Ok(())
+            }
+            Err(CommandError::Interrupted) => Ok(()),
+            Err(refused) => {
+                accepted.0.lock().unwrap().remove(&variant);
+                Err(refused)
+            }
+        }
     }
 
     /// Adds a write to those that one script will apply, unless that would keep Redis busy for long,
@@ -132,7 +180,8 @@ impl Queue {
         let load =
             commands.fold(Load::default(), |load, command| load.with(command, known(command)));
         bounds.check(load.added.saturating_add(load.visited))?;
-        call.arg((step, checks.len()));
+        let scratch = self.keys.scratch();
+        call.arg((&scratch, step, checks.len()));
         for check in checks {
             bounds.add(&mut call, &check.read)?;
             match &check.operand {
@@ -147,8 +196,14 @@ impl Queue {
         for write in writes {
             bounds.add(&mut call, write)?;
         }
+        let mut variants = Vec::from_iter(writes.iter().map(Command::variant));
+        variants.dedup();
+        call.arg(variants.len());
+        for sample in variants.iter().map(|variant| variant.sample(&scratch)) {
+            call.arg((sample.len(), sample));
+        }
         call.arg(ticket);
-        Ok(match bounds.outcome(call.write(&self.redis().guests).await?)? {
+        Ok(match bounds.outcome(call.write(&self.redis().guests).await?, &variants)? {
             Value::Array(replies) => {
                 Verdict::Applied(replies.into_iter().map(Reply::from).collect())
             }
@@ -164,6 +219,9 @@ impl Queue {
 }
 
 fn refusal(message: String) -> CommandError {
+    // Redis 6.2 puts the script's line before the errors that it raises before running a command.
+    let unwrapped = message.strip_prefix("@user_script").and_then(|rest| rest.split_once(": -"));
+    let message = unwrapped.map_or(message.clone(), |(_, error)| error.into());
     let code = message.split(' ').next().unwrap_or_default();
     if ["OOM", "READONLY", "MISCONF", "NOREPLICAS"].contains(&code) {
         return CommandError::Interrupted;
@@ -177,8 +235,8 @@ impl Bounds {
         if elements <= self.elements { Ok(()) } else { Err(self.too_many()) }
     }
 
-    /// Reads the reply of a script that `commands.lua` comes before.
-    fn outcome(self, reply: Vec<Value>) -> Result<Value, CommandError> {
+    /// Reads the reply of a script that `commands.lua` comes before, and that got samples of `variants`.
+    fn outcome(self, reply: Vec<Value>, variants: &[Variant]) -> Result<Value, CommandError> {
         let mut reply = reply.into_iter();
         let text = |value: Value| redis::from_redis_value::<String>(value).unwrap_or_default();
         let (kind, detail) =
@@ -187,6 +245,17 @@ impl Bounds {
             "stale" => Err(CommandError::Interrupted),
             "limit" if text(detail.clone()) == "max-elements" => Err(self.too_many().into()),
             "limit" => Err(ImportError::limit("the reply", "max-reply", self.reply).into()),
+            "forbidden" => {
+                let (name, why) =
+                    (text(detail), "its account's ACL or a `rename-command` forbids it");
+                Err(ImportError::denied(format!("the runner cannot use {name} in Redis: {why}"))
+                    .into())
+            }
+            "unsupported" => {
+                let index: usize = redis::from_redis_value(detail).map_err(RedisError::from)?;
+                let message = format!("{} needs Redis 7.0 or later", variants[index]);
+                Err(ImportError::invalid(message).into())
+            }
             "error" => Err(refusal(text(detail))),
             _ => Ok(detail),
         }
@@ -207,6 +276,7 @@ impl Bounds {
     }
 }
 
+/// A key with the type that it must have, or "" if any will do and only the right to it is checked.
 type TypedKey<'a> = (&'a [u8], &'static str);
 
 /// Redis has no rollback, so a step is made all-or-nothing by two precautions: the keys whose type
@@ -219,9 +289,9 @@ fn precautions(writes: &[Command]) -> (Vec<TypedKey<'_>>, BTreeSet<&[u8]>) {
         let mut risky = write.can_fail();
         for key in write.keys() {
             match (last_type.insert(key, write.key_type()), write.key_type()) {
-                (None, Some(wanted)) => typed.push((key, wanted)),
+                (None, wanted) => typed.push((key, wanted.unwrap_or_default())),
                 (Some(earlier), Some(wanted)) => risky |= earlier != Some(wanted),
-                (_, None) => {}
+                (Some(_), None) => {}
             }
         }
         if risky {

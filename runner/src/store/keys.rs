@@ -116,6 +116,11 @@ impl QueueKeys {
         format!("{}chart:{step_ms}", self.stem())
     }
 
+    /// Exists only during a script, as do the keys that add a number to it.
+    pub fn scratch(&self) -> String {
+        format!("{}scratch", self.stem())
+    }
+
     fn stem(&self) -> &str {
         self.meta.trim_end_matches("meta")
     }

@@ -65,6 +65,7 @@ pub struct Store {
     /// As last read.
     catalog: RwLock<Catalog>,
     backlog: Mutex<Option<Arc<backlog::Backlog>>>,
+    accepted: commands::Accepted,
 }
 
 /// Every queue that has ever had a handler, and whether it has one now.

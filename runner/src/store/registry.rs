@@ -110,6 +110,7 @@ impl Registry {
             endings: self.endings.clone(),
             catalog: Default::default(),
             backlog: Default::default(),
+            accepted: Default::default(),
         })
     }
 

@@ -25,5 +25,6 @@ pub static TICK: Script = script!("prelude", "tick");
 pub static EXPIRE: Script = script!("prelude", "expire");
 pub static PUBLISH: Script = script!("prelude", "publish");
 pub static READ: Script = script!("prelude", "commands", "read");
-pub static WRITE_NOW: Script = script!("prelude", "commands", "write_now");
+pub static WRITE_NOW: Script = script!("prelude", "commands", "permission", "write_now");
+pub static VET: Script = script!("prelude", "commands", "permission", "vet");
 pub static RELEASE_COMPONENT: Script = script!("release_component");

@@ -2,9 +2,11 @@
 
 mod syntax;
 mod table;
+mod variant;
 
 use std::{collections::HashMap, sync::LazyLock};
 
+pub use self::variant::Variant;
 use super::{ImportError, KeySpace};
 
 /// Lua can pass 7,999 arguments to one command.
@@ -70,14 +72,15 @@ pub struct Command {
 
 impl Command {
     pub fn read(name: &str, args: Vec<Vec<u8>>, keys: &KeySpace) -> Result<Self, ImportError> {
-        Self::parse(name, args, false)?.within(keys)
+        Self::parse(name, args, false)?.check_values()?.within(keys)
     }
 
     pub fn write(name: &str, args: Vec<Vec<u8>>, keys: &KeySpace) -> Result<Self, ImportError> {
-        Self::parse(name, args, true)?.within(keys)
+        Self::parse(name, args, true)?.check_values()?.within(keys)
     }
 
-    /// A write read back from storage, whose keys carry their prefix already.
+    /// A write read back from storage, whose keys carry their prefix already. Its job has committed,
+    /// so one that Redis will refuse is let through: that holds up this write and loses no other.
     pub fn stored(name: &str, args: Vec<Vec<u8>>, keys: &KeySpace) -> Result<Self, ImportError> {
         let command = Self::parse(name, args, true)?;
         command.keys().try_for_each(|key| keys.check(key))?;
@@ -104,6 +107,13 @@ impl Command {
             ImportError::invalid(format!("{name}: {why} (it takes {})", spec.syntax))
         })?;
         Ok(Self { spec, args, shape })
+    }
+
+    fn check_values(self) -> Result<Self, ImportError> {
+        match &self.shape.objection {
+            Some(why) => Err(ImportError::invalid(format!("{}: {why}", self.name()))),
+            None => Ok(self),
+        }
     }
 
     fn within(mut self, keys: &KeySpace) -> Result<Self, ImportError> {
@@ -193,7 +203,7 @@ mod tests {
     fn command(line: &str, write: bool) -> Result<Command, ImportError> {
         let (name, args) = line.split_once(' ').unwrap_or((line, ""));
         let args = args.split_whitespace().map(Vec::from).collect();
-        Command::parse(name, args, write)?.within(&KeySpace::new("t:", []))
+        Command::parse(name, args, write)?.check_values()?.within(&KeySpace::new("t:", []))
     }
 
     fn line<'a>(words: impl Iterator<Item = &'a [u8]>) -> String {
@@ -253,6 +263,32 @@ mod tests {
             assert_eq!(command(line, true).unwrap_err().kind, ErrorKind::Invalid, "{line}");
         }
         assert!(command("SET a b", false).unwrap_err().message.contains("redis.write"));
+    }
+
+    #[test]
+    fn a_write_that_no_key_can_take_is_refused_unless_its_job_has_committed() {
+        for line in [
+            "XADD s 0-0 f v",
+            "XADD s 1-2-* f v",
+            "DECRBY a -9223372036854775808",
+            "ZADD z 1e-999 m",
+        ] {
+            assert_eq!(command(line, true).unwrap_err().kind, ErrorKind::Invalid, "{line}");
+            let (name, args) = line.split_once(' ').unwrap();
+            let args = args.split(' ').map(Vec::from).collect();
+            assert!(Command::stored(name, args, &KeySpace::new("", [])).is_ok(), "{line}");
+        }
+    }
+
+    #[test]
+    fn a_sample_keeps_the_options_and_drops_the_values() {
+        for (given, sample) in [
+            ("SET a secret px 5000 GET NX", "SET k 1 NX GET PX 1"),
+            ("MSET a b c d", "MSET k 1"),
+            ("XADD s MAXLEN ~ 10 7-* f v", "XADD k MAXLEN = 1 1-* 1 1"),
+        ] {
+            assert_eq!(command(given, true).unwrap().variant().sample("k").join(" "), sample);
+        }
     }
 
     #[test]

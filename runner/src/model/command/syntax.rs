@@ -9,10 +9,18 @@ pub(super) struct Shape {
     pub options: Vec<&'static str>,
     /// The sum of the `count` arguments, if there are any.
     pub count: Option<u64>,
+    /// Why Redis would refuse an argument that has the right form, whatever the key holds.
+    pub objection: Option<String>,
 }
+
+/// Counts as an option when a new stream id is written `5-*`, which Redis 6.2 cannot read.
+pub(super) const OPEN_SEQUENCE: &str = "-*";
 
 /// Seconds or milliseconds beyond this overflow Redis's clock.
 const MAX_TIME: u64 = 1 << 48;
+/// The longest number and stream id that Redis reads.
+const MAX_FLOAT_LEN: usize = 5 * 1024 - 1;
+const MAX_ID_LEN: usize = 127;
 
 pub(super) fn check(syntax: &'static str, args: &[Vec<u8>]) -> Result<Shape, String> {
     let mut matcher = Matcher { args, at: 0, shape: Shape::default() };
@@ -100,7 +108,7 @@ impl<'a> Matcher<'a> {
                 self.shape.count = Some(sum);
                 (count.is_some(), "a count of 0 or more")
             }
-            "int" => (integer(arg).is_some(), "an integer"),
+            "int" | "negatable" => (integer(arg).is_some(), "an integer"),
             "time" => (integer(arg).is_some_and(|t| t.unsigned_abs() < MAX_TIME), "a time"),
             "ttl" => (
                 integer(arg).is_some_and(|t| t > 0 && t.unsigned_abs() < MAX_TIME),
@@ -123,8 +131,31 @@ impl<'a> Matcher<'a> {
             _ => unreachable!("the command table uses an unknown form, {form}"),
         };
         self.at += 1;
+        if form == "new-id" && arg.ends_with(OPEN_SEQUENCE.as_bytes()) {
+            self.shape.options.push(OPEN_SEQUENCE);
+        }
+        if let Some(why) = objection(form, arg) {
+            self.shape.objection.get_or_insert_with(|| format!("argument {} {why}", self.at));
+        }
         if fits { Ok(()) } else { Err(format!("argument {} must be {expected}", self.at)) }
     }
+}
+
+fn objection(form: &str, arg: &[u8]) -> Option<&'static str> {
+    let is_zero = |digits: &[u8]| !digits.iter().any(|digit| matches!(digit, b'1'..=b'9'));
+    let underflows = || {
+        let mantissa = arg.split(|byte| matches!(byte, b'e' | b'E')).next().unwrap_or_default();
+        float(arg) == Some(0.0) && !is_zero(mantissa)
+    };
+    Some(match form {
+        "negatable" if integer(arg) == Some(i64::MIN) => "is out of range",
+        "float" | "score" if arg.len() > MAX_FLOAT_LEN => "has too many digits",
+        "float" | "score" if underflows() => "is too close to 0 for a float",
+        "id" | "new-id" if arg.len() > MAX_ID_LEN => "is too long for a stream id",
+        "new-id" if arg.split(|&byte| byte == b'-').count() > 2 => "must be * or a stream id",
+        "new-id" if is_zero(arg) && !arg.ends_with(b"*") => "must be an id above 0-0",
+        _ => return None,
+    })
 }
 
 /// An integer as Redis spells it: no plus sign and no leading zeros.

@@ -49,7 +49,7 @@ pub(super) static COMMANDS: &[Spec] = &[
     spec("INCR",             Edit,  Text,   Fixed,   "key"),
     spec("DECR",             Edit,  Text,   Fixed,   "key"),
     spec("INCRBY",           Edit,  Text,   Fixed,   "key int"),
-    spec("DECRBY",           Edit,  Text,   Fixed,   "key int"),
+    spec("DECRBY",           Edit,  Text,   Fixed,   "key negatable"),
     spec("INCRBYFLOAT",      Edit,  Text,   Fixed,   "key float"),
 
     spec("HGET",             Read,  Hash,   Fixed,   "key text"),
@@ -76,7 +76,7 @@ pub(super) static COMMANDS: &[Spec] = &[
     spec("RPOP",             Write, List,   Fixed,   "key count?"),
     spec("LMOVE",            Write, List,   Fixed,   "key key end end"),
     spec("LTRIM",            Write, List,   Fixed,   "key int int"),
-    spec("LREM",             Write, List,   Whole,   "key int text"),
+    spec("LREM",             Write, List,   Whole,   "key negatable text"),
     spec("LSET",             Edit,  List,   Fixed,   "key int text"),
 
     spec("SCARD",            Read,  Set,    Fixed,   "key"),

@@ -18,6 +18,7 @@ impl redis::Host for Guest {
     async fn write(&mut self, command: redis::Command) -> Result<()> {
         let command = Command::write(&command.name, command.args, &self.loan.tenant.keys())?;
         let bounds = self.bounds();
+        self.loan.redis.call(self.loan.queue.vet(&command, bounds)).await?;
         self.loan.redis.call(self.loan.queue.weigh(&command, &mut self.loan.load, bounds)).await?;
         let keys: Vec<_> = command.keys().map(Vec::from).collect();
         self.stage(&Effect::Write(command))?;

@@ -1,8 +1,8 @@
--- Comes before the two scripts that run a handler's own commands, and keeps those within bounds.
+-- Comes before the scripts that run a handler's own commands, and keeps those within bounds.
 --
 -- ARGV   the tenant's max-elements and max-reply, then what the script takes. A command is a count
 --        and that many words, then likewise a command that counts the elements it would visit.
--- Either script may reply {'error', Redis's message} or {'limit', the setting that was passed}.
+-- Each script may reply {'error', Redis's message} or {'limit', the setting that was passed}.
 
 local max_elements, max_reply = tonumber(next_arg()), tonumber(next_arg())
 

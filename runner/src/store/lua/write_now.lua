@@ -1,10 +1,10 @@
 -- Tests a running job's checks and applies its writes: all or none, and once for each step.
 --
 -- KEYS   the queue
--- ARGV   the step; four lists, each after its length:
+-- ARGV   the step; five lists, each after its length:
 --        checks (a command, a comparison, the operand's type, the operand); keys, each with the type
---        that it must have; keys to restore if a write fails; writes; then the job's id and fence,
---        without which nothing is written
+--        that it must have or ''; keys to restore if a write fails; writes; a sample of each
+--        variant of them; then the job's id and fence, without which nothing is written
 -- Reply  {'applied', replies}, {'refused', the check's index from 0}, or {'stale'} without the fence
 
 local MAX_STEPS = 64
@@ -28,6 +28,7 @@ local typed_keys = next_list(function()
 end)
 local keys_to_restore = next_list(next_arg)
 local writes = next_list(next_command)
+local samples = next_list(next_words)
 local id, fence = next_arg(), next_arg()
 
 -- Below, equal to or above zero. Lua's own < on strings depends on the locale.
@@ -67,24 +68,69 @@ local function holds(check)
   return string.find(check.comparison, order < 0 and '<' or order > 0 and '>' or '=', 1, true)
 end
 
-local function back_up(key)
-  if (try('MEMORY', 'USAGE', key) or 0) > MAX_BACKUP then
-    refuse('error', 'a write that can fail, such as INCR, must come before writes to a large key')
+-- No write may fail for want of a right once another has been made.
+local function require_rights()
+  if check_acl then
+    for _, write in ipairs(writes) do
+      require_permission(write.words)
+    end
+  else
+    for index, sample in ipairs(samples) do
+      rehearse(sample, index)
+    end
   end
-  return { key = key, ttl = math.max(0, try('PTTL', key)), value = try('DUMP', key) }
 end
 
-local function restore(backup)
-  call('DEL', backup.key)
-  if backup.value then
-    call('RESTORE', backup.key, backup.ttl, backup.value)
+-- Refuses the step unless each key that may have to be restored can be.
+local function require_undo()
+  for n, key in ipairs(keys_to_restore) do
+    if (try('MEMORY', 'USAGE', key) or 0) > MAX_BACKUP then
+      refuse('error', 'a write that can fail, such as INCR, must come before writes to a large key')
+    elseif check_acl then
+      require_permission({ 'COPY', scratch .. n, key, 'REPLACE' })
+      require_permission({ is_permitted({ 'UNLINK', key }) and 'UNLINK' or 'DEL', key, scratch .. n })
+    elseif not delete(scratch .. n) then
+      refuse('forbidden', 'DEL')
+    end
   end
 end
 
--- A counter past 2^53 would be rounded, so it is given as its digits.
+local function drop_backups(existed)
+  for n = 1, #existed do
+    delete(scratch .. n)
+  end
+end
+
+-- Copies each key with its time to live, and tells which of them existed.
+local function back_up()
+  local existed = {}
+  for n, key in ipairs(keys_to_restore) do
+    local copied = redis.pcall('COPY', key, scratch .. n, 'REPLACE')
+    if error_of(copied) then
+      drop_backups(existed)
+      refuse('error', copied.err .. ' (COPY is needed to undo a step)')
+    end
+    existed[n] = copied == 1
+  end
+  return existed
+end
+
+local function restore(existed)
+  for n, key in ipairs(keys_to_restore) do
+    if existed[n] then
+      call('COPY', scratch .. n, key, 'REPLACE')
+    else
+      delete(key)
+    end
+  end
+end
+
+-- A counter past 2^53 would be rounded, so it is given as its digits if the account may read them.
 local function exact(reply, words)
   if type(reply) == 'number' and math.abs(reply) >= 2 ^ 53 then
-    return words[1] == 'HINCRBY' and call('HGET', words[2], words[3]) or call('GET', words[2])
+    local digits = words[1] == 'HINCRBY' and redis.pcall('HGET', words[2], words[3])
+      or redis.pcall('GET', words[2])
+    return type(digits) == 'string' and digits or reply
   end
   return reply
 end
@@ -97,29 +143,30 @@ local function decide()
   end
   for _, wanted in ipairs(typed_keys) do
     local found = try('TYPE', wanted.key).ok
-    if found ~= 'none' and found ~= wanted.type then
+    if found ~= 'none' and wanted.type ~= '' and found ~= wanted.type then
       refuse('error', 'WRONGTYPE a key holds a ' .. found .. ', not a ' .. wanted.type)
     end
-  end
-  local backups, replies = {}, {}
-  for i, key in ipairs(keys_to_restore) do
-    backups[i] = back_up(key)
   end
   for _, write in ipairs(writes) do
     check_extent(write)
   end
+  require_rights()
+  require_undo()
+  local existed, replies = id and back_up() or {}, {}
   for i, write in ipairs(writes) do
     local reply = id ~= nil and redis.pcall(unpack(write.words))
-    if type(reply) == 'table' and reply.err then
-      for n = 1, i > 1 and #backups or 0 do
-        restore(backups[n])
+    if error_of(reply) then
+      if i > 1 then
+        restore(existed)
       end
+      drop_backups(existed)
       refuse('error', reply.err)
     end
     -- It is too late to refuse the step.
     max_reply = max_reply - size(reply)
     replies[i] = max_reply < 0 and size(reply) > 0 and '(over max-reply)' or exact(reply, write.words)
   end
+  drop_backups(existed)
   return { 'applied', replies }
 end
 
