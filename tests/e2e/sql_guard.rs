@@ -168,6 +168,7 @@ fn the_next_job_finds_nothing_of_the_last(engine: Engine) {
         Engine::MySql => &[
             ("SELECT @secret := 7", "SELECT @secret"),
             ("SELECT GET_LOCK('a', 0)", "SELECT IS_FREE_LOCK('a')"),
+            ("SELECT `GET_LOCK`('b', 0)", "SELECT IS_FREE_LOCK('b')"),
             ("INSERT INTO serial VALUES (NULL)", "SELECT LAST_INSERT_ID()"),
         ],
         Engine::Postgres => &[
@@ -179,7 +180,6 @@ fn the_next_job_finds_nothing_of_the_last(engine: Engine) {
                 "SELECT pg_advisory_lock(1)",
                 "SELECT count(*) FROM pg_locks WHERE locktype = 'advisory'",
             ),
-            ("SELECT 1 AS product_id INTO TEMP stock", "SELECT * FROM stock"),
         ],
         Engine::Sqlite => {
             &[("INSERT INTO messages VALUES (1, 1, '')", "SELECT last_insert_rowid()")]

@@ -79,7 +79,8 @@ async fn queue(tenant: &Tenant, name: &Name) -> Result<views::Queue> {
     let sources = release.sources().iter().map(|source| sources::status(source, tenant, &queue));
     let feed = |source| Feed::new(source, &tenant.keys()).ok()?;
     let feeds: Vec<_> = release.sources().iter().filter_map(feed).collect();
-    let (sources, survey) = tokio::try_join!(try_join_all(sources), queue.survey(&feeds))?;
+    let (sources, mut survey) = tokio::try_join!(try_join_all(sources), queue.survey(&feeds))?;
+    survey.due += sources::table::DueRows::new(tenant, release.sources()).count().await;
     let withdrawn = release.versions.last().and_then(|newest| {
         Some(views::Withdrawn { version: newest.number, why: newest.withdrawn.clone()? })
     });

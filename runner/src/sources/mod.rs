@@ -83,7 +83,11 @@ pub async fn status(source: &Source, tenant: &Tenant, queue: &Queue) -> RedisRes
                 status = queue.feed_status(&feed).await?;
             }
         }
-        Source::Table(table) => (status.backlog, status.error) = table::status(table, tenant).await,
+        Source::Table(table) => {
+            let failure = queue.source(source).error().await?;
+            let (backlog, error) = table::status(table, tenant, failure).await;
+            return Ok(SourceStatus { backlog, error, ..status });
+        }
         Source::Expiry(_) => status.backlog = queue.source(source).timers().await?,
         Source::Cron(_) => {}
     }

@@ -1,7 +1,7 @@
 //! Rows of a table. Moving them to Redis is itself a job, in the tenant's queue of imports: its
 //! transaction deletes the rows, and its receipt holds them as follow-ups. So each moves once.
 
-use std::time::Duration;
+use std::{future::pending, time::Duration};
 
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
@@ -10,7 +10,7 @@ use tokio::time::{sleep, timeout};
 
 use crate::{
     config::{Source, TableSource},
-    model::{Body, Effect, Effects, ImportError, JobId, Name, NewJob},
+    model::{Body, Effect, Effects, JobId, Name, NewJob},
     sql::{SqlError, Table, Transaction},
     store::Queue,
     tenant::Tenant,
@@ -104,20 +104,64 @@ impl Import {
     }
 }
 
-/// The table's backlog, and what is wrong with it.
-pub(super) async fn status(rows: &TableSource, tenant: &Tenant) -> (u64, Option<String>) {
+/// The table's backlog, and what is wrong with it. `failure` is the last import's, which matters
+/// only while there are rows for another.
+pub(super) async fn status(
+    rows: &TableSource,
+    tenant: &Tenant,
+    failure: Option<String>,
+) -> (u64, Option<String>) {
     let Some(database) = &tenant.database else { return (0, None) };
-    let count = database.look(async |aside| table(rows, tenant).count(aside).await);
-    match timeout(STATUS_WITHIN, count).await {
-        Ok(Ok((rows, 0))) => (rows, None),
-        Ok(Ok((rows, large))) => {
-            let what = format!("the payload of {large} rows");
-            (
-                rows,
-                Some(ImportError::limit(&what, "max-payload", tenant.config.max_payload).message),
-            )
+    let look = database.look(async |aside| {
+        let mut census = table(rows, tenant).census(aside).await?;
+        if failure.is_some() && table(rows, tenant).has_due(aside).await? {
+            census.problems.extend(failure);
         }
+        Ok(census)
+    });
+    match timeout(STATUS_WITHIN, look).await {
+        Ok(Ok(census)) if census.problems.is_empty() => (census.rows, None),
+        Ok(Ok(census)) => (census.rows, Some(census.problems.join("; "))),
         Ok(Err(error)) => (0, Some(error.to_string())),
         Err(_) => (0, Some("the database did not answer in time".into())),
+    }
+}
+
+/// The rows of a queue's table sources that could run now.
+pub struct DueRows<'a> {
+    tenant: &'a Tenant,
+    tables: Vec<&'a TableSource>,
+}
+
+impl<'a> DueRows<'a> {
+    pub fn new(tenant: &'a Tenant, sources: &'a [Source]) -> Self {
+        let rows =
+            |source: &'a Source| if let Source::Table(rows) = source { Some(rows) } else { None };
+        Self { tenant, tables: sources.iter().filter_map(rows).collect() }
+    }
+
+    /// A table that cannot be read counts for none, and [`status`] says why.
+    pub async fn count(&self) -> u64 {
+        let Some(database) = &self.tenant.database else { return 0 };
+        let mut total = 0;
+        for rows in &self.tables {
+            let table = table(rows, self.tenant);
+            let due = database.look(async |aside| table.count_due(aside).await);
+            total += timeout(STATUS_WITHIN, due).await.ok().and_then(Result::ok).unwrap_or(0);
+        }
+        total
+    }
+
+    /// Returns when the count is no longer `last`. A database tells of no change, so it is polled.
+    pub async fn changed(&self, last: u64, every: Duration) {
+        if self.tables.is_empty() {
+            return pending().await;
+        }
+        loop {
+            sleep(every).await;
+            if self.count().await != last {
+                return;
+            }
+        }
     }
 }

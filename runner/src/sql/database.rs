@@ -17,10 +17,9 @@ use tokio::{
 use super::{
     Answer,
     error::{Result, SqlError},
-    lexer,
     mysql::MySql,
     postgres::Postgres,
-    receipts,
+    receipts, script,
     session::{Engine, Session},
     sqlite::Sqlite,
 };
@@ -123,7 +122,7 @@ impl Database {
     pub async fn administer(&self, script: &str) -> Result<Vec<Answer>> {
         let mut session = self.aside().await?.session;
         let mut answers = Vec::new();
-        for statement in lexer::statements(script, session.dialect())? {
+        for statement in script::statements(script, session.dialect())? {
             answers.push(session.host(statement, &[]).await?);
             session.forget_statements().await?;
         }

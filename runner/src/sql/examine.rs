@@ -25,7 +25,7 @@ impl Database {
                 ("SELECT CONCAT('MySQL ', VERSION())", Some(NON_TRANSACTIONAL))
             }
             Dialect::Postgres => {
-                ("SELECT 'PostgreSQL ' || current_setting('server_version')", None)
+                ("SELECT 'PostgreSQL ' || rtrim(split_part(version(), ' ', 2), ',')", None)
             }
             Dialect::Sqlite => ("SELECT 'SQLite ' || sqlite_version()", None),
         };

@@ -39,6 +39,16 @@ impl Token<'_> {
         texts.iter().any(|text| self.is(text))
     }
 
+    /// Where the text after it starts.
+    pub fn end(&self) -> usize {
+        self.at + self.text.len()
+    }
+
+    /// Whether it is one of these names, in quotes or not.
+    pub fn names_any(&self, names: &[&str]) -> bool {
+        names.iter().any(|name| self.name().eq_ignore_ascii_case(name))
+    }
+
     /// The token as the name of something, without quotes.
     pub fn name(&self) -> &str {
         self.text.trim_matches(['`', '"', '[', ']'])
@@ -55,15 +65,6 @@ pub fn tokens(sql: &str, dialect: Dialect) -> Result<Vec<Token<'_>>, ImportError
         at += len;
     }
     Ok(tokens)
-}
-
-/// The statements of a script, without their semicolons.
-pub fn statements(script: &str, dialect: Dialect) -> Result<Vec<&str>, ImportError> {
-    let text = |tokens: &[Token]| {
-        let (first, last) = (tokens.first()?, tokens.last()?);
-        Some(&script[first.at..last.at + last.text.len()])
-    };
-    Ok(tokens(script, dialect)?.split(|token| token.is(";")).filter_map(text).collect())
 }
 
 /// The kind and length of what `text` starts with. White space and comments have no kind.

@@ -1,12 +1,15 @@
 //! The three SQL engines, the transaction that a handler cannot leave, and receipts.
 
 mod database;
+mod due;
 mod error;
 mod examine;
+mod forbidden;
 mod lexer;
 mod mysql;
 mod postgres;
 mod receipts;
+mod script;
 mod session;
 mod sqlite;
 mod statement;

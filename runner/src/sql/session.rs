@@ -71,7 +71,7 @@ impl dyn Session {
         params: &[Value],
         keep: Keep,
     ) -> Result<Answer> {
-        check_parameters(statement.parameters, params)?;
+        check_parameters(statement.parameters, params.len())?;
         let mut answer = self.run(statement, params, keep).await?;
         if !statement.writes() {
             answer.rows_affected = 0;
@@ -80,10 +80,9 @@ impl dyn Session {
     }
 }
 
-pub fn check_parameters(wanted: usize, given: &[Value]) -> Result<(), ImportError> {
-    if wanted == given.len() {
+pub fn check_parameters(wanted: usize, given: usize) -> Result<(), ImportError> {
+    if wanted == given {
         return Ok(());
     }
-    let given = given.len();
     Err(ImportError::invalid(format!("the statement has {wanted} parameters but got {given}")))
 }

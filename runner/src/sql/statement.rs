@@ -5,7 +5,10 @@
 
 use std::{borrow::Cow, fmt::Write};
 
-use super::lexer::{self, Dialect, Kind, Token};
+use super::{
+    Value, forbidden,
+    lexer::{self, Dialect, Kind, Token},
+};
 use crate::model::ImportError;
 
 const MAX_LEN: usize = 1 << 20;
@@ -20,6 +23,7 @@ pub struct Statement<'a> {
     tokens: Vec<Token<'a>>,
     /// Which token says what the statement does, past any `WITH` clause.
     verb: Option<usize>,
+    is_trusted: bool,
 }
 
 impl<'a> Statement<'a> {
@@ -27,11 +31,14 @@ impl<'a> Statement<'a> {
     pub fn trusted(sql: &'a str, dialect: Dialect) -> Result<Self, ImportError> {
         let tokens = lexer::tokens(sql, dialect)?;
         let verb = outermost(&tokens).find(|(_, t)| t.is_any(&READS) || t.is_any(&WRITES));
+        // The UPDATE in `CREATE TRIGGER t AFTER UPDATE` is not the statement's verb.
+        let verb = verb.filter(|_| is_query(&tokens));
         Ok(Self {
             text: if dialect == Dialect::Postgres { numbered(sql, &tokens) } else { sql.into() },
             parameters: tokens.iter().filter(|token| token.is("?")).count(),
             verb: verb.map(|(index, _)| index),
             tokens,
+            is_trusted: true,
         })
     }
 
@@ -40,20 +47,47 @@ impl<'a> Statement<'a> {
         if sql.len() > MAX_LEN || sql.contains('\0') {
             return Err(ImportError::invalid("a statement is at most 1 MiB and holds no NUL byte"));
         }
-        let statement = Self::trusted(sql, dialect)?;
+        let statement = Self { is_trusted: false, ..Self::trusted(sql, dialect)? };
         let tokens = &statement.tokens;
-        let first = tokens.iter().find(|token| !token.is("("));
-        if !first.is_some_and(|t| t.is("WITH") || t.is_any(&READS) || t.is_any(&WRITES)) {
+        if !is_query(tokens) {
             return Err(ImportError::denied(format!(
                 "a handler's statement starts with SELECT, INSERT, UPDATE, DELETE, WITH, VALUES, \
                  REPLACE or MERGE, not {:.40}",
-                first.map_or("nothing", |token| token.text)
+                first_word(tokens).map_or("nothing", |token| token.text)
             )));
         }
         for (index, token) in tokens.iter().enumerate() {
             check_token(token, tokens.get(index + 1), dialect)?;
+            forbidden::check(tokens[..index].last(), &tokens[index..], dialect)?;
         }
         Ok(statement)
+    }
+
+    pub fn is_trusted(&self) -> bool {
+        self.is_trusted
+    }
+
+    /// Whether a handler's statement could be PostgreSQL's `SELECT INTO`, which makes a table. It
+    /// does not go by tokens, since a handler can change how that server reads a string.
+    pub fn may_select_into(&self) -> bool {
+        !self.is_trusted
+            && !first_word(&self.tokens).is_some_and(|first| first.is_any(&WRITES))
+            && self.text.as_bytes().windows(4).any(|word| word.eq_ignore_ascii_case(b"into"))
+    }
+
+    /// The text with TRUE or FALSE in place of each boolean parameter. MySQL's protocol has only 1
+    /// and 0 for them, which its JSON functions would store and compare as numbers.
+    pub fn with_boolean_literals(&self, params: &[Value]) -> Cow<'_, str> {
+        let marks = self.tokens.iter().filter(|token| token.is("?"));
+        let (mut text, mut copied) = (String::new(), 0);
+        for (mark, param) in marks.zip(params) {
+            if let Value::Boolean(value) = param {
+                text.push_str(&self.text[copied..mark.at]);
+                text.push_str(if *value { " TRUE " } else { " FALSE " });
+                copied = mark.end();
+            }
+        }
+        if copied == 0 { Cow::Borrowed(&self.text) } else { (text + &self.text[copied..]).into() }
     }
 
     pub fn writes(&self) -> bool {
@@ -65,7 +99,7 @@ impl<'a> Statement<'a> {
     }
 
     pub fn mentions(&self, words: &[&str]) -> bool {
-        self.tokens.iter().any(|token| token.is_any(words))
+        self.tokens.iter().any(|token| token.names_any(words))
     }
 
     /// The tables that a MySQL statement may write to. An UPDATE or DELETE over a join counts every
@@ -122,9 +156,6 @@ fn check_token(token: &Token, next: Option<&Token>, dialect: Dialect) -> Result<
     if token.is(";") && next.is_some() {
         return Err(ImportError::invalid("a call takes one statement, but more follows a `;`"));
     }
-    if token.name().eq_ignore_ascii_case("duly_receipts") {
-        return Err(ImportError::denied("duly_receipts is the runner's table"));
-    }
     let joined = next.filter(|next| next.at == token.at + 1 && next.kind == Kind::Word);
     let numbered = joined.is_some_and(|next| next.text.starts_with(|c: char| c.is_ascii_digit()));
     let other_parameter = match dialect {
@@ -135,14 +166,15 @@ fn check_token(token: &Token, next: Option<&Token>, dialect: Dialect) -> Result<
     if other_parameter || (token.is("?") && numbered) {
         return Err(ImportError::invalid("a parameter is a plain `?`, with no name or number"));
     }
-    let touches_file = next.is_some_and(|next| {
-        (token.is_any(&["OUTFILE", "DUMPFILE"]) && next.kind == Kind::Quoted)
-            || (token.name().eq_ignore_ascii_case("LOAD_FILE") && next.is("("))
-    });
-    if touches_file {
-        return Err(ImportError::denied("a statement cannot read or write files"));
-    }
     Ok(())
+}
+
+fn first_word<'t, 'a>(tokens: &'t [Token<'a>]) -> Option<&'t Token<'a>> {
+    tokens.iter().find(|token| !token.is("("))
+}
+
+fn is_query(tokens: &[Token]) -> bool {
+    first_word(tokens).is_some_and(|t| t.is("WITH") || t.is_any(&READS) || t.is_any(&WRITES))
 }
 
 /// The tokens outside all parentheses, with their indexes.
@@ -160,7 +192,7 @@ fn numbered<'a>(sql: &'a str, tokens: &[Token]) -> Cow<'a, str> {
     let (mut copied, mut number) = (0, 0);
     for token in tokens.iter().filter(|token| token.is_any(&["?", "??"])) {
         text.push_str(&sql[copied..token.at]);
-        copied = token.at + token.text.len();
+        copied = token.end();
         if token.is("??") {
             text.push('?');
         } else {

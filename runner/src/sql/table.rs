@@ -5,10 +5,13 @@ use std::time::Duration;
 use bytesize::ByteSize;
 
 use super::{
-    Answer, Aside, Keep, Transaction, Value, database::patiently, error::Result, lexer::Dialect,
-    session::Session,
+    Answer, Aside, Keep, Transaction, Value, database::patiently, due::Conditions, error::Result,
+    lexer::Dialect, session::Session,
 };
-use crate::{config::TableSource, model::ImportError};
+use crate::{
+    config::TableSource,
+    model::{ImportError, time::ONLY_MILLISECONDS},
+};
 
 /// A backlog is counted no further than this.
 const MAX_COUNTED: usize = 100_000;
@@ -17,6 +20,13 @@ pub struct Table<'a> {
     pub source: &'a TableSource,
     /// Rows with a larger payload are left where they are.
     pub max_payload: ByteSize,
+}
+
+/// What a table holds.
+pub struct Census {
+    pub rows: u64,
+    /// A sentence for each kind of row that will never be taken.
+    pub problems: Vec<String>,
 }
 
 /// The source's names, quoted for one engine.
@@ -65,19 +75,43 @@ impl Table<'_> {
             return Ok(Vec::new());
         }
         let chosen = format!("FROM {table} WHERE {id} IN ({})", vec!["?"; ids.len()].join(", "));
-        let payloads = transaction
-            .run(&format!("SELECT {payload} {chosen} ORDER BY {id}"), &ids, keep)
-            .await?
-            .rows;
+        let found = transaction.run(&format!("SELECT COUNT(*) {chosen}"), &ids, keep).await?;
+        if first_count(found) != ids.len() as u64 {
+            let repeated = format!(
+                "SELECT {id} {chosen} GROUP BY {id} HAVING COUNT(*) > 1 ORDER BY {id} LIMIT 1"
+            );
+            let repeated = transaction.run(&repeated, &ids, keep).await?.rows.concat();
+            return Err(self.bad_id(repeated.first()).into());
+        }
+        let payloads = format!("SELECT {payload} {chosen} ORDER BY {id} LIMIT {rows}");
+        let payloads = transaction.run(&payloads, &ids, keep).await?.rows;
         let deleted = transaction.run(&format!("DELETE {chosen}"), &ids, keep).await?.rows_affected;
         if [payloads.len(), deleted as usize] != [ids.len(); 2] {
-            return Err(ImportError::invalid(format!("the `id-column` {id} is not unique")).into());
+            return Err(self.bad_id(None).into());
         }
         Ok(payloads.into_iter().flatten().map(payload_bytes).collect())
     }
 
+    fn bad_id(&self, repeated: Option<&Value>) -> ImportError {
+        let why = match repeated {
+            Some(id) => format!(": several rows have the id {}", shown(id)),
+            None => ", or its values do not find their rows again".into(),
+        };
+        let column = &self.source.id_column;
+        ImportError::invalid(format!("the `id-column` {column} is not unique{why}"))
+    }
+
     /// Whether a row is due. It takes no lock.
     pub async fn has_due(&self, aside: &mut Aside) -> Result<bool> {
+        Ok(self.count_due_up_to(1, aside).await? > 0)
+    }
+
+    /// How many rows could be taken now.
+    pub async fn count_due(&self, aside: &mut Aside) -> Result<u64> {
+        self.count_due_up_to(MAX_COUNTED, aside).await
+    }
+
+    async fn count_due_up_to(&self, most: usize, aside: &mut Aside) -> Result<u64> {
         let session = &mut *aside.session;
         let names = self.names(session.dialect());
         // PostgreSQL has the tenant's time zone only inside a transaction.
@@ -86,12 +120,11 @@ impl Table<'_> {
             if wrap {
                 session.begin(Duration::from_secs(10)).await?;
             }
+            let (table, due) = (&names.table, self.due(session, &names).await?);
             let sql = format!(
-                "SELECT 1 FROM {} WHERE {} LIMIT 1",
-                names.table,
-                self.due(session, &names).await?
+                "SELECT COUNT(*) FROM (SELECT 1 FROM {table} WHERE {due} LIMIT {most}) due"
             );
-            let found = !session.host(&sql, &[]).await?.rows.is_empty();
+            let found = first_count(session.host(&sql, &[]).await?);
             if wrap {
                 session.rollback().await?;
             }
@@ -100,36 +133,56 @@ impl Table<'_> {
         .await
     }
 
-    /// How many rows there are, and how many of them are too large to take.
-    pub async fn count(&self, aside: &mut Aside) -> Result<(u64, u64)> {
-        let Names { table, id, due, size, .. } = self.names(aside.session.dialect());
-        let (due, limit) = (due.unwrap_or("0".into()), self.max_payload.as_u64());
-        let sql = format!(
-            "SELECT COUNT(*), COUNT(CASE WHEN size > {limit} THEN 1 END) FROM \
-             (SELECT {id} AS id, {due} AS due, {size} AS size FROM {table} LIMIT {MAX_COUNTED}) counted"
+    /// Counts the rows, and those that will never be taken.
+    pub async fn census(&self, aside: &mut Aside) -> Result<Census> {
+        let session = &mut *aside.session;
+        let Names { table, id, due, size, .. } = self.names(session.dialect());
+        let limit = self.max_payload.as_u64();
+        let unreadable = match &due {
+            Some(due) => {
+                let readable = patiently(Conditions::of(session, &table, due)).await?.readable;
+                format!("{due} IS NOT NULL AND ({readable}) IS NOT TRUE")
+            }
+            None => "1 = 0".into(),
+        };
+        let counts = format!(
+            "SELECT COUNT(*), COUNT(too_large), COUNT(no_id), COUNT(no_time) FROM (SELECT \
+             CASE WHEN {size} > {limit} THEN 1 END AS too_large, \
+             CASE WHEN {id} IS NULL THEN 1 END AS no_id, \
+             CASE WHEN {unreadable} THEN 1 END AS no_time FROM {table} LIMIT {MAX_COUNTED}) counted"
         );
-        let row = first_row(patiently(aside.session.host(&sql, &[])).await?);
-        Ok((row.first().map_or(0, count), row.get(1).map_or(0, count)))
+        let counts = patiently(session.host(&counts, &[])).await?.rows.concat();
+        let [rows, too_large, no_id, no_time] =
+            std::array::from_fn(|n| counts.get(n).map_or(0, count));
+
+        let mut problems = Vec::new();
+        if too_large > 0 {
+            let what = format!("the payload of {too_large} rows");
+            problems.push(ImportError::limit(&what, "max-payload", self.max_payload).message);
+        }
+        if no_id > 0 {
+            let column = &self.source.id_column;
+            problems.push(format!("the `id-column` {column} is NULL in {no_id} rows"));
+        }
+        if let (1.., Some(due), Some(column)) = (no_time, due, &self.source.due_column) {
+            let example = format!("SELECT {id}, {due} FROM {table} WHERE {unreadable} LIMIT 1");
+            if let [id, value] = &patiently(session.host(&example, &[])).await?.rows.concat()[..] {
+                let (id, hint, value) = (shown(id), unit_hint(value), shown(value));
+                problems.push(format!(
+                    "the `due-column` {column} is neither a time nor Unix seconds in {no_time} \
+                     rows, such as {value} in the row with the id {id}{hint}"
+                ));
+            }
+        }
+        Ok(Census { rows, problems })
     }
 
-    /// The condition for rows to take. A due column holds times, or else Unix seconds.
+    /// The condition for rows to take.
     async fn due(&self, session: &mut (dyn Session + 'static), names: &Names) -> Result<String> {
-        let Names { table, size, .. } = names;
-        let fits = format!("{size} <= {}", self.max_payload.as_u64());
+        let Names { table, id, size, .. } = names;
+        let fits = format!("{id} IS NOT NULL AND {size} <= {}", self.max_payload.as_u64());
         let Some(due) = &names.due else { return Ok(fits) };
-        let sample = format!("SELECT {due} FROM {table} WHERE {due} IS NOT NULL LIMIT 1");
-        let passed = match (names.dialect, first_row(session.host(&sample, &[]).await?).first()) {
-            (_, None) => "1 = 0".into(),
-            (Dialect::Sqlite, _) => {
-                format!("unixepoch({due}, 'auto', 'subsec') <= unixepoch('subsec')")
-            }
-            (Dialect::Postgres, Some(Value::Text(_))) => format!("{due} <= statement_timestamp()"),
-            (Dialect::Postgres, _) => format!("{due} <= extract(epoch FROM statement_timestamp())"),
-            (Dialect::MySql { .. }, Some(Value::Text(_))) => format!("{due} <= NOW(6)"),
-            (Dialect::MySql { .. }, _) => {
-                format!("{due} <= UNIX_TIMESTAMP() + MICROSECOND(NOW(6)) / 1000000")
-            }
-        };
+        let passed = Conditions::of(session, table, due).await?.passed;
         Ok(format!("({due} IS NULL OR {passed}) AND {fits}"))
     }
 
@@ -156,8 +209,22 @@ impl Table<'_> {
     }
 }
 
-fn first_row(answer: Answer) -> Vec<Value> {
-    answer.rows.into_iter().next().unwrap_or_default()
+fn first_count(answer: Answer) -> u64 {
+    answer.rows.concat().first().map_or(0, count)
+}
+
+fn shown(value: &Value) -> String {
+    let json = serde_json::Value::from(value).to_string();
+    format!("{json:.80}")
+}
+
+fn unit_hint(value: &Value) -> &'static str {
+    match String::from_utf8_lossy(&payload_bytes(value.clone())).trim().parse::<f64>() {
+        Ok(ONLY_MILLISECONDS..1e13) => ": is it in milliseconds?",
+        Ok(1e15..1e16) => ": is it in microseconds?",
+        Ok(1e18..1e19) => ": is it in nanoseconds?",
+        _ => "",
+    }
 }
 
 fn count(value: &Value) -> u64 {

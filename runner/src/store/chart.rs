@@ -121,11 +121,16 @@ impl Stored {
 
 impl Queue {
     /// Reports a step, and gives Redis's time. Each call arms [`Self::watch`].
-    pub async fn report(&self, activity: Activity, feeds: &[Feed]) -> RedisResult<u64> {
+    pub async fn report(
+        &self,
+        activity: Activity,
+        feeds: &[Feed],
+        due_rows: u64,
+    ) -> RedisResult<u64> {
         let charts = Range::ALL.map(|range| self.keys.chart(range.step_ms()));
         let Activity { done, failed, run_ms, timed, late_ms } = activity;
         let mut call = self.measuring(&scripts::CHART, feeds, &charts);
-        call.arg((done, failed, run_ms, timed, late_ms));
+        call.arg((due_rows, done, failed, run_ms, timed, late_ms));
         // Two more than are shown: one that is under way, and one for the backlog before the first.
         call.arg(&Range::ALL.map(|range| (range.step_ms(), range.steps() + 1))[..]);
         call.run(&self.redis().claims).await

@@ -36,7 +36,7 @@ pub struct SourceStatus {
 /// What is held up.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Survey {
-    /// Jobs that could run now or wait only for their lane, and such items of lists and sorted sets.
+    /// Jobs that could run now or wait only for their lane, and such items of sources.
     pub due: u64,
     /// How long the oldest has been due. Items of a list and jobs behind a lane have no age.
     pub oldest_due_ms: Option<u64>,

@@ -13,6 +13,7 @@ use tokio::{sync::Notify, time::sleep};
 
 use crate::{
     model::{Charge, Name, Next},
+    sources::table::DueRows,
     store::{Activity, Feed, Queue, Range},
 };
 
@@ -107,21 +108,24 @@ impl Meter {
     }
 
     /// Reports to the charts for ever, at the end of each step in which the queue changed.
-    pub async fn report(&self, queue: &Queue, feeds: &[Feed]) {
+    pub async fn report(&self, queue: &Queue, feeds: &[Feed], rows: DueRows<'_>) {
         let (watch, step) = (queue.watch(feeds), Range::Minutes.step_ms());
+        let mut due_rows = rows.count().await;
         loop {
             let activity = std::mem::take(&mut *self.unreported.lock().unwrap());
             // A report that fails is only a gap in a chart.
-            let reported = queue.report(activity, feeds).await;
+            let reported = queue.report(activity, feeds, due_rows).await;
             let since = Instant::now();
             if reported.is_ok() {
                 tokio::select! {
                     () = watch.changed(None) => {}
                     () = self.news.notified() => {}
+                    () = rows.changed(due_rows, Duration::from_millis(step)) => {}
                 }
             }
             let now_ms = reported.unwrap_or(0) + since.elapsed().as_millis() as u64;
-            sleep(Duration::from_millis(step - now_ms % step)).await;
+            let step_over = sleep(Duration::from_millis(step - now_ms % step));
+            (due_rows, ()) = tokio::join!(rows.count(), step_over);
         }
     }
 }

@@ -13,6 +13,7 @@ use crate::{
     config::Manifest,
     deploy,
     model::{KeySpace, Nonce, RetryPolicy},
+    sources::table::DueRows,
     store::{Claim, Feed, Release, Revision, Version},
 };
 
@@ -126,7 +127,8 @@ impl Plan {
         };
         let chart = async {
             if !self.is_imports {
-                context.meter.report(&context.queue, &self.feeds).await;
+                let rows = DueRows::new(&context.tenant, self.release.sources());
+                context.meter.report(&context.queue, &self.feeds, rows).await;
             }
         };
         tokio::join!(judge, tidy, chart, std::future::pending::<()>());

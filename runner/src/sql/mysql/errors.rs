@@ -27,5 +27,19 @@ pub(super) fn classify(error: sqlx::Error) -> SqlError {
         (_, "21" | "42") => ErrorKind::Invalid,
         _ => ErrorKind::Other,
     };
+    let message = without_host(message)
+        .filter(|_| kind == ErrorKind::Denied)
+        .unwrap_or_else(|| message.into());
     SqlError::refused(kind, number.to_string(), message)
+}
+
+/// MySQL, unlike MariaDB, cannot prepare the statements that make triggers and routines.
+pub(super) fn is_unpreparable(error: &SqlError) -> bool {
+    matches!(error, SqlError::Refused(error) if error.code.as_deref() == Some("1295"))
+}
+
+/// A refusal names the account as `'user'@'host'`, and a handler is not to know the runner's address.
+fn without_host(message: &str) -> Option<String> {
+    let (before, host) = message.split_once("'@'")?;
+    Some(format!("{before}'{}", host.split_once('\'')?.1))
 }

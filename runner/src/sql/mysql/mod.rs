@@ -15,8 +15,8 @@ use std::{
 use async_trait::async_trait;
 use futures_util::TryStreamExt;
 use sqlx::{
-    AssertSqlSafe, Column, ConnectOptions, Either, Executor, MySqlConnection, Row, SqlSafeStr,
-    Statement as _,
+    Arguments, AssertSqlSafe, Column, ConnectOptions, Either, Executor, MySqlConnection, Row,
+    SqlSafeStr, Statement as _,
     mysql::{MySqlConnectOptions, MySqlTypeInfo},
 };
 
@@ -171,10 +171,18 @@ impl Session for MySqlSession {
         self.tables.check(&mut self.connection, statement).await?;
 
         // Prepared first, because the driver hangs on a wrong number of parameters.
-        let sql = AssertSqlSafe(&*statement.text).into_sql_str();
-        let prepared = self.connection.prepare(sql).await.map_err(classify)?;
-        check_parameters(prepared.parameters().and_then(Either::right).unwrap_or(0), params)?;
-        let query = prepared.query_with(values::encode(params, &self.decimal)?);
+        let text = statement.with_boolean_literals(params);
+        let sql = AssertSqlSafe(&*text).into_sql_str();
+        let prepared = match self.connection.prepare(sql).await.map_err(classify) {
+            Err(error) if statement.is_trusted() && errors::is_unpreparable(&error) => {
+                return self.send(text.into()).await.map(|()| Answer::default());
+            }
+            prepared => prepared?,
+        };
+        let arguments = values::encode(params, &self.decimal)?;
+        let wanted = prepared.parameters().and_then(Either::right).unwrap_or(0);
+        check_parameters(wanted, arguments.len())?;
+        let query = prepared.query_with(arguments);
 
         let mut answer = Answer::default();
         let mut returned = 0;

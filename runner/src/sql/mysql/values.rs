@@ -12,15 +12,22 @@ use crate::{
     sql::{SqlError, Value, error::Result},
 };
 
+/// The server would round a longer decimal, or clip it to nines.
+const MAX_DIGITS: usize = 65;
+
+/// Booleans are left out, because they are written into the statement's text.
 pub(super) fn encode(params: &[Value], decimal: &MySqlTypeInfo) -> Result<MySqlArguments> {
     let mut arguments = MySqlArguments::default();
     for param in params {
         let added = match param {
             Value::Null => arguments.add(None::<&str>),
-            Value::Boolean(value) => arguments.add(value),
+            Value::Boolean(_) => continue,
             Value::Integer(value) => arguments.add(value),
             Value::Real(value) if !value.is_finite() => Err(format!("MySQL has no {value}").into()),
             Value::Real(value) => arguments.add(value),
+            Value::Decimal(digits) if digits.matches(char::is_numeric).count() > MAX_DIGITS => {
+                Err(format!("MySQL has no decimal of over {MAX_DIGITS} digits").into())
+            }
             Value::Decimal(digits) => match digits.parse::<u64>() {
                 Ok(unsigned) if i64::try_from(unsigned).is_err() => arguments.add(unsigned),
                 _ => arguments.add(Decimal(digits, decimal)),

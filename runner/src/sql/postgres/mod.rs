@@ -20,10 +20,16 @@ use super::{
     session::{Engine, GRACE, Identity, Session, check_parameters},
     statement::Statement,
 };
-use crate::{config::TenantConfig, model::ErrorKind};
+use crate::{
+    config::TenantConfig,
+    model::{ErrorKind, ImportError},
+};
 
 const CACHED_STATEMENTS: usize = 100;
-const EPOCH: &str = "(extract(epoch FROM backend_start) * 1000000)::bigint";
+/// The server's sessions. `pg_stat_activity` shows addresses too, so a tenant may not have it.
+const SESSIONS: &str = "(SELECT pg_stat_get_backend_pid(n) AS pid, \
+     (extract(epoch FROM pg_stat_get_backend_start(n)) * 1000000)::bigint AS epoch \
+     FROM pg_stat_get_backend_idset() n) sessions";
 
 /// All that `DISCARD ALL` does, except dropping the prepared statements.
 const RESET: &str = "RESET SESSION AUTHORIZATION; RESET ROLE; RESET ALL; CLOSE ALL; UNLISTEN *; \
@@ -57,20 +63,22 @@ impl Engine for Postgres {
         let (client, driver) = self.config.connect(self.tls.clone()).await.map_err(classify)?;
         let driver = AbortOnDropHandle::new(tokio::spawn(async { drop(driver.await) }));
         let setup = format!(
-            "SELECT pid::bigint, {EPOCH}, current_setting('transaction_read_only')::boolean, \
+            "SELECT pid::bigint, epoch, \
              coalesce((SELECT relnamespace::regnamespace::text FROM pg_class \
                        WHERE oid = to_regclass('duly_receipts')), \
                       quote_ident(current_schema()), 'public') || '.duly_receipts' \
-             FROM pg_stat_get_activity(pg_backend_pid())"
+             FROM {SESSIONS} WHERE pid = pg_backend_pid()"
         );
-        let row = client.query_typed_one(&setup, &[]).await.map_err(classify)?;
-        if row.try_get(2).map_err(classify)? {
+        let ask = |sql| client.query_typed_one(sql, &[]);
+        let (row, read_only) =
+            tokio::try_join!(ask(&setup), ask("SHOW transaction_read_only")).map_err(classify)?;
+        if read_only.try_get::<_, &str>(0).map_err(classify)? == "on" {
             return Err(SqlError::Down("the server is read-only".into()));
         }
         let number = |index| row.try_get::<_, Option<i64>>(index).map_err(classify);
         Ok(Box::new(PostgresSession {
             identity: Identity { id: number(0)?.unwrap_or(0), epoch: number(1)?.unwrap_or(0) },
-            receipts_table: row.try_get(3).map_err(classify)?,
+            receipts_table: row.try_get(2).map_err(classify)?,
             set_zone: self.set_zone.clone(),
             statements: LruCache::new(CACHED_STATEMENTS),
             client,
@@ -102,9 +110,32 @@ impl PostgresSession {
         Ok(prepared)
     }
 
-    async fn fetch(&mut self, sql: &str, params: &[Value], keep: Keep) -> Result<Answer> {
-        let prepared = self.prepare(sql).await?;
-        check_parameters(prepared.params().len(), params)?;
+    /// Of the statements that return no columns, only `SELECT INTO` has a plan that writes to no table.
+    async fn refuse_select_into(&self, sql: &str, params: &[Value]) -> Result<()> {
+        let explain = format!("EXPLAIN (COSTS OFF) {sql}");
+        let plan = self.client.query_raw(&explain, params).await.map_err(classify)?;
+        let plan: Vec<_> = plan.try_collect().await.map_err(classify)?;
+        let top = plan.first().and_then(|line| line.try_get::<_, &str>(0).ok()).unwrap_or_default();
+        if let Some(("Insert" | "Update" | "Delete" | "Merge", _)) = top.split_once(" on ") {
+            return Ok(());
+        }
+        Err(ImportError::denied("SELECT INTO makes a table, and handlers can run no DDL").into())
+    }
+
+    async fn fetch(
+        &mut self,
+        statement: &Statement<'_>,
+        params: &[Value],
+        keep: Keep,
+    ) -> Result<Answer> {
+        // A statement that fails leaves the cache, so one that is in it has passed the check below.
+        let is_new = !self.statements.contains_key(&*statement.text);
+        let prepared = self.prepare(&statement.text).await?;
+        check_parameters(prepared.params().len(), params.len())?;
+        values::check(params, prepared.params())?;
+        if is_new && prepared.columns().is_empty() && statement.may_select_into() {
+            self.refuse_select_into(&statement.text, params).await?;
+        }
         let mut rows = pin!(self.client.query_raw(&prepared, params).await.map_err(classify)?);
         let mut answer = Answer::default();
         while let Some(row) = rows.try_next().await.map_err(classify)? {
@@ -142,7 +173,7 @@ impl Session for PostgresSession {
     }
 
     async fn run(&mut self, statement: &Statement, params: &[Value], keep: Keep) -> Result<Answer> {
-        let answer = self.fetch(&statement.text, params, keep).await;
+        let answer = self.fetch(statement, params, keep).await;
         if answer.is_err() {
             // Its parameter and column types may date from before an ALTER TABLE.
             self.statements.remove(&*statement.text);
@@ -165,8 +196,7 @@ impl Session for PostgresSession {
 
     async fn terminate(&mut self, Identity { id, epoch }: Identity) -> Result<()> {
         self.send(&format!(
-            "SELECT pg_terminate_backend(pid) FROM pg_stat_get_activity({id}) \
-             WHERE {EPOCH} = {epoch}"
+            "SELECT pg_terminate_backend(pid) FROM {SESSIONS} WHERE pid = {id} AND epoch = {epoch}"
         ))
         .await
     }

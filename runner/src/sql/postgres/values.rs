@@ -10,7 +10,10 @@ use tokio_postgres::{
 };
 
 use super::classify;
-use crate::sql::{SqlError, Value, error::Result};
+use crate::{
+    model::ImportError,
+    sql::{SqlError, Value, error::Result},
+};
 
 type Fallible<T> = Result<T, Box<dyn Error + Send + Sync>>;
 
@@ -19,25 +22,25 @@ const CELLS_AT_ONCE: usize = 1000;
 
 /// A parameter goes as text, for the server to parse as the type that it inferred.
 impl ToSql for Value {
-    fn to_sql(&self, _: &Type, out: &mut BytesMut) -> Fallible<IsNull> {
+    fn to_sql(&self, inferred: &Type, out: &mut BytesMut) -> Fallible<IsNull> {
+        let inferred = base(inferred);
+        let mut put = |text: &str| out.put_slice(text.as_bytes());
         match self {
             Self::Null => return Ok(IsNull::Yes),
-            Self::Boolean(value) => out.put_u8(if *value { b'1' } else { b'0' }),
-            Self::Integer(value) => out.put_slice(value.to_string().as_bytes()),
-            Self::Real(value) => out.put_slice(value.to_string().as_bytes()),
-            Self::Decimal(text) | Self::Text(text) => out.put_slice(text.as_bytes()),
+            Self::Boolean(value) if takes_digits(inferred) => put(if *value { "1" } else { "0" }),
+            Self::Boolean(value) => put(&value.to_string()),
+            Self::Integer(value) => put(&value.to_string()),
+            Self::Real(value) => put(&value.to_string().replace("inf", "Infinity")),
+            Self::Decimal(digits) if is_integer(inferred) => put(whole(digits)),
+            Self::Decimal(text) | Self::Text(text) => put(text),
             Self::Bytes(bytes) => out.put_slice(bytes),
         }
         Ok(IsNull::No)
     }
 
     fn encode_format(&self, inferred: &Type) -> Format {
-        match inferred.kind() {
-            Kind::Domain(base) => self.encode_format(base),
-            // As text, its backslashes would be escapes.
-            _ if *inferred == Type::BYTEA => Format::Binary,
-            _ => Format::Text,
-        }
+        // As text, its backslashes would be escapes.
+        if *base(inferred) == Type::BYTEA { Format::Binary } else { Format::Text }
     }
 
     fn accepts(_: &Type) -> bool {
@@ -45,6 +48,50 @@ impl ToSql for Value {
     }
 
     to_sql_checked!();
+}
+
+/// Refuses a number where a date is expected, unless it is one such as 20270131. The server would
+/// read the Unix time 1801010101 as the first day of the year 180101.
+pub(super) fn check(params: &[Value], inferred: &[Type]) -> Result<(), ImportError> {
+    for (position, (param, inferred)) in (1..).zip(params.iter().zip(inferred)) {
+        let is_date = matches!(*base(inferred), Type::DATE | Type::TIMESTAMP | Type::TIMESTAMPTZ);
+        let number = match param {
+            Value::Integer(value) if is_date => *value as f64,
+            Value::Real(value) if is_date && value.is_finite() => *value,
+            Value::Decimal(digits) if is_date => digits.parse().unwrap_or_default(),
+            _ => continue,
+        };
+        if !(1e7..1e8).contains(&number) {
+            return Err(ImportError::invalid(format!(
+                "parameter {position} is a number where a {inferred} is expected: \
+                 for Unix seconds, write to_timestamp(?)"
+            )));
+        }
+    }
+    Ok(())
+}
+
+/// The type under any domains.
+fn base(kind: &Type) -> &Type {
+    if let Kind::Domain(under) = kind.kind() { base(under) } else { kind }
+}
+
+fn is_integer(kind: &Type) -> bool {
+    matches!(*kind, Type::INT2 | Type::INT4 | Type::INT8 | Type::OID)
+}
+
+/// Whether the type reads 1 and 0, but not `true` and `false`.
+fn takes_digits(kind: &Type) -> bool {
+    let others = [Type::NUMERIC, Type::FLOAT4, Type::FLOAT8, Type::MONEY, Type::BIT, Type::VARBIT];
+    is_integer(kind) || others.contains(kind)
+}
+
+/// Drops a fraction that is all zeros. Any other stays, for the server to refuse.
+fn whole(digits: &str) -> &str {
+    match digits.split_once('.') {
+        Some((whole, fraction)) if fraction.bytes().all(|digit| digit == b'0') => whole,
+        _ => digits,
+    }
 }
 
 /// A cell as the server sent it.

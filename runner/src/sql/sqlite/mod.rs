@@ -185,7 +185,8 @@ fn encode(params: &[Value]) -> Result<SqliteArguments> {
 
 fn as_exact_real(digits: &str) -> Option<f64> {
     let significant = digits.replace(['-', '+', '.'], "").trim_matches('0').len();
-    digits.parse().ok().filter(|_| significant <= f64::DIGITS as usize)
+    let is_in_range = |real: &f64| real.is_normal() || significant == 0;
+    digits.parse().ok().filter(|real| significant <= f64::DIGITS as usize && is_in_range(real))
 }
 
 fn decode(row: &SqliteRow) -> Result<Vec<Value>> {

@@ -1,8 +1,9 @@
 -- Adds what one runner did in the step that has just ended to each of a queue's charts.
 --
 -- KEYS   the charts, the finest first
--- ARGV   attempts done, attempts failed, their ms of run time, attempts whose lateness is known,
---        their ms of lateness; then for each chart its step in ms and the points that it keeps
+-- ARGV   the due rows of table sources; attempts done, attempts failed, their ms of run time,
+--        attempts whose lateness is known, their ms of lateness; then for each chart its step in ms
+--        and the points that it keeps
 -- Reply  now in ms
 --
 -- A chart is a list of points, the newest first, with none for a step in which nothing changed.
@@ -10,6 +11,7 @@
 
 local POINT = '>BI6I4I4I4I4dI4d' -- format, start, due at the end, most due, then the five sums
 
+due = due + tonumber(next_arg())
 local sums = {}
 for i = 1, 5 do
   sums[i] = tonumber(next_arg())
