@@ -18,10 +18,10 @@ use tokio::{
 use super::{
     Answer,
     error::{Result, SqlError},
-    identity, lexer,
+    identity,
     mysql::MySql,
     postgres::Postgres,
-    receipts,
+    receipts, script,
     session::{Engine, Session},
     sqlite::Sqlite,
 };
@@ -138,7 +138,7 @@ impl Database {
     pub async fn administer(&self, script: &str) -> Result<Vec<Answer>> {
         let mut session = self.aside().await?.session;
         let mut answers = Vec::new();
-        for statement in lexer::statements(script, session.dialect())? {
+        for statement in script::statements(script, session.dialect())? {
             answers.push(session.host(statement, &[]).await?);
             session.forget_statements().await?;
         }

@@ -14,6 +14,7 @@ use crate::{
     deploy,
     fair::Demand,
     model::{KeySpace, Nonce, RetryPolicy},
+    sources::table::DueRows,
     store::{Claim, Feed, LAYOUT, Release, Revision, Version},
 };
 
@@ -151,7 +152,8 @@ impl Plan {
         };
         let chart = async {
             if !self.is_imports {
-                context.meter.report(&context.queue, &self.feeds).await;
+                let rows = DueRows::new(&context.tenant, self.release.sources());
+                context.meter.report(&context.queue, &self.feeds, rows).await;
             }
         };
         tokio::join!(judge, tidy, raise, chart, std::future::pending::<()>());
