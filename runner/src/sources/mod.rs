@@ -95,6 +95,7 @@ pub async fn status(source: &Source, tenant: &Tenant, queue: &Queue) -> RedisRes
         Source::Table(table) => {
             let failure = queue.source(source).error().await?;
             let (backlog, error) = table::status(table, tenant, failure).await;
+            let error = table::blocked_import(tenant, queue.name()).await?.or(error);
             return Ok(SourceStatus { backlog, error, ..status });
         }
         Source::Expiry(_) => status.backlog = queue.source(source).timers().await?,

@@ -4,15 +4,16 @@
 use std::{future::pending, time::Duration};
 
 use anyhow::{Context, Result};
+use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 use tokio::time::{sleep, timeout};
 
 use crate::{
     config::{Source, TableSource},
-    model::{Body, Effect, Effects, JobId, Name, NewJob},
+    model::{Body, Effect, Effects, JobId, Name, NewJob, Record, State},
     sql::{SqlError, Table, Transaction},
-    store::Queue,
+    store::{Found, Queue},
     tenant::Tenant,
 };
 
@@ -20,6 +21,7 @@ const POLL_WHEN_IDLE: Duration = Duration::from_millis(200);
 const POLL_WHEN_BUSY: Duration = Duration::from_millis(50);
 const POLL_WHEN_FAILING: Duration = Duration::from_secs(2);
 const ROWS_AT_ONCE: usize = 500;
+const BLOCKED_AT_ONCE: usize = 100;
 const STATUS_WITHIN: Duration = Duration::from_secs(2);
 
 /// The payload of an import.
@@ -66,6 +68,11 @@ pub(super) async fn poll(
 }
 
 impl Import {
+    /// From its job's encoded body.
+    pub fn decode(body: Bytes) -> Option<Self> {
+        serde_json::from_slice(&Body::decode(body).ok()?.payload).ok()
+    }
+
     /// Deletes some rows in the transaction, and stages their jobs.
     pub async fn take(
         &self,
@@ -102,6 +109,22 @@ impl Import {
     pub async fn report(&self, tenant: &Tenant, error: Option<&str>) {
         let _ = tenant.store.queue(&self.queue).source(&self.source).set_error(error).await;
     }
+}
+
+/// Names an import that holds rows for this queue. The queue of imports has no line in `status`.
+pub(super) async fn blocked_import(
+    tenant: &Tenant,
+    queue: &Name,
+) -> redis::RedisResult<Option<String>> {
+    let blocked =
+        tenant.store.queue(&Name::imports()).list(State::Blocked, BLOCKED_AT_ONCE).await?;
+    let is_ours =
+        |job: &Found| Import::decode(job.record.body.clone()).is_some_and(|it| it.queue == *queue);
+    Ok(blocked.into_iter().find(is_ours).map(|Found { record: Record { id, .. }, .. }| {
+        format!(
+            "rows that have left the table are held by the blocked job {id}: see `duly job {id}`"
+        )
+    }))
 }
 
 /// The table's backlog, and what is wrong with it. `failure` is the last import's, which matters

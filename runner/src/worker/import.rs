@@ -6,7 +6,7 @@ use tokio::time::timeout;
 
 use super::attempt::{Attempt, Unfinished};
 use crate::{
-    model::{Body, Effects, Failure},
+    model::{Effects, Failure},
     sources::table::Import,
     sql::Transaction,
 };
@@ -27,10 +27,7 @@ impl Attempt {
     pub async fn import(&self) -> Result<Effects, Unfinished> {
         let (tenant, queue) = (&self.context.tenant, &self.context.queue);
         let body = queue.body(&self.job.record).await.map_err(|_| Failure::HandBack)?;
-        let import = Body::decode(body)
-            .ok()
-            .and_then(|body| serde_json::from_slice::<Import>(&body.payload).ok());
-        let Some(import) = import else { return Ok(Effects::default()) };
+        let Some(import) = Import::decode(body) else { return Ok(Effects::default()) };
         if !import.is_wanted(tenant).await.map_err(|_| Failure::HandBack)? {
             return Ok(Effects::default());
         }
