@@ -121,7 +121,10 @@ fn the_command_table_agrees_with_the_server() {
     }
     assert!(commands.len() > 3000);
     let redis = RedisServer::with(&[]);
-    let setup = Setup::with_config(&format!("redis = 'redis://127.0.0.1:{}'", redis.port));
+    let setup = Setup::with_config(&format!(
+        "redis = 'redis://127.0.0.1:{}'\n[tenants.default]\nmax-elements = 1_000_000_000",
+        redis.port
+    ));
     let mut connection =
         redis::Client::open(("127.0.0.1", redis.port)).unwrap().get_connection().unwrap();
 

@@ -15,8 +15,18 @@ fn source(table: &str, more: &str) -> String {
     format!("[[sources]]\nkind = 'table'\ntable = '{table}'\n{more}\n")
 }
 
-fn error(runner: &Runner, queue: &str) -> String {
-    runner.queue(queue)["sources"][0]["error"].as_str().unwrap_or_default().into()
+/// Waits until the error of the queue's nth source has all these parts, or is none if there are none.
+#[track_caller]
+fn until_reported(runner: &Runner, source: usize, parts: &[&str]) {
+    let unexpected = || {
+        let error = runner.queue("probe")["sources"][source]["error"].as_str().map(String::from);
+        match &error {
+            Some(text) if !parts.is_empty() && parts.iter().all(|part| text.contains(part)) => None,
+            None if parts.is_empty() => None,
+            _ => Some(format!("{error:?} in place of {parts:?}")),
+        }
+    };
+    eventually(unexpected, None);
 }
 
 /// A time this many minutes from now, in each form that a text column may hold.
@@ -39,7 +49,7 @@ fn forms(engine: Engine, minutes: i64) -> Vec<String> {
 
 fn a_due_column_of_any_type_runs_no_row_early(engine: Engine) {
     let world = World::new(engine);
-    let runner = world.probe();
+    let runner = world.runner();
     let (past, future) = (forms(engine, -10), forms(engine, 10));
     let strings = |values: &[&str]| Vec::from_iter(values.iter().map(|it| it.to_string()));
     let units = [
@@ -74,31 +84,37 @@ fn a_due_column_of_any_type_runs_no_row_early(engine: Engine) {
         ("TIME", &clocks),
     ];
 
-    for (number, (kind, (due, early, wrong))) in columns.into_iter().enumerate() {
-        let (name, kept) = (format!("t{number}"), [wrong, *early].concat());
-        let values =
-            kept.iter().chain(due).map(|value| format!("'{value}'")).chain(["NULL".into()]);
-        let rows = Vec::from_iter(values.enumerate().map(|(id, at)| format!("({id}, '[]', {at})")));
+    let (mut manifest, mut jobs) = (String::new(), 0);
+    for (n, (kind, (due, early, wrong))) in columns.into_iter().enumerate() {
+        let values = wrong.iter().chain(*early).chain(due).map(|value| format!("'{value}'"));
+        let rows =
+            values.chain(["NULL".into()]).enumerate().map(|(id, at)| format!("({id}, '[]', {at})"));
         world.db().run(&format!(
-            "CREATE TABLE {name} (id INT PRIMARY KEY, message TEXT, at {kind}); INSERT INTO {name} VALUES {}",
-            rows.join(", ")
+            "CREATE TABLE t{n} (id INT PRIMARY KEY, message TEXT, at {kind}); \
+             INSERT INTO t{n} VALUES {}",
+            Vec::from_iter(rows).join(", ")
         ));
+        manifest += &source(&format!("t{n}"), "due-column = 'at'");
+        jobs += due.len() as u64 + 1;
+    }
 
-        runner.deploy(&name, &source(&name, "due-column = 'at'"));
+    runner.deploy("probe", &manifest);
 
+    for (n, (kind, (due, early, wrong))) in columns.into_iter().enumerate() {
         // One import takes all that it finds due.
-        until(kind, || (runner.counts(&name)[3] > 0).then_some(()));
-        let left = world.db().run(&format!("SELECT id FROM {name} ORDER BY id"));
-        assert_eq!(left, Vec::from_iter((0..kept.len()).map(|id| id.to_string())), "{kind}");
+        let kept = wrong.len() + early.len();
+        let ids = || world.db().run(&format!("SELECT id FROM t{n} ORDER BY id"));
+        let left = until(kind, || Some(ids()).filter(|ids| ids.len() <= kept + due.len()));
+        assert_eq!(left, Vec::from_iter((0..kept).map(|id| id.to_string())), "{kind}");
         match wrong.len() {
-            0 => assert_eq!(error(&runner, &name), "", "{kind}"),
-            rows => assert_says(
-                error(&runner, &name),
-                &["`due-column` at", &format!("in {rows} rows"), "id 0"],
-            ),
+            0 => until_reported(&runner, n, &[]),
+            rows => {
+                until_reported(&runner, n, &["`due-column` at", &format!("in {rows} rows"), "id 0"])
+            }
         }
     }
-    assert_says(error(&runner, "t0"), &["milliseconds"]);
+    until_reported(&runner, 0, &["milliseconds"]);
+    runner.until_done("probe", jobs);
 }
 
 fn a_bad_id_is_named(engine: Engine) {
@@ -110,16 +126,14 @@ fn a_bad_id_is_named(engine: Engine) {
     let runner = world.runner();
     runner.deploy("probe", &source("queue", "id-column = 'serial_no'"));
 
-    let refusal =
-        until("the import to fail", || Some(error(&runner, "probe")).filter(|it| !it.is_empty()));
-    assert_says(refusal, &["serial_no", "not unique", "id 42"]);
+    until_reported(&runner, 0, &["serial_no", "not unique", "id 42"]);
     assert_eq!(world.db().one("SELECT COUNT(*) FROM queue"), "600");
 
     world.db().run("DELETE FROM queue");
-    assert_eq!(error(&runner, "probe"), "");
+    until_reported(&runner, 0, &[]);
     world.db().run("INSERT INTO queue VALUES (NULL, '[]'), (1, '[]')");
     runner.until_done("probe", 1);
-    assert_says(error(&runner, "probe"), &["serial_no is NULL in 1 rows"]);
+    until_reported(&runner, 0, &["serial_no is NULL in 1 rows"]);
 }
 
 fn due_rows_count_toward_the_backlog(engine: Engine) {
