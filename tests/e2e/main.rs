@@ -5,6 +5,7 @@ mod canary;
 mod chaos;
 mod cli;
 mod cluster;
+mod conformance;
 mod connections;
 mod crashes;
 mod deploys;

@@ -8,14 +8,18 @@ use wasip2::http::{
     types::{Fields, IncomingResponse, Method, OutgoingBody, OutgoingRequest, Scheme},
 };
 
-use crate::{Result, fatal, redis::Arg, retry};
+use crate::{
+    Result, fatal,
+    redis::{Arg, finite_bytes},
+    retry,
+};
 
 #[must_use = "nothing happens until `send`"]
 pub struct Request {
     method: String,
     url: String,
-    headers: Vec<(String, Vec<u8>)>,
-    body: Vec<u8>,
+    headers: Vec<Result<(String, Vec<u8>)>>,
+    body: Option<Result<Vec<u8>>>,
 }
 
 pub struct Response {
@@ -26,7 +30,7 @@ pub struct Response {
 }
 
 pub fn request(method: &str, url: &str) -> Request {
-    Request { method: method.into(), url: url.into(), headers: Vec::new(), body: Vec::new() }
+    Request { method: method.into(), url: url.into(), headers: Vec::new(), body: None }
 }
 
 pub fn get(url: &str) -> Request {
@@ -39,35 +43,39 @@ pub fn post(url: &str, body: impl Arg) -> Request {
 
 impl Request {
     pub fn header(mut self, name: &str, value: impl Arg) -> Self {
-        self.headers.push((name.into(), value.to_bytes()));
+        self.headers.push(finite_bytes(value).map(|value| (name.into(), value)));
         self
     }
 
     pub fn body(self, body: impl Arg) -> Self {
-        let body = body.to_bytes();
-        Self { body: body.clone(), ..self }.header("content-length", body.len())
+        Self { body: Some(finite_bytes(body)), ..self }
     }
 
     /// Any status is a response. Redirects are not followed.
     pub fn send(self) -> Result<Response> {
-        let request = self
-            .head()
+        let content = self.body.transpose()?;
+        let mut headers: Vec<_> = self.headers.into_iter().collect::<Result<_>>()?;
+        headers.extend(content.iter().map(|it| ("content-length".into(), it.len().to_bytes())));
+        let request = Self::head(&self.method, &self.url, &headers)
             .ok_or_else(|| fatal("the request's URL, method or a header is malformed"))?;
         let body = request.body().expect("it is taken once");
         let answer = outgoing_handler::handle(request, None)?;
         // If the connection fails meanwhile, the answer says why.
-        let _ = Write::write_all(&mut body.write().expect("it is taken once"), &self.body);
+        let _ = Write::write_all(
+            &mut body.write().expect("it is taken once"),
+            &content.unwrap_or_default(),
+        );
         let _ = OutgoingBody::finish(body, None);
         answer.subscribe().block();
         let answer = answer.get().expect("it is ready").expect("it is taken once");
         Response::read(&answer.map_err(|code| retry(format!("the HTTP request failed: {code:?}")))?)
     }
 
-    fn head(&self) -> Option<OutgoingRequest> {
-        let (scheme, rest) = self.url.split_once("://")?;
+    fn head(method: &str, url: &str, headers: &[(String, Vec<u8>)]) -> Option<OutgoingRequest> {
+        let (scheme, rest) = url.split_once("://")?;
         let (authority, path) = rest.split_at(rest.find(['/', '?']).unwrap_or(rest.len()));
-        let request = OutgoingRequest::new(Fields::from_list(&self.headers).ok()?);
-        request.set_method(&Method::Other(self.method.clone())).ok()?;
+        let request = OutgoingRequest::new(Fields::from_list(headers).ok()?);
+        request.set_method(&Method::Other(method.into())).ok()?;
         request.set_scheme(Some(&Scheme::Other(scheme.into()))).ok()?;
         request.set_authority(Some(authority)).ok()?;
         request
@@ -79,8 +87,7 @@ impl Request {
 
 impl Response {
     fn read(response: &IncomingResponse) -> Result<Self> {
-        let text =
-            |(name, value): (String, Vec<u8>)| (name, String::from_utf8_lossy(&value).into_owned());
+        let text = |(name, value)| (name, header_text(value));
         let headers = response.headers().entries().into_iter().map(text).collect();
         let (incoming, mut body) = (response.consume().expect("it is taken once"), Vec::new());
         incoming.stream().expect("it is taken once").read_to_end(&mut body)?;
@@ -93,4 +100,10 @@ impl Response {
             .find(|(found, _)| found.eq_ignore_ascii_case(name))
             .map(|(_, value)| &**value)
     }
+}
+
+/// A header that is not UTF-8 is read as Latin-1, which keeps every byte.
+fn header_text(value: Vec<u8>) -> String {
+    String::from_utf8(value)
+        .unwrap_or_else(|error| error.into_bytes().into_iter().map(char::from).collect())
 }

@@ -1,4 +1,8 @@
-use std::{fmt::Display, str::FromStr};
+use std::{
+    fmt::Display,
+    str::FromStr,
+    time::{Duration, SystemTime, UNIX_EPOCH},
+};
 
 use serde::de::DeserializeOwned;
 
@@ -22,6 +26,18 @@ impl Job {
     pub fn json<T: DeserializeOwned>(&self) -> Result<T> {
         serde_json::from_str(self.text()?)
             .map_err(|error| fatal(format!("cannot read the payload: {error}")))
+    }
+}
+
+impl Job {
+    /// When the job first fell due.
+    pub fn due(&self) -> SystemTime {
+        UNIX_EPOCH + Duration::from_millis(self.due_ms)
+    }
+
+    /// When this attempt was claimed, by the queue's clock.
+    pub fn now(&self) -> SystemTime {
+        UNIX_EPOCH + Duration::from_millis(self.now_ms)
     }
 }
 
@@ -57,5 +73,12 @@ impl Output for &str {
 impl Output for serde_json::Value {
     fn into_bytes(self) -> Vec<u8> {
         self.to_string().into()
+    }
+}
+
+/// JSON with its digits as they were written. A `Value` holds a fraction as an `f64`.
+impl Output for Box<serde_json::value::RawValue> {
+    fn into_bytes(self) -> Vec<u8> {
+        self.get().into()
     }
 }

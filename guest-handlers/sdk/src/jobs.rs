@@ -1,28 +1,32 @@
 //! Follow-up jobs. They are staged, and exist only once this job has completed.
 
-use std::time::Duration;
+use std::{ops::Range, time::Duration};
 
 use crate::{
     Result,
     error::millis,
-    redis::Arg,
+    redis::{Arg, finite_bytes},
+    retry,
     wit::jobs::{self, Due, OnDuplicate},
 };
 
+/// As Unix seconds these are the years 2001 to 5138. As milliseconds they are long past.
+const LIKELY_SECONDS: Range<u64> = 1_000_000_000..100_000_000_000;
+
 #[must_use = "nothing happens until `enqueue`"]
-pub struct NewJob(jobs::NewJob);
+pub struct NewJob(Result<jobs::NewJob>);
 
 pub fn new(queue: &str, payload: impl Arg) -> NewJob {
-    NewJob(jobs::NewJob {
+    NewJob(finite_bytes(payload).map(|payload| jobs::NewJob {
         queue: queue.into(),
-        payload: payload.to_bytes(),
+        payload,
         due: Due::Now,
         key: None,
         on_duplicate: OnDuplicate::Drop,
         lane: None,
         priority: 0,
         metadata: Vec::new(),
-    })
+    }))
 }
 
 /// Removes the waiting job with this key, if there is one.
@@ -32,40 +36,49 @@ pub fn cancel(queue: &str, key: &str) -> Result<()> {
 
 impl NewJob {
     pub fn after(self, delay: Duration) -> Self {
-        Self(jobs::NewJob { due: Due::AfterMs(millis(delay)), ..self.0 })
+        self.with(|job| job.due = Due::AfterMs(millis(delay)))
     }
 
     pub fn at_ms(self, unix_ms: u64) -> Self {
-        Self(jobs::NewJob { due: Due::AtMs(unix_ms), ..self.0 })
+        if LIKELY_SECONDS.contains(&unix_ms) {
+            return Self(Err(retry(format!("{unix_ms} is Unix seconds, not milliseconds"))));
+        }
+        self.with(|job| job.due = Due::AtMs(unix_ms))
     }
 
     /// It is dropped if a job with this key is waiting.
     pub fn key(self, key: impl Into<String>) -> Self {
-        Self(jobs::NewJob { key: Some(key.into()), ..self.0 })
+        self.with(|job| job.key = Some(key.into()))
     }
 
     /// It replaces the waiting job with its key.
     pub fn replace(self) -> Self {
-        Self(jobs::NewJob { on_duplicate: OnDuplicate::Replace, ..self.0 })
+        self.with(|job| job.on_duplicate = OnDuplicate::Replace)
     }
 
     /// Jobs that share a lane run one at a time, in order.
     pub fn lane(self, lane: impl Into<String>) -> Self {
-        Self(jobs::NewJob { lane: Some(lane.into()), ..self.0 })
+        self.with(|job| job.lane = Some(lane.into()))
     }
 
     /// Among due jobs, higher runs first.
     pub fn priority(self, priority: i8) -> Self {
-        Self(jobs::NewJob { priority, ..self.0 })
+        self.with(|job| job.priority = priority)
     }
 
-    pub fn metadata(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
-        self.0.metadata.push((name.into(), value.into()));
-        self
+    pub fn metadata(self, name: impl Into<String>, value: impl Into<String>) -> Self {
+        self.with(|job| job.metadata.push((name.into(), value.into())))
     }
 
     /// Gives the id that the job will have.
     pub fn enqueue(self) -> Result<String> {
-        Ok(jobs::enqueue(&self.0)?)
+        Ok(jobs::enqueue(&self.0?)?)
+    }
+
+    fn with(mut self, change: impl FnOnce(&mut jobs::NewJob)) -> Self {
+        if let Ok(job) = &mut self.0 {
+            change(job);
+        }
+        self
     }
 }

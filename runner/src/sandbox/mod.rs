@@ -21,6 +21,7 @@ mod wit {
         path: "wit",
         imports: {
             "duly:handler/sql": async,
+            "duly:handler/sql-time": async,
             "duly:handler/redis": async,
             "duly:handler/jobs.enqueue": async,
             "duly:handler/mail": async,
@@ -28,5 +29,5 @@ mod wit {
         exports: { default: async },
     });
 
-    pub use duly::handler::{common, config, jobs, log, mail, redis, sql};
+    pub use duly::handler::{common, config, jobs, log, mail, redis, sql, sql_time};
 }

@@ -6,6 +6,7 @@ mod error;
 mod examine;
 mod forbidden;
 mod identity;
+mod instant;
 mod lexer;
 mod mysql;
 mod postgres;

@@ -85,15 +85,15 @@ impl Transaction {
             let message = format!("an earlier statement failed, so call rollback first: {earlier}");
             return Err(ImportError { message, ..earlier }.into());
         }
-        let answer = self.try_run(sql, params, keep).await;
-        if let Err(error) = &answer {
-            self.database.iter().for_each(|database| database.notice(error));
-            self.failure = Some(error.clone());
-            if !matches!(error, SqlError::Refused(_)) {
-                self.mishap = Some(error.clone());
-            }
+        self.try_run(sql, params, keep).await.inspect_err(|error| self.record_failure(error))
+    }
+
+    pub(super) fn record_failure(&mut self, error: &SqlError) {
+        self.database.iter().for_each(|database| database.notice(error));
+        self.failure = Some(error.clone());
+        if !matches!(error, SqlError::Refused(_)) {
+            self.mishap = Some(error.clone());
         }
-        answer
     }
 
     /// The session, with the transaction open on it.

@@ -1,11 +1,27 @@
 use std::collections::BTreeMap;
 
+use serde_json::value::RawValue;
+
 use super::{Reply, Scalar};
-use crate::sql::Decimal;
+use crate::{Result, retry, sql::Decimal};
 
 /// Text, bytes or a number.
 pub trait Arg {
     fn to_bytes(&self) -> Vec<u8>;
+
+    /// The float that this is, if it is NaN or infinite and so has no digits.
+    fn non_finite(&self) -> Option<f64> {
+        None
+    }
+}
+
+/// The bytes of a payload, a body or a header.
+pub(crate) fn finite_bytes(arg: impl Arg) -> Result<Vec<u8>> {
+    refuse_non_finite(arg.non_finite()).map(|()| arg.to_bytes())
+}
+
+pub(super) fn refuse_non_finite(float: Option<f64>) -> Result<()> {
+    float.map_or(Ok(()), |float| Err(retry(format!("{float} is not a finite number"))))
 }
 
 macro_rules! displayed {
@@ -18,7 +34,18 @@ macro_rules! displayed {
     )+};
 }
 
-displayed!(str, String, i32, i64, u32, u64, usize, f64, Decimal, serde_json::Value);
+displayed!(str, String, i32, i64, u32, u64, usize, Decimal);
+displayed!(serde_json::Value, RawValue, Box<RawValue>);
+
+impl Arg for f64 {
+    fn to_bytes(&self) -> Vec<u8> {
+        self.to_string().into()
+    }
+
+    fn non_finite(&self) -> Option<f64> {
+        Some(*self).filter(|float| !float.is_finite())
+    }
+}
 
 impl Arg for [u8] {
     fn to_bytes(&self) -> Vec<u8> {
@@ -36,16 +63,29 @@ impl<T: Arg + ?Sized> Arg for &T {
     fn to_bytes(&self) -> Vec<u8> {
         T::to_bytes(self)
     }
+
+    fn non_finite(&self) -> Option<f64> {
+        T::non_finite(self)
+    }
 }
 
 /// A tuple of arguments, or a vector of them.
 pub trait Args {
     fn to_args(&self) -> Vec<Vec<u8>>;
+
+    /// Those of them that are NaN or infinite.
+    fn non_finite(&self) -> Vec<f64> {
+        Vec::new()
+    }
 }
 
 impl<T: Arg> Args for Vec<T> {
     fn to_args(&self) -> Vec<Vec<u8>> {
         self.iter().map(T::to_bytes).collect()
+    }
+
+    fn non_finite(&self) -> Vec<f64> {
+        self.iter().filter_map(T::non_finite).collect()
     }
 }
 
@@ -54,6 +94,10 @@ macro_rules! tuple {
         impl<$($type: Arg),+> Args for ($($type,)+) {
             fn to_args(&self) -> Vec<Vec<u8>> {
                 vec![$(self.$index.to_bytes()),+]
+            }
+
+            fn non_finite(&self) -> Vec<f64> {
+                [$(self.$index.non_finite()),+].into_iter().flatten().collect()
             }
         }
     };

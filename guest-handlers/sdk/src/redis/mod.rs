@@ -6,6 +6,7 @@ mod step;
 
 use std::time::Duration;
 
+pub(crate) use convert::finite_bytes;
 pub use convert::{Arg, Args, FromReply};
 pub use step::{Step, step};
 
@@ -19,18 +20,22 @@ use crate::{
 
 /// Runs any read command: `redis::read("ZSCORE", (key, member))`.
 pub fn read<T: FromReply>(name: &str, args: impl Args) -> Result<T> {
-    T::from_reply(wit::redis::read(&command(name, args))?).ok_or_else(|| {
+    T::from_reply(wit::redis::read(&command(name, args)?)?).ok_or_else(|| {
         retry(format!("the reply to {name} is not a {}", std::any::type_name::<T>()))
     })
 }
 
 /// Stages any write command: `redis::write("LTRIM", (key, 0, 99))`.
 pub fn write(name: &str, args: impl Args) -> Result<()> {
-    Ok(wit::redis::write(&command(name, args))?)
+    Ok(wit::redis::write(&command(name, args)?)?)
 }
 
-fn command(name: &str, args: impl Args) -> Command {
-    Command { name: name.into(), args: args.to_args() }
+fn command(name: &str, args: impl Args) -> Result<Command> {
+    // Only a sorted set has a use for infinity: as a score, or as the end of a range.
+    let takes_infinity = name.starts_with(['Z', 'z']);
+    let refused = args.non_finite().into_iter().find(|float| float.is_nan() || !takes_infinity);
+    convert::refuse_non_finite(refused)?;
+    Ok(Command { name: name.into(), args: args.to_args() })
 }
 
 macro_rules! reads {

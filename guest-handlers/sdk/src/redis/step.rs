@@ -9,8 +9,8 @@ use crate::{
 #[must_use = "nothing happens until `run`"]
 pub struct Step {
     name: String,
-    checks: Vec<Check>,
-    writes: Vec<Command>,
+    checks: Vec<Result<Check>>,
+    writes: Vec<Result<Command>>,
 }
 
 pub fn step(name: &str) -> Step {
@@ -26,7 +26,8 @@ impl Step {
         comparison: Comparison,
         operand: impl Into<Scalar>,
     ) -> Self {
-        self.checks.push(Check { read: command(name, args), comparison, operand: operand.into() });
+        let operand = operand.into();
+        self.checks.push(command(name, args).map(|read| Check { read, comparison, operand }));
         self
     }
 
@@ -36,7 +37,9 @@ impl Step {
     }
 
     pub fn run(self) -> Result<Verdict> {
-        Ok(write_now(&self.name, &self.checks, &self.writes)?)
+        let checks: Vec<_> = self.checks.into_iter().collect::<Result<_>>()?;
+        let writes: Vec<_> = self.writes.into_iter().collect::<Result<_>>()?;
+        Ok(write_now(&self.name, &checks, &writes)?)
     }
 }
 

@@ -4,7 +4,11 @@
 mod row;
 mod value;
 
-use std::rc::Rc;
+use std::{
+    fmt::Write,
+    rc::Rc,
+    time::{SystemTime, UNIX_EPOCH},
+};
 
 pub use row::{FromRow, Params, Row};
 pub use value::{Decimal, FromValue, ToValue};
@@ -34,4 +38,20 @@ pub fn optional<T: FromRow>(statement: &str, params: impl Params) -> Result<Opti
 /// The first row. Without one the job is retried: its producer may not have committed yet.
 pub fn one<T: FromRow>(statement: &str, params: impl Params) -> Result<T> {
     optional(statement, params)?.ok_or_else(|| retry(format!("no row was found by: {statement}")))
+}
+
+/// A parameter that means this instant, whatever the engine and its time zone:
+/// `(sql::time(job.now())?,)`.
+pub fn time(instant: SystemTime) -> Result<Value> {
+    let mut text = String::new();
+    // `humantime` panics before 1970, and fails after 9999.
+    if instant < UNIX_EPOCH || write!(text, "{}", humantime::format_rfc3339(instant)).is_err() {
+        return Err(retry("a `SystemTime` parameter is in the years 1970 to 9999"));
+    }
+    time_from_str(&text)
+}
+
+/// The same for a time with an offset, as RFC 3339 writes it: `2027-01-31T18:05:00+08:00`.
+pub fn time_from_str(instant: &str) -> Result<Value> {
+    Ok(Value::Text(wit::sql_time::to_session(instant)?))
 }

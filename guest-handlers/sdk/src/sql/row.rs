@@ -12,8 +12,15 @@ pub struct Row {
 
 impl Row {
     pub fn get<T: FromValue>(&self, column: &str) -> Result<T> {
-        let index = self.columns.iter().position(|name| name == column);
-        self.at(index.ok_or_else(|| retry(format!("the row has no column {column:?}")))?)
+        let mut named = (0..self.columns.len()).filter(|&index| self.columns[index] == column);
+        let first =
+            named.next().ok_or_else(|| retry(format!("the row has no column {column:?}")))?;
+        // A join may repeat its key, which is not ambiguous.
+        let cell = |index: usize| format!("{:?}", self.values[index]);
+        if named.any(|other| cell(other) != cell(first)) {
+            return Err(retry(format!("two columns are named {column:?}: rename one with AS")));
+        }
+        self.at(first)
     }
 
     fn at<T: FromValue>(&self, index: usize) -> Result<T> {

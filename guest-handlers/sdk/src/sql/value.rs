@@ -111,7 +111,11 @@ macro_rules! integers {
 
         impl FromValue for $type {
             fn from_value(value: &Value) -> Option<Self> {
-                Decimal::from_value(value)?.0.parse().ok()
+                match value {
+                    // Printed, a large float is rounded to its shortest digits.
+                    Value::Real(real) if real.fract() == 0.0 => (*real as i128).try_into().ok(),
+                    _ => Decimal::from_value(value)?.0.parse().ok(),
+                }
             }
         }
     )+};
@@ -137,9 +141,15 @@ impl FromValue for String {
     }
 }
 
+/// A fraction gives the nearest float. A whole number that a float would round is not one.
 impl FromValue for f64 {
     fn from_value(value: &Value) -> Option<Self> {
-        String::from_value(value)?.parse().ok()
+        if let Value::Real(real) = value {
+            return Some(*real);
+        }
+        let text = String::from_value(value)?;
+        let float: f64 = text.parse().ok()?;
+        text.parse::<i128>().ok().is_none_or(|whole| float as i128 == whole).then_some(float)
     }
 }
 

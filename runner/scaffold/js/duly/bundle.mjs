@@ -4,6 +4,7 @@ import { existsSync, mkdirSync, writeFileSync } from "node:fs";
 import { SourceMap } from "node:module";
 import { relative, resolve } from "node:path";
 import { rolldown } from "rolldown";
+import { reportAsyncCalls } from "./async-calls.mjs";
 
 const sources = ["handler.ts", "handler.js"].filter((name) => existsSync(name));
 if (sources.length !== 1) {
@@ -28,6 +29,7 @@ try {
     // Ahead of tsconfig's paths, which may reach a linked SDK by another way and so bundle it twice.
     plugins: [
       { name: "duly", resolveId: (id) => (id === "duly" ? resolve("duly/index.ts") : null) },
+      { name: "async-calls", renderChunk: reportAsyncCalls },
     ],
     onLog(level, log, report) {
       report(log.code === "UNRESOLVED_IMPORT" ? "error" : level, log);

@@ -1,10 +1,11 @@
-/** The handler's settings. A missing or malformed one is retried, so mending it loses no job. */
+/** The handler's settings. A missing or malformed one is retried, so fixing it loses no job. */
 
 import * as host from "duly:handler/config@0.1.0";
-import { messageOf, retry } from "./errors.ts";
+import { parseWith } from "./convert.ts";
+import { call, messageOf, retry } from "./errors.ts";
 
 export function get(name: string): string | undefined {
-  return host.get(name);
+  return call(host.get, name);
 }
 
 function demand(name: string): string {
@@ -19,9 +20,7 @@ export { demand as require };
 export function parse<T>(name: string, parser: (text: string) => T, fallback: T): T {
   const text = get(name);
   try {
-    const value = text === undefined ? fallback : parser(text.trim());
-    if (Number.isNaN(value)) throw new Error("it is not a number");
-    return value;
+    return text === undefined ? fallback : parseWith(parser, text.trim());
   } catch (error) {
     throw retry(`the setting "${name}" is malformed: ${messageOf(error)}`);
   }

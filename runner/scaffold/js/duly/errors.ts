@@ -1,5 +1,5 @@
 import type * as host from "duly:handler/common@0.1.0";
-import { millis } from "./convert.ts";
+import { checkOptions, millis, printable, wellFormed } from "./convert.ts";
 
 export type ErrorKind = host.ErrorKind;
 
@@ -46,21 +46,33 @@ export function fatal(reason: unknown): Error {
 }
 
 export function messageOf(reason: unknown): string {
-  return reason instanceof Error ? reason.message : String(reason);
+  return printable(reason instanceof Error ? reason.message : String(reason));
 }
 
+/** Calls the host. */
 export function call<Args extends unknown[], T>(run: (...args: Args) => T, ...args: Args): T {
+  checkText(args);
   try {
     return run(...args);
   } catch (error) {
-    const { payload } = error as { payload?: host.Error };
-    throw payload ? new DulyError(payload) : error;
+    if (error instanceof Error) throw error;
+    // The bindings' errors are of another realm. One without a payload is about an argument's type.
+    const { payload, message } = error as { payload?: host.Error; message: string };
+    throw payload ? new DulyError(payload) : new TypeError(message);
   }
 }
 
-function postponement(reason: unknown, { afterMs }: Wait): host.Postponement {
+function checkText(value: unknown): void {
+  if (typeof value === "string") wellFormed(value);
+  if (typeof value !== "object" || value === null || ArrayBuffer.isView(value)) return;
+  for (const item of Object.values(value)) checkText(item);
+}
+
+function postponement(reason: unknown, wait: Wait): host.Postponement {
+  checkOptions(wait, ["afterMs"]);
+  const { afterMs } = wait;
   return {
     reason: messageOf(reason),
-    afterMs: afterMs === undefined ? undefined : millis(afterMs),
+    afterMs: afterMs === undefined || afterMs === null ? undefined : millis(afterMs),
   };
 }

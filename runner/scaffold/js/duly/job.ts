@@ -1,5 +1,5 @@
 import type * as host from "duly:handler/common@0.1.0";
-import { toText } from "./convert.ts";
+import { fromHost, parseWith, toText } from "./convert.ts";
 import { fatal, messageOf } from "./errors.ts";
 import { type NumberReader, parse } from "./json.ts";
 
@@ -8,7 +8,7 @@ export class Job {
   /** The same on every attempt: fit for an idempotency key. */
   readonly id: string;
   readonly queue: string;
-  readonly payload: Uint8Array;
+  readonly payload: Uint8Array<ArrayBuffer>;
   readonly key?: string;
   readonly lane?: string;
   readonly metadata: Record<string, string>;
@@ -23,7 +23,7 @@ export class Job {
   constructor(job: host.Job) {
     this.id = job.id;
     this.queue = job.queue;
-    this.payload = job.payload;
+    this.payload = fromHost(job.payload);
     this.key = job.key;
     this.lane = job.lane;
     this.metadata = Object.fromEntries(job.metadata);
@@ -31,6 +31,14 @@ export class Job {
     this.maxAttempts = job.maxAttempts;
     this.dueMs = Number(job.dueMs);
     this.nowMs = Number(job.nowMs);
+  }
+
+  get due(): Date {
+    return new Date(this.dueMs);
+  }
+
+  get now(): Date {
+    return new Date(this.nowMs);
   }
 
   /** The payload as text, without white space around it. */
@@ -46,11 +54,7 @@ export class Job {
   parse<T>(parser: (text: string) => T): T {
     const text = this.text();
     try {
-      const value = parser(text);
-      // `Number` gives NaN instead of throwing, and it and `BigInt` read nothing as 0.
-      const isNumeric = typeof value === "number" || typeof value === "bigint";
-      if (Number.isNaN(value) || (isNumeric && text === "")) throw new Error("it is not a number");
-      return value;
+      return parseWith(parser, text);
     } catch (error) {
       throw fatal(`cannot read the payload "${text.slice(0, 80)}": ${messageOf(error)}`);
     }

@@ -1,7 +1,7 @@
 /** Follow-up jobs. They are staged, and exist only once this job has completed. */
 
 import * as host from "duly:handler/jobs@0.1.0";
-import { millis, toBytes } from "./convert.ts";
+import { checkOptions, entries, millis, toBytes, validDate } from "./convert.ts";
 import { call } from "./errors.ts";
 
 export interface Options {
@@ -18,11 +18,17 @@ export interface Options {
   metadata?: Record<string, string>;
 }
 
+const OPTIONS = ["afterMs", "at", "key", "replace", "lane", "priority", "metadata"];
+
 /** Gives the id that the job will have. A payload that is not text or bytes is sent as JSON. */
-export function enqueue(queue: string, payload: unknown = "", options: Options = {}): string {
+export function enqueue(queue: string, ...rest: [payload?: unknown, options?: Options]): string {
+  const [payload = "", options = {}] = rest;
+  // Before options it stands for no payload. Alone, it is a value that has gone missing.
+  if (rest.length === 1 && rest[0] === undefined) throw new TypeError("the payload is undefined");
+  checkOptions(options, OPTIONS);
   const { key, replace, lane, priority = 0, metadata = {} } = options;
-  if (!(priority >= -128 && priority <= 127)) {
-    throw new RangeError("a priority is from -128 to 127");
+  if (!Number.isInteger(priority) || priority < -128 || priority > 127) {
+    throw new RangeError("a priority is a whole number from -128 to 127");
   }
   return call(host.enqueue, {
     queue,
@@ -32,7 +38,7 @@ export function enqueue(queue: string, payload: unknown = "", options: Options =
     onDuplicate: replace ? "replace" : "drop",
     lane,
     priority,
-    metadata: Object.entries(metadata),
+    metadata: entries(metadata),
   });
 }
 
@@ -46,5 +52,8 @@ function due({ afterMs, at }: Options): host.Due {
     return afterMs === undefined ? { tag: "now" } : { tag: "after-ms", val: millis(afterMs) };
   }
   if (afterMs !== undefined) throw new TypeError("give `afterMs` or `at`, not both");
-  return { tag: "at-ms", val: millis(Number(at)) };
+  const ms = millis(at instanceof Date ? validDate(at).getTime() : at);
+  // As Unix seconds these are the years 2001 to 5138. As milliseconds they are long past.
+  if (ms >= 1e9 && ms < 1e11) throw new RangeError(`${ms} is Unix seconds, not milliseconds`);
+  return { tag: "at-ms", val: ms };
 }

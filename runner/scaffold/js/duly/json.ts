@@ -1,9 +1,12 @@
-/** JSON that loses no digits. */
+/** JSON that loses no digits, and no values. */
 
-// The engine has these, and TypeScript's library does not know them yet.
+import { Decimal, raw } from "./decimal.ts";
+
+export { raw };
+
+// The engine has this, and TypeScript's library does not know it yet.
 const exact = JSON as unknown as {
   parse(text: string, revive: (key: string, value: unknown, at: Source) => unknown): unknown;
-  rawJSON(text: string): unknown;
 };
 type Source = { source: string };
 
@@ -11,32 +14,58 @@ type Source = { source: string };
 export type NumberReader = (digits: string) => unknown;
 
 /**
- * A number that a `number` would round is a `bigint` if it is whole, and a string otherwise.
+ * A number that a `number` would round is a `bigint` if it is whole, and a `Decimal` otherwise.
  * `parse(text, String)` gives every number as a string, which suits ids and money.
  */
 export function parse<T = unknown>(text: string, readNumber?: NumberReader): T {
-  // A reviver is slow, and up to 15 digits always survive.
-  if (!readNumber && !/[\d.]{16}/.test(text)) return JSON.parse(text);
+  // A reviver is slow, and up to 15 digits with a short exponent always survive.
+  if (!readNumber && !/[\d.]{16}|\d[eE][+-]?\d{3}/.test(text)) return JSON.parse(text);
   const read = readNumber ?? narrowest;
   return exact.parse(text, (_, value, at) =>
     typeof value === "number" ? read(at.source) : value,
   ) as T;
 }
 
-/** Writes a `bigint` as a number. */
+/**
+ * Writes a `bigint` as a number, and leaves out a property that is `undefined`. Throws on what
+ * `JSON.stringify` would turn into something else, such as NaN, a `Map` or bytes.
+ */
 export function stringify(value: unknown): string {
-  return JSON.stringify(value, (_, item) => (typeof item === "bigint" ? raw(`${item}`) : item));
+  if (value === undefined) throw new TypeError("undefined cannot be written as JSON");
+  return JSON.stringify(value, function (key, item) {
+    const what = unwritable(this, key, item);
+    if (what) throw new TypeError(`${what}${key && ` at "${key}"`} cannot be written as JSON`);
+    return typeof item === "bigint" ? raw(`${item}`) : item;
+  });
 }
 
-/** A number that `stringify` writes with exactly these digits. */
-export function raw(digits: string): unknown {
-  return exact.rawJSON(digits);
+/** Names the item if JSON cannot hold it. Its `toJSON` has been called already. */
+function unwritable(holder: Record<string, unknown>, key: string, item: unknown): string | false {
+  switch (typeof item) {
+    case "number":
+      return !Number.isFinite(item) && `${item}`;
+    case "undefined":
+      return Array.isArray(holder) && "undefined";
+    case "function":
+    case "symbol":
+      return `a ${typeof item}`;
+    case "object": {
+      if (item === null) return holder[key] instanceof Date && "an invalid date";
+      if (Array.isArray(item)) return false;
+      if (ArrayBuffer.isView(item) || item instanceof ArrayBuffer) return "bytes";
+      const tag = Object.prototype.toString.call(item).slice("[object ".length, -1);
+      if (tag !== "Object") return `a value of type ${tag}`;
+      return Symbol.iterator in item && Object.keys(item).length === 0 && "an iterable";
+    }
+    default:
+      return false;
+  }
 }
 
-function narrowest(digits: string): number | bigint | string {
+function narrowest(digits: string): number | bigint | Decimal {
   const number = Number(digits);
   if (/^-?\d+$/.test(digits)) return Number.isSafeInteger(number) ? number : BigInt(digits);
-  return significant(digits) === significant(`${number}`) ? number : digits;
+  return significant(digits) === significant(`${number}`) ? number : new Decimal(digits);
 }
 
 function significant(digits: string): string {

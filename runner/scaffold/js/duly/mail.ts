@@ -4,7 +4,7 @@
  */
 
 import * as host from "duly:handler/mail@0.1.0";
-import { toBytes } from "./convert.ts";
+import { type Bytes, entries, toBytes } from "./convert.ts";
 import { call, DulyError, fatal } from "./errors.ts";
 
 export interface Message {
@@ -17,7 +17,7 @@ export interface Message {
   cc?: string | string[];
   bcc?: string | string[];
   headers?: Record<string, string>;
-  attachments?: { name: string; contentType: string; body: string | Uint8Array }[];
+  attachments?: { name: string; contentType: string; body: string | Bytes }[];
 }
 
 /** A malformed message, or one that the relay refuses for good (5xx), is fatal. */
@@ -29,7 +29,7 @@ export function send(message: Message): void {
       to: [to].flat(),
       cc: [cc].flat(),
       bcc: [bcc].flat(),
-      headers: Object.entries(headers),
+      headers: entries(headers),
       attachments: attachments.map((file) => ({ ...file, body: toBytes(file.body) })),
     });
   } catch (error) {

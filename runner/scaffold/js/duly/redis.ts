@@ -4,18 +4,33 @@
  */
 
 import * as host from "duly:handler/redis@0.1.0";
-import { millis, narrow, toBytes, toText } from "./convert.ts";
+import {
+  type Bytes,
+  checkOptions,
+  fitsInt64,
+  fromHost,
+  isBytes,
+  millis,
+  narrow,
+  toBytes,
+  toText,
+} from "./convert.ts";
+import { Decimal } from "./decimal.ts";
 import { call } from "./errors.ts";
 
-export type Arg = string | number | bigint | Uint8Array;
+export type Arg = string | number | bigint | Decimal | Bytes;
 export type Command = [name: string, ...args: Arg[]];
 export type Check = [read: Command, comparison: keyof typeof COMPARISONS, operand: Arg | null];
 
 type Scalar<Text> = null | number | bigint | Text;
 export type Reply<Text = string> = Scalar<Text> | Scalar<Text>[] | Scalar<Text>[][];
 
-/** `refused` is the index of the first check that did not hold. */
-export type Verdict = { applied: true; replies: Reply[] } | { applied: false; refused: number };
+/**
+ * `refused` is the index of the first check that did not hold. A reply that is not UTF-8 is a
+ * `Uint8Array`.
+ */
+export type Verdict =
+  { applied: true; replies: Reply<string | Uint8Array>[] } | { applied: false; refused: number };
 
 const COMPARISONS = {
   "==": "equal",
@@ -33,7 +48,7 @@ export function read<T = Reply>(...command: Command): T {
 
 /** The same for values that are not text. */
 export function readBytes<T = Reply<Uint8Array>>(...command: Command): T {
-  return fromReply(call(host.read, toCommand(command)), (bytes) => bytes) as T;
+  return fromReply(call(host.read, toCommand(command)), fromHost) as T;
 }
 
 /** Stages any write command: `redis.write("LTRIM", key, 0, 99)`. */
@@ -48,10 +63,14 @@ export function write(...command: Command): void {
  *     redis.step("take", { checks: [[["GET", "stock"], ">", 0]], writes: [["DECR", "stock"]] })
  */
 export function step(name: string, plan: { checks?: Check[]; writes: Command[] }): Verdict {
+  checkOptions(plan, ["checks", "writes"]);
   const checks = (plan.checks ?? []).map(toCheck);
   const verdict = call(host.writeNow, name, checks, plan.writes.map(toCommand));
   if (verdict.tag === "refused") return { applied: false, refused: verdict.val };
-  return { applied: true, replies: verdict.val.map((reply) => fromReply(reply, toText)) };
+  return {
+    applied: true,
+    replies: Array.from(verdict.val, (reply) => fromReply(reply, textOrBytes)),
+  };
 }
 
 export function exists(key: Arg): boolean {
@@ -149,27 +168,51 @@ export function expire(key: Arg, afterMs: number): void {
 }
 
 function toCommand([name, ...args]: Command): host.Command {
-  return { name, args: args.map(toArg) };
+  // Only a sorted set has a use for infinity: as a score, or as the end of a range.
+  const takesInfinity = /^z/i.test(name);
+  return { name, args: args.map((arg) => toArg(arg, takesInfinity)) };
 }
 
-function toArg(arg: Arg): Uint8Array {
-  if (arg instanceof Uint8Array) return arg;
-  if (typeof arg === "object" || arg === undefined) {
-    throw new TypeError(`a Redis argument is text, bytes or a number, not ${arg}`);
+function toArg(arg: Arg, takesInfinity = false): Uint8Array {
+  if (isBytes(arg)) return toBytes(arg);
+  if (typeof arg === "number" && (takesInfinity ? Number.isNaN(arg) : !Number.isFinite(arg))) {
+    throw new RangeError(`${arg} is not a finite number`);
+  }
+  const isPlain = ["string", "number", "bigint", "boolean"].includes(typeof arg);
+  if (!isPlain && !(arg instanceof Decimal)) {
+    const type = arg === null ? "null" : typeof arg;
+    throw new TypeError(`a Redis argument is text, bytes or a number, not ${type}`);
   }
   return toBytes(`${arg}`);
 }
 
 function toCheck([read, comparison, operand]: Check): host.Check {
+  if (!Object.hasOwn(COMPARISONS, comparison)) {
+    throw new TypeError(`a comparison is one of ${Object.keys(COMPARISONS).join(" ")}`);
+  }
   return { read: toCommand(read), comparison: COMPARISONS[comparison], operand: toScalar(operand) };
 }
 
 function toScalar(operand: Arg | null): host.Scalar {
   if (operand === null) return { tag: "nil" };
-  if (typeof operand === "number" || typeof operand === "bigint") {
-    return { tag: "integer", val: BigInt(operand) };
+  if (typeof operand !== "number" && typeof operand !== "bigint" && !(operand instanceof Decimal)) {
+    return { tag: "bytes", val: toArg(operand) };
   }
-  return { tag: "bytes", val: toArg(operand) };
+  // Any other number would be compared as text, where 9.5 is above 10.
+  const isExact = typeof operand === "number" ? Number.isSafeInteger(operand) : true;
+  if (!isExact || !/^-?\d+$/.test(`${operand}`) || !fitsInt64(BigInt(`${operand}`))) {
+    throw new RangeError(`a check compares with a 64-bit whole number, not ${operand}`);
+  }
+  return { tag: "integer", val: BigInt(`${operand}`) };
+}
+
+/** A step's writes have happened, so a reply that is not text must not throw and be lost. */
+function textOrBytes(bytes: Uint8Array): string | Uint8Array {
+  try {
+    return toText(bytes);
+  } catch {
+    return fromHost(bytes);
+  }
 }
 
 function fromReply<Text>(reply: host.Reply, decode: (bytes: Uint8Array) => Text): Reply<Text> {
@@ -178,5 +221,6 @@ function fromReply<Text>(reply: host.Reply, decode: (bytes: Uint8Array) => Text)
     return scalar.tag === "integer" ? narrow(scalar.val) : decode(scalar.val);
   };
   if (reply.tag === "one") return plain(reply.val);
-  return reply.tag === "many" ? reply.val.map(plain) : reply.val.map((items) => items.map(plain));
+  if (reply.tag === "many") return Array.from(reply.val, plain);
+  return Array.from(reply.val, (items) => Array.from(items, plain));
 }

@@ -1,21 +1,15 @@
+import "./builtins.ts";
+import "./promises.ts";
+import "./timers.ts";
 import type * as host from "duly:handler/common@0.1.0";
 import { toBytes } from "./convert.ts";
 import { Failure } from "./errors.ts";
 import { Job } from "./job.ts";
 import * as log from "./log.ts";
+import { Work } from "./work.ts";
 
 /** For each of the author's lines in the bundle: from which column on it came from where. */
 type Places = Record<string, [column: number, place: string][] | undefined>;
-
-// The engine's own errors from `fetch` have no stack, and so would have no place.
-const bareFetch = fetch;
-globalThis.fetch = (...request) => {
-  const { stack } = new Error();
-  return bareFetch(...request).catch((error) => {
-    if (error instanceof Error && !error.stack) error.stack = stack;
-    throw error;
-  });
-};
 
 /** The component's export. The bindings trap on anything thrown that is not a `host.Failure`. */
 export function run(handle: (job: Job) => unknown, job: host.Job, places: Places) {
@@ -23,8 +17,11 @@ export function run(handle: (job: Job) => unknown, job: host.Job, places: Places
     throw error instanceof Failure ? error.failure : uncaught(error, places);
   };
   try {
+    const work = Work.begin();
     const result = handle(new Job(job));
-    return result instanceof Promise ? result.then(output).catch(fail) : output(result);
+    const isThenable = typeof (result as PromiseLike<unknown> | undefined)?.then === "function";
+    if (!work.isAsync && !isThenable) return output(result);
+    return work.finish(result).then(output).catch(fail);
   } catch (error) {
     return fail(error);
   }

@@ -4,13 +4,16 @@
  */
 
 import * as host from "duly:handler/sql@0.1.0";
-import { narrow } from "./convert.ts";
+import { toSession } from "duly:handler/sql-time@0.1.0";
+import { type Bytes, fitsInt64, fromHost, isBytes, narrow, toBytes, validDate } from "./convert.ts";
+import { Decimal } from "./decimal.ts";
 import { call, retry } from "./errors.ts";
 
 /** An integer is a `bigint` where a `number` would round. DECIMAL, dates and JSON are strings. */
 export type Cell = null | boolean | number | bigint | string | Uint8Array;
 export type Row = Record<string, Cell>;
-export type Param = Cell | Decimal;
+/** A `Date` means its instant, whatever the engine and its time zone. */
+export type Param = Cell | Bytes | Date | Decimal;
 
 export interface Changes {
   /** Rows matched, changed or not. */
@@ -18,12 +21,8 @@ export interface Changes {
   lastInsertId?: number | bigint;
 }
 
-class Decimal {
-  constructor(readonly digits: string) {}
-}
-
 /** A parameter that the database takes as an exact number: `sql.decimal("19.99")`. */
-export function decimal(digits: string | number | bigint): Decimal {
+export function decimal(digits: string | number | bigint | Decimal): Decimal {
   return new Decimal(`${digits}`);
 }
 
@@ -38,9 +37,7 @@ export function execute(statement: string, ...params: Param[]): Changes {
 /** Every row, with its cells by their columns' names. Nothing checks that a row is a `T`. */
 export function all<T = Row>(statement: string, ...params: Param[]): T[] {
   const { columns, values } = call(host.query, statement, params.map(toValue));
-  return values.map(
-    (row) => Object.fromEntries(row.map((value, at) => [columns[at], fromValue(value)])) as T,
-  );
+  return Array.from(values, (cells) => toRow(columns, cells) as T);
 }
 
 /** The first row, if there is one. */
@@ -63,7 +60,10 @@ export function rollback(): void {
 function toValue(param: Param, index: number): host.Value {
   if (param === null) return { tag: "null" };
   if (param instanceof Decimal) return { tag: "decimal", val: param.digits };
-  if (param instanceof Uint8Array) return { tag: "bytes", val: param };
+  if (isBytes(param)) return { tag: "bytes", val: toBytes(param) };
+  if (param instanceof Date) {
+    return { tag: "text", val: call(toSession, validDate(param).toISOString()) };
+  }
   switch (typeof param) {
     case "string":
       return { tag: "text", val: param };
@@ -73,14 +73,32 @@ function toValue(param: Param, index: number): host.Value {
       if (Number.isSafeInteger(param)) return { tag: "integer", val: BigInt(param) };
       return { tag: "real", val: param };
     case "bigint":
-      if (BigInt.asIntN(64, param) === param) return { tag: "integer", val: param };
+      if (fitsInt64(param)) return { tag: "integer", val: param };
       return { tag: "decimal", val: `${param}` };
     default:
       throw new TypeError(`SQL parameter ${index + 1} is not a plain value, but ${typeof param}`);
   }
 }
 
+function toRow(columns: string[], values: host.Value[]): Row {
+  const row = new Map<string, Cell>();
+  for (const [index, name] of columns.entries()) {
+    const cell = fromValue(values[index]);
+    // A join may repeat its key, which is not ambiguous.
+    if (row.has(name) && !isSame(row.get(name), cell)) {
+      throw new TypeError(`two columns are named "${name}": rename one with AS`);
+    }
+    row.set(name, cell);
+  }
+  return Object.fromEntries(row);
+}
+
+function isSame(one: Cell | undefined, other: Cell): boolean {
+  return typeof one === typeof other && `${one}` === `${other}`;
+}
+
 function fromValue(value: host.Value): Cell {
   if (value.tag === "null") return null;
+  if (value.tag === "bytes") return fromHost(value.val);
   return value.tag === "integer" ? narrow(value.val) : value.val;
 }

@@ -9,6 +9,7 @@ import encodings.latin_1
 import encodings.unicode_escape
 import encodings.utf_8_sig
 import encodings.utf_16  # noqa: F401
+import gc
 import os
 import random
 import sys
@@ -20,8 +21,8 @@ import wit_world
 from componentize_py_types import Err
 from wit_world.imports import common
 
-from . import log
-from ._convert import to_bytes, utf8
+from . import _work, log
+from ._convert import printable, to_bytes
 from ._errors import Fatal, Retry, Snooze, to_failure
 from ._job import Job
 
@@ -35,7 +36,7 @@ class WitWorld(wit_world.WitWorld):
         # Every instance starts with the generator as the build left it.
         random.seed(int.from_bytes(os.urandom(16)))
         try:
-            result = _HANDLE(_job(job))
+            result = _work.complete(_HANDLE, _job(job))
             return b"" if result is None else to_bytes(result)
         except (Retry, Snooze, Fatal) as error:
             failure = to_failure(error)
@@ -75,4 +76,8 @@ def _uncaught(error: BaseException) -> common.Failure:
         if file.startswith(_PROJECT):
             message += f" ({file.removeprefix(_PROJECT)}:{line})"
             break
-    return common.Failure_Retry(common.Postponement(utf8(message), None))
+    return common.Failure_Retry(common.Postponement(printable(message), None))
+
+
+# The snapshot then has no young objects for `_work` to look through after each job.
+gc.collect()

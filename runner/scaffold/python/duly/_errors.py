@@ -4,7 +4,7 @@ from typing import Literal
 from componentize_py_types import Err
 from wit_world.imports import common
 
-from ._convert import Delay, millis, utf8
+from ._convert import Delay, millis, printable
 
 type Kind = Literal["denied", "invalid", "constraint", "limit", "transient", "other"]
 
@@ -48,7 +48,7 @@ def call[*Args, T](function: Callable[[*Args], T], *args: *Args) -> T:
 
 
 def to_failure(error: Retry | Snooze | Fatal) -> common.Failure:
-    reason = utf8(str(error))
+    reason = printable(str(error))
     if isinstance(error, Fatal):
         return common.Failure_Fatal(reason)
     then = common.Failure_Snooze if isinstance(error, Snooze) else common.Failure_Retry

@@ -1,13 +1,10 @@
-import json
 from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from decimal import Decimal
 from typing import Any
 
+from . import _json
 from ._errors import Fatal
-
-_DECODER = json.JSONDecoder(parse_float=Decimal)
 
 
 @dataclass(slots=True)
@@ -53,5 +50,5 @@ class Job:
             raise Fatal(f"cannot read the payload {text[:80]!r}: {error}") from None
 
     def json(self) -> Any:
-        """A number with a fraction is a `Decimal`, so that money stays exact."""
-        return self.parse(_DECODER.decode)
+        """A number with a fraction is a `Decimal`, so that money stays exact when passed on."""
+        return self.parse(_json.loads)

@@ -1,14 +1,15 @@
-"""The handler's settings. A missing or malformed one is retried, so mending it loses no job."""
+"""The handler's settings. A missing or malformed one is retried, so fixing it loses no job."""
 
 from collections.abc import Callable
 
 from wit_world.imports import config as host
 
+from ._convert import to_str
 from ._errors import Retry
 
 
 def get(name: str) -> str | None:
-    return host.get(name)
+    return host.get(to_str(name))
 
 
 def require(name: str) -> str:

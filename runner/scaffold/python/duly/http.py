@@ -4,18 +4,18 @@ A request is sent at once and is not undone: give the job's id as an idempotency
 server takes one.
 """
 
+import re
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
-from decimal import Decimal
-from json import loads
 from typing import Any, TypedDict, Unpack
 from urllib.parse import quote, urlsplit
 
 from componentize_py_types import Err, Ok
 from wit_world.imports import outgoing_handler, streams, types
 
-from ._convert import Delay, millis, to_bytes, to_json
+from . import _json
+from ._convert import Bytes, Delay, millis, to_bytes, to_label, to_str
 from ._errors import Error, Fatal
 
 # WASI allows no more in one blocking write.
@@ -25,7 +25,7 @@ _DENIED = (types.ErrorCode_HttpRequestDenied, types.ErrorCode_DestinationIpProhi
 
 class Options(TypedDict, total=False):
     headers: Mapping[str, str]
-    body: str | bytes
+    body: str | Bytes
     json: object
     timeout: Delay
     """For connecting, and for each wait for the server."""
@@ -43,10 +43,13 @@ class Response:
         return 200 <= self.status < 300
 
     def text(self) -> str:
-        return self.body.decode(errors="replace")
+        """Raises if the body is not in the charset that it declares, or else in UTF-8."""
+        declared = re.search(r'charset="?([\w-]+)', self.headers.get("content-type", ""), re.I)
+        return self.body.decode(declared[1] if declared else "utf-8")
 
     def json(self) -> Any:
-        return loads(self.body, parse_float=Decimal)
+        """A number with a fraction is a `Decimal`."""
+        return _json.loads(self.body.decode("utf-8-sig"))
 
 
 def get(url: str, **options: Unpack[Options]) -> Response:
@@ -59,15 +62,23 @@ def post(url: str, **options: Unpack[Options]) -> Response:
 
 def request(method: str, url: str, **options: Unpack[Options]) -> Response:
     """Any status is a response. Redirects are not followed."""
-    headers = {name.lower(): value for name, value in options.get("headers", {}).items()}
-    body = to_bytes(options.get("body", b""))
+    if unknown := options.keys() - Options.__optional_keys__:
+        raise TypeError(f"`{min(unknown)}` is not an option; use headers, body, json, timeout")
+    if "body" in options and "json" in options:
+        raise TypeError("give `body` or `json`, not both")
+    headers = {
+        to_str(name).lower(): value if isinstance(value, bytes) else to_label(value).encode()
+        for name, value in options.get("headers", {}).items()
+    }
+    given = options.get("body")
+    body = b"" if given is None else to_bytes(given)
     if "json" in options:
-        body = to_json(options["json"]).encode()
-        headers.setdefault("content-type", "application/json")
+        body = _json.dumps(options["json"]).encode()
+        headers.setdefault("content-type", b"application/json")
     if body or method.upper() not in ("GET", "HEAD"):
-        headers["content-length"] = str(len(body))
+        headers["content-length"] = b"%d" % len(body)
     try:
-        head = _head(method.upper(), url, headers)
+        head = _head(to_str(method).upper(), to_str(url), headers)
     except Err, ValueError:
         raise Fatal("the request's URL, method or a header is malformed") from None
     try:
@@ -78,13 +89,13 @@ def request(method: str, url: str, **options: Unpack[Options]) -> Response:
     raise Error("denied" if isinstance(cause, _DENIED) else "transient", "HTTP failed", why)
 
 
-def _head(method: str, url: str, headers: Mapping[str, str]) -> types.OutgoingRequest:
+def _head(method: str, url: str, headers: Mapping[str, bytes]) -> types.OutgoingRequest:
     parts = urlsplit(url)
     scheme: types.Scheme = types.Scheme_Https() if parts.scheme == "https" else types.Scheme_Http()
     if parts.scheme not in ("http", "https"):
         raise ValueError(url)
     target = (parts.path or "/") + (f"?{parts.query}" if parts.query else "")
-    fields = types.Fields.from_list([(name, to_bytes(value)) for name, value in headers.items()])
+    fields = types.Fields.from_list(list(headers.items()))
     head = types.OutgoingRequest(fields)
     head.set_method(types.Method_Other(method))
     head.set_scheme(scheme)
@@ -122,7 +133,7 @@ def _read(response: types.IncomingResponse) -> Response:
     headers: dict[str, str] = {}
     with response.headers() as fields:
         for name, raw in fields.entries():
-            value = raw.decode(errors="replace")
+            value = _header_text(raw)
             headers[name] = f"{headers[name]}, {value}" if name in headers else value
     body = bytearray()
     with response.consume() as incoming, incoming.stream() as stream:
@@ -134,3 +145,11 @@ def _read(response: types.IncomingResponse) -> Response:
     if isinstance(why, streams.StreamError_LastOperationFailed):
         raise Error("transient", f"the HTTP response broke off: {why.value.to_debug_string()}")
     return Response(response.status(), headers, bytes(body))
+
+
+def _header_text(raw: bytes) -> str:
+    """A header that is not UTF-8 is read as Latin-1, which keeps every byte."""
+    try:
+        return raw.decode()
+    except UnicodeDecodeError:
+        return raw.decode("latin-1")

@@ -1,11 +1,11 @@
 """Follow-up jobs. They are staged, and exist only once this job has completed."""
 
 from collections.abc import Mapping
-from datetime import datetime
+from datetime import UTC, datetime
 
 from wit_world.imports import jobs as host
 
-from ._convert import Delay, millis, to_bytes
+from ._convert import Delay, millis, to_bytes, to_label, to_str
 from ._errors import call
 
 
@@ -26,24 +26,24 @@ def enqueue(
     If a job with its `key` is waiting, it is dropped, unless it is to `replace` that one. Jobs that
     share a `lane` run one at a time, in order. Among due jobs, a higher `priority` runs first.
     """
-    if not -128 <= priority <= 127:
-        raise ValueError("a priority is from -128 to 127")
+    if isinstance(priority, bool) or not isinstance(priority, int) or not -128 <= priority <= 127:
+        raise ValueError("a priority is a whole number from -128 to 127")
     job = host.NewJob(
-        queue=queue,
+        queue=to_str(queue),
         payload=to_bytes(payload),
         due=_due(after, at),
-        key=None if key is None else str(key),
+        key=None if key is None else to_label(key),
         on_duplicate=host.OnDuplicate.REPLACE if replace else host.OnDuplicate.DROP,
-        lane=None if lane is None else str(lane),
+        lane=None if lane is None else to_label(lane),
         priority=priority,
-        metadata=[(name, str(value)) for name, value in (metadata or {}).items()],
+        metadata=[(to_str(name), to_label(value)) for name, value in (metadata or {}).items()],
     )
     return call(host.enqueue, job)
 
 
 def cancel(queue: str, key: str) -> None:
     """Removes the waiting job with this key, if there is one."""
-    call(host.cancel, queue, str(key))
+    call(host.cancel, to_str(queue), to_label(key))
 
 
 def _due(after: Delay | None, at: datetime | None) -> host.Due:
@@ -51,4 +51,6 @@ def _due(after: Delay | None, at: datetime | None) -> host.Due:
         return host.Due_Now() if after is None else host.Due_AfterMs(millis(after))
     if after is not None:
         raise ValueError("give `after` or `at`, not both")
-    return host.Due_AtMs(millis(at.timestamp()))
+    if not isinstance(at, datetime) or at.utcoffset() is None:
+        raise ValueError(f"`at` is a datetime with a time zone, not {at!r}")
+    return host.Due_AtMs(millis(at - datetime.fromtimestamp(0, UTC)))

@@ -2,7 +2,7 @@
 
 from wit_world.imports import log as host
 
-from ._convert import utf8
+from ._convert import printable
 
 
 def debug(*parts: object) -> None:
@@ -22,4 +22,4 @@ def error(*parts: object) -> None:
 
 
 def _write(level: host.Level, parts: tuple[object, ...]) -> None:
-    host.write(level, utf8(" ".join(map(str, parts))))
+    host.write(level, printable(" ".join(map(str, parts))))

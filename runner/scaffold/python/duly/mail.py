@@ -9,6 +9,7 @@ from collections.abc import Iterable, Mapping
 from wit_world.imports import mail as host
 from wit_world.imports.mail import Attachment as Attachment
 
+from ._convert import to_bytes, to_label, to_str
 from ._errors import Error, Fatal, call
 
 
@@ -26,15 +27,18 @@ def send(
 ) -> None:
     """A malformed message, or one that the relay refuses for good (5xx), raises `Fatal`."""
     message = host.Message(
-        sender=sender,
+        sender=None if sender is None else to_str(sender),
         to=_addresses(to),
         cc=_addresses(cc),
         bcc=_addresses(bcc),
-        subject=subject,
-        text=text,
-        html=html,
-        headers=list((headers or {}).items()),
-        attachments=list(attachments),
+        subject=to_str(subject),
+        text=to_str(text),
+        html=None if html is None else to_str(html),
+        headers=[(to_str(name), to_label(value)) for name, value in (headers or {}).items()],
+        attachments=[
+            Attachment(to_str(file.name), to_str(file.content_type), to_bytes(file.body))
+            for file in attachments
+        ],
     )
     try:
         call(host.send, message)
@@ -45,4 +49,4 @@ def send(
 
 
 def _addresses(given: str | Iterable[str]) -> list[str]:
-    return [given] if isinstance(given, str) else list(given)
+    return [to_str(address) for address in ([given] if isinstance(given, str) else given)]

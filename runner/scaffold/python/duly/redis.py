@@ -4,17 +4,18 @@ Reads happen now. Writes are staged, and are applied once, when the job complete
 now.
 """
 
-from collections.abc import Iterable
+import math
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any, Literal
 
 from wit_world.imports import redis as host
 
-from ._convert import Delay, millis, to_bytes
+from ._convert import Bytes, Delay, fits_int64, millis, to_bytes, to_str
 from ._errors import call
 
-type Arg = str | bytes | int | float | Decimal
+type Arg = str | Bytes | int | float | Decimal
 type Command = tuple[str, *tuple[Arg, ...]]
 type Comparison = Literal["==", "!=", "<", "<=", ">", ">="]
 type Check = tuple[Command, Comparison, int | str | bytes | None]
@@ -27,6 +28,7 @@ class Verdict:
     """True if the writes were applied."""
 
     replies: list[Any]
+    """Their strings are text, or bytes where they are not UTF-8."""
     refused: int | None
     """The index of the first check that did not hold."""
 
@@ -36,7 +38,7 @@ class Verdict:
 
 def read(name: str, *args: Arg, binary: bool = False) -> Any:
     """Runs any read command. Its strings are text, unless `binary` asks for bytes."""
-    return _reply(call(host.read, _command(name, *args)), binary)
+    return _reply(call(host.read, _command(name, *args)), bytes if binary else _decode)
 
 
 def write(name: str, *args: Arg) -> None:
@@ -54,10 +56,10 @@ def step(name: str, *, checks: Iterable[Check] = (), writes: Iterable[Command]) 
     tests = [
         host.Check(_command(*read), _COMPARISONS[how], _scalar(to)) for read, how, to in checks
     ]
-    verdict = call(host.write_now, name, tests, [_command(*write) for write in writes])
+    verdict = call(host.write_now, to_str(name), tests, [_command(*write) for write in writes])
     if isinstance(verdict, host.Verdict_Refused):
         return Verdict([], verdict.value)
-    return Verdict([_reply(reply, False) for reply in verdict.value], None)
+    return Verdict([_reply(reply, _text_or_bytes) for reply in verdict.value], None)
 
 
 def exists(key: Arg) -> bool:
@@ -157,21 +159,48 @@ def expire(key: Arg, after: Delay) -> None:
 def _command(name: str, *args: Arg) -> host.Command:
     if None in args:
         raise TypeError(f"an argument of {name} is None")
-    return host.Command(name, [to_bytes(arg) for arg in args])
+    # Only a sorted set has a use for infinity: as a score, or as the end of a range.
+    takes_infinity = to_str(name).startswith(("Z", "z"))
+    return host.Command(name, [_argument(arg, takes_infinity) for arg in args])
 
 
-def _scalar(operand: int | str | bytes | None) -> host.Scalar:
+def _argument(arg: Arg, takes_infinity: bool) -> bytes:
+    if takes_infinity and isinstance(arg, float) and math.isinf(arg):
+        return str(arg).encode()
+    return to_bytes(arg)
+
+
+def _scalar(operand: Arg | None) -> host.Scalar:
     if operand is None:
         return host.Scalar_Nil()
-    if isinstance(operand, int):
-        return host.Scalar_Integer(operand)
-    return host.Scalar_Bytes(to_bytes(operand))
+    if isinstance(operand, bool) or not isinstance(operand, int | float | Decimal):
+        return host.Scalar_Bytes(to_bytes(operand))
+    # Any other number would be compared as text, where 9.5 is above 10.
+    if not math.isfinite(operand) or operand != int(operand) or not fits_int64(int(operand)):
+        raise ValueError(f"a check compares with a 64-bit whole number, not {operand}")
+    return host.Scalar_Integer(int(operand))
 
 
-def _reply(reply: host.Reply, binary: bool) -> Any:
+def _decode(data: bytes) -> str:
+    try:
+        return data.decode()
+    except UnicodeDecodeError as error:
+        error.reason = "the value is not UTF-8: read it with binary=True"
+        raise
+
+
+def _text_or_bytes(data: bytes) -> str | bytes:
+    """A step's writes have happened, so a reply that is not text must not raise and be lost."""
+    try:
+        return data.decode()
+    except UnicodeDecodeError:
+        return data
+
+
+def _reply(reply: host.Reply, decode: Callable[[bytes], object]) -> Any:
     def plain(scalar: host.Scalar) -> object:
-        if isinstance(scalar, host.Scalar_Bytes) and not binary:
-            return scalar.value.decode()
+        if isinstance(scalar, host.Scalar_Bytes):
+            return decode(scalar.value)
         return None if isinstance(scalar, host.Scalar_Nil) else scalar.value
 
     if isinstance(reply, host.Reply_One):

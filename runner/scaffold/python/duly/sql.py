@@ -3,28 +3,32 @@
 All of an attempt's statements share one transaction, and `?` marks a parameter on every engine.
 """
 
-from datetime import date, time
+from datetime import UTC, date, datetime, time
 from decimal import Decimal
 from typing import Any
 from uuid import UUID
 
 from wit_world.imports import sql as host
+from wit_world.imports import sql_time
 from wit_world.imports.sql import Changes as Changes
 
+from . import _json
+from ._convert import Bytes, fits_int64, to_str
 from ._errors import Retry, call
 
-type Param = bool | int | float | Decimal | str | bytes | date | time | UUID | None
+type Param = bool | int | float | Decimal | str | Bytes | date | time | UUID | None
+"""An aware `datetime` means its instant. A naive one is a time on the session's clock."""
 type Row = dict[str, Any]
 """Cells by their columns' names. DECIMAL is a `Decimal`; dates, times and JSON are text."""
 
 
 def execute(statement: str, *params: Param) -> Changes:
-    return call(host.execute, statement, [_to_value(param) for param in params])
+    return call(host.execute, to_str(statement), [_to_value(param) for param in params])
 
 
 def all(statement: str, *params: Param) -> list[Row]:
-    rows = call(host.query, statement, [_to_value(param) for param in params])
-    return [dict(zip(rows.columns, map(_from_value, row), strict=True)) for row in rows.values]
+    rows = call(host.query, to_str(statement), [_to_value(param) for param in params])
+    return [_to_row(rows.columns, cells) for cells in rows.values]
 
 
 def optional(statement: str, *params: Param) -> Row | None:
@@ -51,20 +55,33 @@ def _to_value(param: Param) -> host.Value:
             return host.Value_Null()
         case bool():
             return host.Value_Boolean(param)
-        case int() if -(2**63) <= param < 2**63:
-            return host.Value_Integer(param)
+        case int() if fits_int64(param):
+            return host.Value_Integer(int(param))
         case int() | Decimal():
-            return host.Value_Decimal(format(Decimal(param), "f"))
+            return host.Value_Decimal(_json.number(param))
         case float():
-            return host.Value_Real(param)
+            return host.Value_Real(float(param))
         case str():
-            # A lone surrogate raises here, and would trap in the bindings.
-            return host.Value_Text(param.encode().decode())
+            return host.Value_Text(to_str(param))
+        case datetime() if param.utcoffset() is not None:
+            return host.Value_Text(call(sql_time.to_session, param.astimezone(UTC).isoformat()))
+        case time() if param.tzinfo is not None:
+            raise ValueError("a database would drop the zone of a time without a date")
         case date() | time() | UUID():
             return host.Value_Text(str(param))
-        case bytes():
-            return host.Value_Bytes(param)
+        case bytes() | bytearray() | memoryview():
+            return host.Value_Bytes(bytes(param))
     raise TypeError(f"a {type(param).__name__} cannot be an SQL parameter")
+
+
+def _to_row(columns: list[str], cells: list[host.Value]) -> Row:
+    row = dict(zip(columns, map(_from_value, cells), strict=True))
+    if len(row) < len(columns):
+        for name, cell in zip(columns, cells, strict=True):
+            # A join may repeat its key, which is not ambiguous.
+            if repr(_from_value(cell)) != repr(row[name]):
+                raise ValueError(f'two columns are named "{name}": rename one with AS')
+    return row
 
 
 def _from_value(value: host.Value) -> object:

@@ -7,6 +7,7 @@ mod log;
 mod mail;
 mod redis;
 mod sql;
+mod sql_time;
 
 pub(super) use self::http::Outgoing;
 use super::{Contact, guest::Guest, wit::common};

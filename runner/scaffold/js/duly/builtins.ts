@@ -1,0 +1,64 @@
+/** Corrects the built-ins that would give a wrong value and say nothing. */
+
+import { isBytes, wellFormed } from "./convert.ts";
+
+/** The engine has no `Intl`, and these methods would ignore their locale and their options. */
+const LOCALE_METHODS: [prototype: object, names: string[]][] = [
+  [Date.prototype, ["toLocaleString", "toLocaleDateString", "toLocaleTimeString"]],
+  [String.prototype, ["localeCompare", "toLocaleLowerCase", "toLocaleUpperCase"]],
+  [Number.prototype, ["toLocaleString"]],
+  [BigInt.prototype, ["toLocaleString"]],
+  [Array.prototype, ["toLocaleString"]],
+  [Object.getPrototypeOf(Uint8Array.prototype), ["toLocaleString"]],
+];
+
+for (const [prototype, names] of LOCALE_METHODS) {
+  for (const name of names) {
+    const method = Reflect.get(prototype, name);
+    const firstOption = name === "localeCompare" ? 1 : 0;
+    Reflect.set(prototype, name, function (this: unknown, ...args: unknown[]) {
+      if (args.slice(firstOption).some((option) => option !== undefined)) {
+        throw new RangeError(`${name} cannot honour a locale or options: there is no Intl`);
+      }
+      return method.apply(this, args);
+    });
+  }
+}
+
+// The bindings decode the host's strings with a decoder that drops a leading U+FEFF. Only they pass
+// bytes of another realm.
+const { decode } = TextDecoder.prototype;
+const keepsMark = new TextDecoder("utf-8", { ignoreBOM: true });
+TextDecoder.prototype.decode = function (input, options) {
+  const isFromBindings = ArrayBuffer.isView(input) && !(input instanceof Object);
+  return decode.call(isFromBindings ? keepsMark : this, input, options);
+};
+
+const BODIES = [Blob, FormData, ReadableStream, String, URLSearchParams];
+
+/** Any other object would be sent as `[object Object]`. */
+function checkBody(body: unknown): void {
+  if (typeof body === "string") wellFormed(body);
+  if (typeof body === "number" && !Number.isFinite(body)) {
+    throw new TypeError(`${body} is not a finite number`);
+  }
+  if (typeof body !== "object" || body === null || isBytes(body)) return;
+  if (!BODIES.some((type) => body instanceof type)) {
+    throw new TypeError("a request's body is text or bytes: use json.stringify");
+  }
+}
+
+const engineFetch = fetch;
+globalThis.fetch = (...request) => {
+  try {
+    checkBody(request[1]?.body);
+  } catch (error) {
+    return Promise.reject(error);
+  }
+  // The engine's own errors have no stack, and so would have no place.
+  const { stack } = new Error();
+  return engineFetch(...request).catch((error) => {
+    if (error instanceof Error && !error.stack) error.stack = stack;
+    throw error;
+  });
+};

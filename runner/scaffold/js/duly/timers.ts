@@ -1,0 +1,60 @@
+/** Reports timers and microtasks to the job's `Work`. One that throws fails the job. */
+
+import { current } from "./work.ts";
+
+type Callback = (...args: unknown[]) => unknown;
+
+const {
+  setTimeout: once,
+  setInterval: repeat,
+  clearTimeout: cancel,
+  queueMicrotask: soon,
+} = globalThis;
+
+function guarded(callback: Callback, args: unknown[] = []): () => void {
+  if (typeof callback !== "function") throw new TypeError("the callback is not a function");
+  if (current) current.isAsync = true;
+  return () => {
+    try {
+      callback(...args);
+    } catch (error) {
+      current?.fail(error);
+    }
+  };
+}
+
+function clear(timer?: number): void {
+  if (timer === undefined || timer === null) return;
+  cancel(timer);
+  current?.intervals.delete(timer);
+  current?.remove(timer);
+}
+
+Object.assign(globalThis, {
+  setTimeout(callback: Callback, ms = 0, ...args: unknown[]): number {
+    const run = guarded(callback, args);
+    const timer: number = once(() => {
+      run();
+      current?.remove(timer);
+    }, ms);
+    current?.add(timer);
+    return timer;
+  },
+  setInterval(callback: Callback, ms = 0, ...args: unknown[]): number {
+    const timer = repeat(guarded(callback, args), ms);
+    current?.intervals.add(timer);
+    return timer;
+  },
+  clearTimeout: clear,
+  clearInterval: clear,
+  queueMicrotask: (callback: Callback): void => soon(guarded(callback)),
+});
+
+// The engine's own keeps a timer that nothing can clear, which would fire in a later job.
+AbortSignal.timeout = (ms) => {
+  const controller = new AbortController();
+  const abort = () =>
+    controller.abort(new DOMException("The operation timed out.", "TimeoutError"));
+  current?.deadlines.add(once(guarded(abort), ms));
+  return controller.signal;
+};

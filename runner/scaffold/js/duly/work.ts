@@ -1,0 +1,82 @@
+/**
+ * What a job has started and not finished. The engine would stop as soon as the handler's own promise
+ * settles, and run the rest in the instance's next job, or never.
+ */
+
+import * as log from "./log.ts";
+
+const { setTimeout: engineTimeout, clearTimeout: engineClear } = globalThis;
+
+/** The running job's. There is none while top-level code runs, during the build. */
+export let current: Work | undefined;
+
+export class Work {
+  /** False until the job makes a promise, a timer or a microtask. */
+  isAsync = false;
+  /** Rejected promises that nothing handles so far, with their reasons. */
+  readonly rejections = new Map<object, unknown>();
+  /** Unfinished calls of `async` functions that nothing awaits so far. */
+  readonly strayCalls = new Set<object>();
+  /** Timers that repeat, and so would never let the job end. */
+  readonly intervals = new Set<number>();
+  /** Timers that do not keep the job waiting. They are cleared when it ends. */
+  readonly deadlines = new Set<number>();
+  /** Ends the attempt at once. */
+  fail: (error: unknown) => void = () => {};
+
+  /** Timers, and the engine's promises for requests, bodies and streams. */
+  readonly #pending = new Set<unknown>();
+  #succeed?: () => void;
+  #nextCheck?: number;
+  #hasWarned = false;
+
+  static begin(): Work {
+    current = new Work();
+    return current;
+  }
+
+  add(task: unknown): void {
+    this.isAsync = true;
+    this.#pending.add(task);
+  }
+
+  remove(task: unknown): void {
+    if (this.#pending.delete(task) && this.#pending.size === 0) this.#checkSoon();
+  }
+
+  /** Gives the handler's result once all the work is done, or the first failure in any of it. */
+  finish(result: unknown): Promise<unknown> {
+    return new Promise((resolve, reject) => {
+      this.fail = reject;
+      Promise.resolve(result).then((value) => {
+        this.#succeed = () => resolve(value);
+        this.#checkSoon();
+      }, reject);
+    });
+  }
+
+  /** A timer fires only when no microtask is left, and any of those could start more work. */
+  #checkSoon(): void {
+    if (!this.#succeed) return;
+    if (this.#nextCheck !== undefined) engineClear(this.#nextCheck);
+    this.#nextCheck = engineTimeout(() => this.#check(), 0);
+  }
+
+  #check(): void {
+    this.#nextCheck = undefined;
+    if (this.#pending.size > 0) {
+      if (!this.#hasWarned)
+        log.warn("the handler has returned; waiting for its timers and requests");
+      this.#hasWarned = true;
+    } else if (this.rejections.size > 0) {
+      this.fail(this.rejections.values().next().value);
+    } else if (this.intervals.size > 0) {
+      this.fail(new Error("the handler left an interval running: call clearInterval"));
+    } else if (this.strayCalls.size > 0) {
+      this.fail(new Error("the handler left an async call that can never finish"));
+    } else {
+      for (const timer of this.deadlines) engineClear(timer);
+      this.#succeed?.();
+    }
+  }
+}

@@ -1,0 +1,112 @@
+//! An instant as a parameter: the text that a session reads as that instant.
+//!
+//! It is written in the session's time zone, as `NOW()` is, so it also suits a column that has no
+//! zone. The server gives the offset, because only it knows what its zone's name stands for.
+
+use bytesize::ByteSize;
+use jiff::{
+    Timestamp,
+    civil::{self, DateTime},
+    tz::{Offset, TimeZone},
+};
+
+use super::{Keep, Transaction, Value, error::Result, lexer::Dialect};
+use crate::model::ImportError;
+
+/// The Unix seconds that every MySQL and MariaDB can convert.
+const MYSQL_SECONDS: std::ops::RangeInclusive<i64> = 1..=i32::MAX as i64;
+
+/// The session's clock at a Unix second, counted from 1970, and the Unix second that the session
+/// reads that clock as.
+const MYSQL_CLOCK: &str = "SELECT TIMESTAMPDIFF(SECOND, '1970-01-01', FROM_UNIXTIME(?)), \
+     CAST(UNIX_TIMESTAMP(CONCAT(FROM_UNIXTIME(?))) AS SIGNED)";
+
+impl Transaction {
+    pub async fn instant_as_text(&mut self, instant: Timestamp) -> Result<String> {
+        let utc = Offset::UTC.to_datetime(instant);
+        if utc.year() < 1 {
+            return Err(ImportError::invalid(format!("{instant} is before the year 1")).into());
+        }
+        let dialect = self.session().await.map(|session| session.dialect());
+        match dialect.inspect_err(|error| self.record_failure(error))? {
+            Dialect::Sqlite => Ok(format(utc)),
+            Dialect::MySql { .. } => {
+                Ok(format(self.mysql_offset(instant).await?.to_datetime(instant)))
+            }
+            Dialect::Postgres => {
+                let utc = Value::Text(format!("{}+00", format(utc)));
+                self.text("SELECT ?::timestamptz::text", &[utc]).await
+            }
+        }
+    }
+
+    async fn mysql_offset(&mut self, instant: Timestamp) -> Result<Offset> {
+        if instant.as_second() < *MYSQL_SECONDS.start()
+            && let Ok(zone) = TimeZone::get(&self.text("SELECT @@time_zone", &[]).await?)
+        {
+            return Ok(zone.to_offset(instant));
+        }
+        let second = convertible_second(instant);
+        let row = self.row(MYSQL_CLOCK, &[Value::Integer(second), Value::Integer(second)]).await?;
+        let [Value::Integer(clock), Value::Integer(read_as)] = row[..] else {
+            return Err(unconverted().into());
+        };
+        if read_as != second {
+            return Err(ImportError::invalid(format!(
+                "{instant} falls in the hour that the session's time zone repeats, and the \
+                 database would take it for another instant: set `time-zone` to an offset"
+            ))
+            .into());
+        }
+        let offset =
+            i32::try_from(clock - second).ok().and_then(|it| Offset::from_seconds(it).ok());
+        Ok(offset.ok_or_else(unconverted)?)
+    }
+
+    async fn row(&mut self, sql: &str, params: &[Value]) -> Result<Vec<Value>> {
+        let keep = Keep::UpTo { rows: 1, size: ByteSize::kib(1) };
+        Ok(self.run(sql, params, keep).await?.rows.pop().unwrap_or_default())
+    }
+
+    async fn text(&mut self, sql: &str, params: &[Value]) -> Result<String> {
+        match self.row(sql, params).await?.pop() {
+            Some(Value::Text(text)) => Ok(text),
+            _ => Err(unconverted().into()),
+        }
+    }
+}
+
+fn unconverted() -> ImportError {
+    ImportError::invalid("the database did not convert a time to its time zone")
+}
+
+/// The instant's own second if MySQL can convert it. Otherwise the same moment of the nearest year
+/// that it can: for the future, one with the same calendar, so that the clocks change on the same days.
+fn convertible_second(instant: Timestamp) -> i64 {
+    if MYSQL_SECONDS.contains(&instant.as_second()) {
+        return instant.as_second();
+    }
+    let utc = Offset::UTC.to_datetime(instant);
+    let calendar = |year| {
+        let first = civil::date(year, 1, 1);
+        (first.weekday(), first.in_leap_year())
+    };
+    let year = match utc.year() {
+        ..=1970 => 1972,
+        future => (2010..=2037)
+            .rfind(|&year| calendar(year) == calendar(future))
+            .expect("28 years hold every calendar"),
+    };
+    let moved = civil::date(year, utc.month(), utc.day()).to_datetime(utc.time());
+    moved.duration_since(civil::date(1970, 1, 1).into()).as_secs()
+}
+
+/// With a fraction of three digits where that is enough, as SQLite writes it and compares it as text.
+fn format(time: DateTime) -> String {
+    let seconds = time.strftime("%Y-%m-%d %H:%M:%S");
+    match time.subsec_nanosecond() / 1000 {
+        0 => seconds.to_string(),
+        micros if micros % 1000 == 0 => format!("{seconds}.{:03}", micros / 1000),
+        micros => format!("{seconds}.{micros:06}"),
+    }
+}
