@@ -12,7 +12,7 @@ use crate::support::*;
 
 /// Prints the first attachment of the mail in a file, in hex.
 const ATTACHMENT: &str = "import email, sys; \
-     mail = email.message_from_binary_file(open(sys.argv[1], 'rb')); \
+     mail = email.message_from_bytes(open(sys.argv[1], 'rb').read()); \
      print(mail.get_payload(1).get_payload(decode=True).hex())";
 
 pub struct Scene {

@@ -48,7 +48,7 @@ export function read<T = Reply>(...command: Command): T {
 
 /** The same for values that are not text. */
 export function readBytes<T = Reply<Uint8Array>>(...command: Command): T {
-  return fromReply(call(host.read, toCommand(command)), fromHost) as T;
+  return fromReply(call(host.read, toCommand(command)), (bytes) => bytes) as T;
 }
 
 /** Stages any write command: `redis.write("LTRIM", key, 0, 99)`. */
@@ -211,14 +211,14 @@ function textOrBytes(bytes: Uint8Array): string | Uint8Array {
   try {
     return toText(bytes);
   } catch {
-    return fromHost(bytes);
+    return bytes;
   }
 }
 
 function fromReply<Text>(reply: host.Reply, decode: (bytes: Uint8Array) => Text): Reply<Text> {
   const plain = (scalar: host.Scalar): Scalar<Text> => {
     if (scalar.tag === "nil") return null;
-    return scalar.tag === "integer" ? narrow(scalar.val) : decode(scalar.val);
+    return scalar.tag === "integer" ? narrow(scalar.val) : decode(fromHost(scalar.val));
   };
   if (reply.tag === "one") return plain(reply.val);
   if (reply.tag === "many") return Array.from(reply.val, plain);
