@@ -75,6 +75,17 @@ pub fn eventually<A: PartialEq<E> + Debug, E: Debug>(mut actual: impl FnMut() ->
     }
 }
 
+/// Asserts that `actual` keeps giving `expected` for two seconds, where no event marks that
+/// something has not happened.
+#[track_caller]
+pub fn stays<A: PartialEq<E> + Debug, E: Debug>(mut actual: impl FnMut() -> A, expected: E) {
+    let start = Instant::now();
+    while start.elapsed() < Duration::from_secs(2) {
+        assert_eq!(actual(), expected);
+        sleep(Duration::from_millis(50));
+    }
+}
+
 /// Asserts that a text, or a JSON value's text, contains each part.
 #[track_caller]
 pub fn assert_says(text: impl ToString, parts: &[&str]) {

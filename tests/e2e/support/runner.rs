@@ -19,6 +19,7 @@ use super::{Process, component, eventually, process::program, until};
 /// A folder to run `duly` in, with or without a `duly.toml`.
 pub struct Setup {
     pub folder: PathBuf,
+    pub binary: PathBuf,
     pub environment: Vec<(String, String)>,
     pub limit: Option<(Resource, u64)>,
     _temporary: TempDir,
@@ -29,6 +30,7 @@ impl Setup {
         let temporary = TempDir::new().unwrap();
         Self {
             folder: temporary.path().into(),
+            binary: program("DULY_TEST_BINARY", env!("CARGO_BIN_EXE_duly")),
             environment: Vec::new(),
             limit: None,
             _temporary: temporary,
@@ -49,7 +51,7 @@ impl Setup {
     }
 
     pub fn command(&self, args: &[&str]) -> Command {
-        let mut command = Command::new(program("DULY_TEST_BINARY", env!("CARGO_BIN_EXE_duly")));
+        let mut command = Command::new(&self.binary);
         for variable in ["DULY_URL", "DULY_TOKEN", "DULY_TENANT", "DULY_DATA_DIR", "DULY_LOG"] {
             command.env_remove(variable);
         }
@@ -140,6 +142,13 @@ impl Runner {
     pub fn restart(&mut self) {
         self.process.kill();
         (self.process, self.url, self.token) = self.setup.launch();
+    }
+
+    /// Sends SIGTERM, and waits for a clean exit.
+    #[track_caller]
+    pub fn stop(&mut self) {
+        self.process.signal(Signal::TERM);
+        assert!(self.process.wait().success());
     }
 
     /// Acts for this tenant from now on.
@@ -242,6 +251,11 @@ impl Runner {
                 serde_json::json!({ "jobs": jobs }).to_string(),
             );
         }
+    }
+
+    /// Adds this many jobs that each run these steps on the probe.
+    pub fn enqueue_copies(&self, queue: &str, count: usize, steps: Value) {
+        self.enqueue_all(queue, vec![serde_json::json!({ "payload": steps.to_string() }); count]);
     }
 
     /// Runs steps on the probe, and gives what each gave.
