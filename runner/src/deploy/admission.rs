@@ -40,9 +40,12 @@ pub(super) async fn check(tenant: &Tenant, manifest: &Manifest, wasm: &Wasm) -> 
 pub(super) async fn check_layout(
     fleet: &Fleet,
     manifest: &Manifest,
-    _handler: &Handler,
+    handler: &Handler,
 ) -> Result<()> {
-    let features = [(manifest.shares_a_source(), "`shared`")];
+    let features = [
+        (manifest.shares_a_source(), "`shared`"),
+        (handler.imports("sql-time"), "a component that imports `sql-time`"),
+    ];
     for (_, feature) in features.into_iter().filter(|(is_used, _)| *is_used) {
         fleet.obstacle(feature).await?.map_or(Ok(()), |obstacle| Err(anyhow!(obstacle)))?;
     }
