@@ -57,6 +57,7 @@ fn every_command_that_is_shown_exists() {
     );
     assert!(commands.len() > 10);
     for command in commands {
+        let command = command.replace(" ID", &format!(" {:036}", 0));
         // A word that is not known is refused before the help is reached.
         setup.duly(&Vec::from_iter(command.split_whitespace().chain(["--help"])));
     }

@@ -195,10 +195,10 @@ fn a_key_that_is_made_again_at_once_fires_for_each_life() {
 fn a_timer_that_finds_the_keys_next_life_does_not_hide_the_end_of_the_last() {
     let redis = RedisServer::start();
     let (script, heartbeat) = (redis.script("expire"), redis.now_ms());
-    let keys = Vec::from_iter("waiting 2 3 4 5 6 7 8 9 10 timers fired".split(' '));
+    let keys = [RedisServer::queue_keys("q"), vec!["timers".into(), "fired".into()]].concat();
     let hear = |event: Option<&str>| {
         let event = event.map(|event| ("k", event, heartbeat));
-        redis.call::<()>(("EVALSHA", &script, 12, &keys, ("nonce!", "", "", "", 1), event));
+        redis.call::<()>(("EVALSHA", &script, keys.len(), &keys, ("nonce!", "", "", "", 1), event));
     };
     let live_and_expire = || {
         redis.run("SET k 1 PX 1000");
@@ -214,7 +214,7 @@ fn a_timer_that_finds_the_keys_next_life_does_not_hide_the_end_of_the_last() {
     // Once from each of two runners.
     (0..2).for_each(|_| hear(Some("Expired")));
 
-    assert_eq!(redis.ask::<u32>("ZCARD waiting"), 2);
+    assert_eq!(redis.call::<u32>(("ZCARD", &keys[0])), 2);
 }
 
 #[test]

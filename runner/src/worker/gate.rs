@@ -27,7 +27,7 @@ impl Gate {
 
     /// Returns when those servers can be used again.
     pub async fn reopen(&self, context: &Context) {
-        let Context { tenant, queue, .. } = context;
+        let Context { tenant, .. } = context;
         if self.database.swap(false, Relaxed)
             && let Some(database) = &tenant.database
         {

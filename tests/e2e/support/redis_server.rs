@@ -100,13 +100,17 @@ impl RedisServer {
         self.call(("SCRIPT", "LOAD", files.map(read).collect::<String>()))
     }
 
+    /// The keys of one of the default tenant's queues, in the order that scripts take them.
+    pub fn queue_keys(queue: &str) -> Vec<String> {
+        let names = "waiting parked.2 running.2 leases.2 holders details dead blocked keyless \
+                     finished meta absent parked running leases";
+        names.split(' ').map(|name| format!("duly:{{default}}:default:{queue}:{name}")).collect()
+    }
+
     /// Cancels a running job of the default tenant, with no runner's help.
     pub fn cancel(&self, queue: &str, id: &str) {
-        let keys = "waiting parked.2 running.2 leases.2 holders details dead blocked keyless \
-                    finished meta absent parked running leases";
-        let keys = keys.split(' ').map(|key| format!("duly:{{default}}:default:{queue}:{key}"));
-        let (keys, args) =
-            (Vec::from_iter(keys), ("cancel", "", 0, u64::MAX, hex::decode(id).unwrap()));
+        let keys = Self::queue_keys(queue);
+        let args = ("cancel", "", 0, u64::MAX, hex::decode(id).unwrap());
         let call = ("EVALSHA", self.script("locate operate"), keys.len(), keys, args);
         assert_eq!(self.call::<Vec<String>>(call), ["marked"]);
     }
