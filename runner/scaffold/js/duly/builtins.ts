@@ -1,6 +1,8 @@
 /** Corrects the built-ins that would give a wrong value and say nothing. */
 
-import { isBytes, wellFormed } from "./convert.ts";
+import { isBytes, toText, wellFormed } from "./convert.ts";
+import { Decimal } from "./decimal.ts";
+import { parse } from "./json.ts";
 
 /** The engine has no `Intl`, and these methods would ignore their locale and their options. */
 const LOCALE_METHODS: [prototype: object, names: string[]][] = [
@@ -32,6 +34,27 @@ const keepsMark = new TextDecoder("utf-8", { ignoreBOM: true });
 TextDecoder.prototype.decode = function (input, options) {
   const isFromBindings = ArrayBuffer.isView(input) && !(input instanceof Object);
   return decode.call(isFromBindings ? keepsMark : this, input, options);
+};
+
+// The engine's own round long numbers, and fail with no reason on bytes that are not UTF-8.
+Response.prototype.text = function () {
+  return this.arrayBuffer().then((body) => toText(new Uint8Array(body)).replace(/^\uFEFF/, ""));
+};
+Response.prototype.json = function () {
+  return this.text().then((text) => parse(text));
+};
+
+// A copy of a `Decimal` would be a string, which `+` joins.
+const engineClone = structuredClone;
+globalThis.structuredClone = (value, options) => {
+  const seen = new Set<unknown>([value]);
+  for (const item of seen) {
+    if (item instanceof Decimal) throw new TypeError(`${item} is exact, and cannot be cloned`);
+    if (typeof item !== "object" || item === null || isBytes(item)) continue;
+    const parts = item instanceof Map || item instanceof Set ? item.values() : Object.values(item);
+    for (const part of parts) if (typeof part === "object") seen.add(part);
+  }
+  return engineClone(value, options);
 };
 
 const BODIES = [Blob, FormData, ReadableStream, String, URLSearchParams];

@@ -65,7 +65,9 @@ function unwritable(holder: Record<string, unknown>, key: string, item: unknown)
 function narrowest(digits: string): number | bigint | Decimal {
   const number = Number(digits);
   if (/^-?\d+$/.test(digits)) return Number.isSafeInteger(number) ? number : BigInt(digits);
-  return significant(digits) === significant(`${number}`) ? number : new Decimal(digits);
+  // C and older PHP print a float with 17 digits, so 19.9 arrives as 19.899999999999999.
+  const forms = [`${number}`, number.toPrecision(17)];
+  return forms.map(significant).includes(significant(digits)) ? number : new Decimal(digits);
 }
 
 function significant(digits: string): string {

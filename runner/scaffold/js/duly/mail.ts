@@ -4,7 +4,7 @@
  */
 
 import * as host from "duly:handler/mail@0.1.0";
-import { type Bytes, entries, toBytes } from "./convert.ts";
+import { type Bytes, checkOptions, entries, toBytes } from "./convert.ts";
 import { call, DulyError, fatal } from "./errors.ts";
 
 export interface Message {
@@ -17,11 +17,20 @@ export interface Message {
   cc?: string | string[];
   bcc?: string | string[];
   headers?: Record<string, string>;
-  attachments?: { name: string; contentType: string; body: string | Bytes }[];
+  attachments?: Attachment[];
 }
+
+export interface Attachment {
+  name: string;
+  contentType: string;
+  body: string | Bytes;
+}
+
+const FIELDS = ["to", "subject", "text", "html", "sender", "cc", "bcc", "headers", "attachments"];
 
 /** A malformed message, or one that the relay refuses for good (5xx), is fatal. */
 export function send(message: Message): void {
+  checkOptions(message, FIELDS);
   const { to, cc = [], bcc = [], headers = {}, attachments = [] } = message;
   try {
     call(host.send, {
@@ -30,10 +39,16 @@ export function send(message: Message): void {
       cc: [cc].flat(),
       bcc: [bcc].flat(),
       headers: entries(headers),
-      attachments: attachments.map((file) => ({ ...file, body: toBytes(file.body) })),
+      attachments: attachments.map(toAttachment),
     });
   } catch (error) {
     const isForGood = error instanceof DulyError && ["invalid", "other"].includes(error.kind);
     throw isForGood ? fatal(error) : error;
   }
+}
+
+function toAttachment(file: Attachment): host.Attachment {
+  checkOptions(file, ["name", "contentType", "body"]);
+  if (file.body === null) throw new TypeError(`the body of the attachment ${file.name} is null`);
+  return { ...file, body: toBytes(file.body) };
 }

@@ -75,8 +75,36 @@ Object.assign(globalThis, {
   },
 });
 
-// A pipe works whether or not anything reacts to its promise.
-const { pipeTo } = ReadableStream.prototype;
-ReadableStream.prototype.pipeTo = function (...args) {
-  return pipeTo.apply(this, args).then();
-};
+/** These start work, or can fail, whether or not anything reacts to their promise. */
+const ASYNC_BUILTINS: [owner: object, names: string][] = [
+  [Array, "fromAsync"],
+  [Object.getPrototypeOf(async function* () {}).prototype, "next return throw"],
+  [Blob.prototype, "arrayBuffer bytes text"],
+  [Request.prototype, "arrayBuffer blob bytes formData json text"],
+  [Response.prototype, "arrayBuffer blob bytes formData json text"],
+  [SubtleCrypto.prototype, "decrypt digest encrypt importKey sign verify"],
+  [ReadableStream.prototype, "cancel pipeTo"],
+  [WritableStream.prototype, "abort close"],
+  [Object.getPrototypeOf(new WritableStream().getWriter()), "abort close write"],
+];
+
+for (const [owner, names] of ASYNC_BUILTINS) {
+  for (const name of names.split(" ").filter((name) => name in owner)) {
+    const method = Reflect.get(owner, name);
+    Reflect.set(owner, name, function (this: unknown, ...args: unknown[]) {
+      return method.apply(this, args).then();
+    });
+  }
+}
+
+// A stream calls its source or sink from a microtask, and makes no promise that can be seen here.
+for (const stream of [ReadableStream, TransformStream, WritableStream]) {
+  const reported = new Proxy(stream, {
+    construct(target, args, subclass) {
+      if (current) current.isAsync = true;
+      return Reflect.construct(target, args, subclass);
+    },
+  });
+  stream.prototype.constructor = reported;
+  Reflect.set(globalThis, stream.name, reported);
+}

@@ -1,3 +1,4 @@
+import "./async-functions.ts";
 import "./builtins.ts";
 import "./promises.ts";
 import "./timers.ts";

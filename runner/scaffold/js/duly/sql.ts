@@ -100,5 +100,9 @@ function isSame(one: Cell | undefined, other: Cell): boolean {
 function fromValue(value: host.Value): Cell {
   if (value.tag === "null") return null;
   if (value.tag === "bytes") return fromHost(value.val);
+  // The host has no unsigned integers, so the upper half of BIGINT UNSIGNED comes as digits.
+  if (value.tag === "decimal" && /^\d{19,20}$/.test(value.val) && BigInt(value.val) >> 63n === 1n) {
+    return BigInt(value.val);
+  }
   return value.tag === "integer" ? narrow(value.val) : value.val;
 }

@@ -1,4 +1,4 @@
-/** Reports timers and microtasks to the job's `Work`. One that throws fails the job. */
+/** Reports timers, microtasks and listeners to the job's `Work`. One that throws fails the job. */
 
 import { current } from "./work.ts";
 
@@ -57,4 +57,30 @@ AbortSignal.timeout = (ms) => {
     controller.abort(new DOMException("The operation timed out.", "TimeoutError"));
   current?.deadlines.add(once(guarded(abort), ms));
   return controller.signal;
+};
+
+const { addEventListener: listen, removeEventListener: unlisten } = EventTarget.prototype;
+const guards = new WeakMap<object, EventListener>();
+
+/** The engine would only log what a listener throws. A listener keeps its guard, to be removed by. */
+function guardOf(listener: EventListenerOrEventListenerObject | null): EventListener | null {
+  if (!listener) return null;
+  function guard(this: EventTarget, event: Event): void {
+    try {
+      if (typeof listener === "function") listener.call(this, event);
+      else listener?.handleEvent(event);
+    } catch (error) {
+      if (!current) throw error;
+      current.fail(error);
+    }
+  }
+  if (!guards.has(listener)) guards.set(listener, guard);
+  return guards.get(listener) ?? guard;
+}
+
+EventTarget.prototype.addEventListener = function (type, listener, options) {
+  listen.call(this, type, guardOf(listener), options);
+};
+EventTarget.prototype.removeEventListener = function (type, listener, options) {
+  unlisten.call(this, type, guardOf(listener), options);
 };

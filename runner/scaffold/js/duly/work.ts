@@ -21,17 +21,22 @@ export class Work {
   readonly intervals = new Set<number>();
   /** Timers that do not keep the job waiting. They are cleared when it ends. */
   readonly deadlines = new Set<number>();
-  /** Ends the attempt at once. */
-  fail: (error: unknown) => void = () => {};
 
   /** Timers, and the engine's promises for requests, bodies and streams. */
   readonly #pending = new Set<unknown>();
+  /** The first failure, if it came before the handler had returned. */
+  #early?: { error: unknown };
+  #reject?: (error: unknown) => void;
   #succeed?: () => void;
   #nextCheck?: number;
   #hasWarned = false;
 
+  /** One that stayed synchronous is still blank, so a short job need not make another. */
+  static #latest = new Work();
+
   static begin(): Work {
-    current = new Work();
+    if (Work.#latest.isAsync) Work.#latest = new Work();
+    current = Work.#latest;
     return current;
   }
 
@@ -44,10 +49,18 @@ export class Work {
     if (this.#pending.delete(task) && this.#pending.size === 0) this.#checkSoon();
   }
 
+  /** Ends the attempt as soon as the handler gives way. */
+  fail(error: unknown): void {
+    this.isAsync = true;
+    if (this.#reject) this.#reject(error);
+    else this.#early ??= { error };
+  }
+
   /** Gives the handler's result once all the work is done, or the first failure in any of it. */
   finish(result: unknown): Promise<unknown> {
     return new Promise((resolve, reject) => {
-      this.fail = reject;
+      if (this.#early) throw this.#early.error;
+      this.#reject = reject;
       Promise.resolve(result).then((value) => {
         this.#succeed = () => resolve(value);
         this.#checkSoon();

@@ -5,6 +5,7 @@ nothing, anything else as JSON. Its SQL, Redis writes and follow-up jobs happen 
 and not at all if it raises.
 """
 
+from . import _locale as _locale
 from . import config, http, jobs, log, mail, redis, sql
 from ._errors import Error, Fatal, Retry, Snooze
 from ._job import Job

@@ -1,13 +1,12 @@
 """Runs a handler so that all of its work is done within the job, or the job fails."""
 
 import gc
-import sys
 import warnings
 from collections.abc import Callable
 from types import AsyncGeneratorType, CoroutineType, GeneratorType
 
-# Python warns of these as it frees them, where nothing can catch the warning.
-_never_awaited: list[RuntimeWarning] = []
+# The names of the coroutines that were freed without having run.
+_never_awaited: list[str] = []
 
 
 def complete[T](handle: Callable[[T], object], job: T) -> object:
@@ -20,9 +19,9 @@ def complete[T](handle: Callable[[T], object], job: T) -> object:
     # A coroutine that is still held, by a global or in a cycle, has caused no warning yet.
     for held in gc.get_objects(0):
         if type(held) is CoroutineType and held.cr_frame is not None:
-            raise RuntimeError(f"coroutine '{held.__qualname__}' was never awaited")
+            _note(held)
     if _never_awaited:
-        raise _never_awaited[0]
+        raise RuntimeError(f"coroutine '{_never_awaited[0]}' was never awaited")
     return result
 
 
@@ -36,12 +35,9 @@ def _run(coroutine: CoroutineType[object, None, object]) -> object:
     raise RuntimeError("the handler awaits something that needs an event loop, and there is none")
 
 
-def _keep(report: sys.UnraisableHookArgs) -> None:
-    if isinstance(report.exc_value, RuntimeWarning):
-        _never_awaited.append(report.exc_value)
-    else:
-        sys.__unraisablehook__(report)
+def _note(coroutine: CoroutineType[object, object, object]) -> None:
+    _never_awaited.append(coroutine.__qualname__)
 
 
-warnings.filterwarnings("error", "coroutine .* was never awaited", RuntimeWarning)
-sys.unraisablehook = _keep
+# Python calls this as it frees such a coroutine. Its warning would not do: filters can hide that.
+warnings._warn_unawaited_coroutine = _note  # type: ignore[attr-defined]

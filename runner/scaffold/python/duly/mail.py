@@ -35,10 +35,7 @@ def send(
         text=to_str(text),
         html=None if html is None else to_str(html),
         headers=[(to_str(name), to_label(value)) for name, value in (headers or {}).items()],
-        attachments=[
-            Attachment(to_str(file.name), to_str(file.content_type), to_bytes(file.body))
-            for file in attachments
-        ],
+        attachments=[_attachment(file) for file in attachments],
     )
     try:
         call(host.send, message)
@@ -46,6 +43,13 @@ def send(
         if error.kind in ("invalid", "other"):
             raise Fatal(str(error)) from error
         raise
+
+
+def _attachment(file: Attachment) -> Attachment:
+    body: object = file.body
+    if body is None:
+        raise TypeError(f"the body of the attachment {file.name} is None")
+    return Attachment(to_str(file.name), to_str(file.content_type), to_bytes(body))
 
 
 def _addresses(given: str | Iterable[str]) -> list[str]:

@@ -106,6 +106,13 @@ function natives(job: Job, url: string): Record<string, () => unknown> {
     "promises in a list": () => [nap(1)],
     "unknown option": () => jobs.enqueue("echo", "", { after: 5 } as never),
     "adding to exact digits": () => json.parse<number>("12345678901234567.89") + 1,
+    "misspelt mail": () =>
+      mail.send({ to: "a@example.org", subject: "", text: "", from: "" } as never),
+    "cloning exact digits": () => structuredClone(json.parse("[12345678901234567.89]")),
+    "float with 17 digits": () => json.parse<number>("19.899999999999999").toFixed(2),
+    "unsigned integer": () => typeof sql.one("SELECT 9223372036854775808 AS v").v,
+    "JSON from a response": () => new Response("[9007199254740993]").json(),
+    "Latin-1 from a response": () => new Response(new Uint8Array([0xe9])).text(),
     "types from the host": () => [
       job.payload instanceof Uint8Array,
       job.payload.buffer instanceof ArrayBuffer,
@@ -180,6 +187,36 @@ function natives(job: Job, url: string): Record<string, () => unknown> {
         await (await add(1))(),
         nap(0) instanceof Promise,
       ];
+    },
+    "kinds of function"() {
+      const owner = { async method() {} };
+      const functions = [refuse, owner.method, refuse.bind(null), push, () => refuse];
+      const tag = (it: unknown) => Object.prototype.toString.call(it);
+      return functions.map((it) => it instanceof refuse.constructor && tag(it).includes("Async"));
+    },
+    "unawaited fromAsync": () =>
+      void (Array as never as { fromAsync: typeof Array.from }).fromAsync(["a", "b"], (item) =>
+        nap(5).then(() => push(`${item}`)),
+      ),
+    "unawaited writer"() {
+      const sink = new WritableStream({ write: (item) => nap(5).then(() => push(item)) });
+      void sink.getWriter().write("a");
+    },
+    "stream that pulls": () =>
+      void new ReadableStream({ pull: () => void setTimeout(push, 5, "a") }),
+    "generator that throws"() {
+      async function* orders() {
+        yield await refuse();
+      }
+      void orders().next();
+    },
+    "unawaited body": () => void new Response("order 7 is odd").json(),
+    "listener that throws"() {
+      const [target, removed] = [new EventTarget(), () => push("a")];
+      target.addEventListener("order", removed);
+      target.removeEventListener("order", removed);
+      target.addEventListener("order", () => sql.one("SELECT * FROM nowhere"));
+      target.dispatchEvent(new Event("order"));
     },
     "leaving a reaction": () =>
       void new Promise<void>((resolve) => {

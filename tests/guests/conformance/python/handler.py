@@ -1,5 +1,7 @@
 """Makes the value that its payload describes, and sends it by one route, as ../src/lib.rs does."""
 
+import locale
+import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from datetime import UTC, datetime, time
@@ -103,6 +105,10 @@ def natives(job: Job) -> Table:
         redis.rpush(job.id, "a")
         yield
 
+    def push_unheard() -> None:
+        with warnings.catch_warnings(action="ignore"):
+            _ = push("a") is None
+
     return {
         "lone surrogate": lambda: "\ud83d",
         "set": lambda: {1},
@@ -117,5 +123,8 @@ def natives(job: Job) -> Table:
         "coroutine": push_both,
         "unawaited coroutine": lambda: push("a") is None,
         "held coroutine": lambda: HELD.append(push("a")),
+        "coroutine without warnings": push_unheard,
         "generator": push_lazily,
+        "number in a locale": lambda: locale.setlocale(locale.LC_ALL, "de_DE.UTF-8"),
+        "the C locale": lambda: locale.setlocale(locale.LC_TIME, "C"),
     }
