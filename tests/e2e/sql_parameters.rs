@@ -53,6 +53,39 @@ fn postgres_gets_each_kind_in_the_form_of_the_type_that_it_inferred() {
     }
 }
 
+#[test]
+fn postgres_takes_a_value_for_text_only_where_the_statement_needs_text() {
+    let world = World::new(Engine::Postgres);
+    let runner = world.probe();
+    let many = format!("SELECT '7'::text IN (?{})", ", ?".repeat(19));
+    let cases = [
+        ("SELECT GREATEST(?, ?)", json!([10, 9]), json!(10)),
+        ("SELECT GREATEST(?, ?)", json!(["10", "9"]), json!("9")),
+        ("SELECT GREATEST(?, ?, ?)", json!([10.5, null, 9]), json!(10.5)),
+        ("SELECT ? >= ?", json!([5_000_000_000_i64, 6]), json!(true)),
+        ("SELECT '7'::text = ? AND ? >= ?", json!([7, 100, 25]), json!(true)),
+        ("SELECT min(n) FROM (VALUES (?), (?), (?)) v (n)", json!([10, 9, 100]), json!(9)),
+        ("SELECT CASE WHEN true THEN ? ELSE ? END", json!([false, true]), json!(false)),
+        ("SELECT CASE WHEN false THEN ? ELSE ? END", json!([0, "none"]), json!("none")),
+        ("SELECT substring('abcd', ?, ?)", json!([2, 2]), json!("bc")),
+        ("SELECT '[7, 8]'::jsonb ->> ?", json!([1]), json!("8")),
+        ("SELECT ? || ?", json!([1, 2]), json!("12")),
+        ("SELECT (5 / ?)::float8", json!([{ "decimal": "2.0" }]), json!(2.5)),
+        ("SELECT 5 / ?", json!([2.0]), json!(2.5)),
+        (&many, Value::from_iter(0..20), json!(true)),
+    ];
+
+    // All in one transaction, and each a second time from the cache.
+    let cases = Vec::from_iter(cases.iter().chain(&cases));
+    let steps =
+        Value::from_iter(cases.iter().map(|(sql, with, _)| json!({ "query": [sql, with] })));
+    let seen = runner.probe("probe", steps);
+
+    for (index, (sql, params, expected)) in cases.into_iter().enumerate() {
+        assert_eq!(seen[index]["rows"][0][0], *expected, "{sql} with {params}");
+    }
+}
+
 crate::on_each_engine!(a_boolean_matches_and_makes_a_json_boolean);
 
 fn a_boolean_matches_and_makes_a_json_boolean(engine: Engine) {

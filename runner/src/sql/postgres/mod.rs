@@ -1,6 +1,7 @@
 //! PostgreSQL, through tokio-postgres. sqlx's driver forces the session into UTC, with no way to
 //! learn the zone that the application gets, and cannot send a parameter as text.
 
+mod retype;
 mod tls;
 mod values;
 
@@ -26,6 +27,7 @@ use crate::{
 };
 
 const CACHED_STATEMENTS: usize = 100;
+const RETYPINGS_OF_EACH: usize = 8;
 /// The server's sessions. `pg_stat_activity` shows addresses too, so a tenant may not have it.
 const SESSIONS: &str = "(SELECT pg_stat_get_backend_pid(n) AS pid, \
      (extract(epoch FROM pg_stat_get_backend_start(n)) * 1000000)::bigint AS epoch \
@@ -81,6 +83,7 @@ impl Engine for Postgres {
             receipts_table: row.try_get(2).map_err(classify)?,
             set_zone: self.set_zone.clone(),
             statements: LruCache::new(CACHED_STATEMENTS),
+            in_transaction: false,
             client,
             _driver: driver,
         }))
@@ -92,8 +95,16 @@ struct PostgresSession {
     identity: Identity,
     receipts_table: String,
     set_zone: String,
-    statements: LruCache<String, tokio_postgres::Statement>,
+    statements: LruCache<String, Prepared>,
+    in_transaction: bool,
     _driver: AbortOnDropHandle<()>,
+}
+
+struct Prepared {
+    /// With the types that the server inferred for its parameters.
+    inferred: tokio_postgres::Statement,
+    /// With the types of the values that it has been run with, where those differ.
+    retyped: LruCache<retype::Wanted, tokio_postgres::Statement>,
 }
 
 impl PostgresSession {
@@ -101,12 +112,24 @@ impl PostgresSession {
         self.client.batch_execute(sql).await.map_err(classify)
     }
 
-    async fn prepare(&mut self, sql: &str) -> Result<tokio_postgres::Statement> {
-        if let Some(prepared) = self.statements.get(sql) {
+    async fn prepare(&mut self, sql: &str, params: &[Value]) -> Result<tokio_postgres::Statement> {
+        if !self.statements.contains_key(sql) {
+            let inferred = self.client.prepare(sql).await.map_err(classify)?;
+            let retyped = LruCache::new(RETYPINGS_OF_EACH);
+            self.statements.insert(sql.into(), Prepared { inferred, retyped });
+        }
+        let Prepared { inferred, retyped } = self.statements.get_mut(sql).expect("it is cached");
+        check_parameters(inferred.params().len(), params.len())?;
+        let wanted = retype::wanted(params, inferred.params());
+        // Only the runner's own statements run outside a transaction.
+        if wanted.is_empty() || !self.in_transaction {
+            return Ok(inferred.clone());
+        }
+        if let Some(prepared) = retyped.get(&wanted) {
             return Ok(prepared.clone());
         }
-        let prepared = self.client.prepare(sql).await.map_err(classify)?;
-        self.statements.insert(sql.into(), prepared.clone());
+        let prepared = retype::prepare(&self.client, sql, inferred, &wanted).await?;
+        retyped.insert(wanted, prepared.clone());
         Ok(prepared)
     }
 
@@ -130,8 +153,7 @@ impl PostgresSession {
     ) -> Result<Answer> {
         // A statement that fails leaves the cache, so one that is in it has passed the check below.
         let is_new = !self.statements.contains_key(&*statement.text);
-        let prepared = self.prepare(&statement.text).await?;
-        check_parameters(prepared.params().len(), params.len())?;
+        let prepared = self.prepare(&statement.text, params).await?;
         values::check(params, prepared.params())?;
         if is_new && prepared.columns().is_empty() && statement.may_select_into() {
             self.refuse_select_into(&statement.text, params).await?;
@@ -164,6 +186,7 @@ impl Session for PostgresSession {
 
     async fn begin(&mut self, timeout: Duration) -> Result<()> {
         let ms = (timeout + GRACE).as_millis();
+        self.in_transaction = true;
         self.send(&format!(
             "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL statement_timeout = {ms}; \
              SET LOCAL idle_in_transaction_session_timeout = {ms}; SET LOCAL DateStyle = ISO; {}",
@@ -187,10 +210,12 @@ impl Session for PostgresSession {
     }
 
     async fn commit(&mut self) -> Result<()> {
+        self.in_transaction = false;
         self.send(&format!("COMMIT; {RESET}")).await
     }
 
     async fn rollback(&mut self) -> Result<()> {
+        self.in_transaction = false;
         self.send(&format!("ROLLBACK; {RESET}")).await
     }
 

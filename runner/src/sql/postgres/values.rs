@@ -76,7 +76,7 @@ fn base(kind: &Type) -> &Type {
     if let Kind::Domain(under) = kind.kind() { base(under) } else { kind }
 }
 
-fn is_integer(kind: &Type) -> bool {
+pub(super) fn is_integer(kind: &Type) -> bool {
     matches!(*kind, Type::INT2 | Type::INT4 | Type::INT8 | Type::OID)
 }
 
@@ -87,7 +87,7 @@ fn takes_digits(kind: &Type) -> bool {
 }
 
 /// Drops a fraction that is all zeros. Any other stays, for the server to refuse.
-fn whole(digits: &str) -> &str {
+pub(super) fn whole(digits: &str) -> &str {
     match digits.split_once('.') {
         Some((whole, fraction)) if fraction.bytes().all(|digit| digit == b'0') => whole,
         _ => digits,

@@ -1,0 +1,93 @@
+//! Declares a parameter's type where the one that the server infers would change its meaning.
+//!
+//! Where nothing in a statement gives a parameter a type, the server picks `text`, so `GREATEST(?, ?)`
+//! of 10 and 9 would be "9". It gives the same answer for `name = ?`, where the number must be text.
+//! Only preparing the statement with the value's own type tells the two apart.
+
+use tokio_postgres::{Client, Statement, types::Type};
+
+use super::{classify, values};
+use crate::{
+    model::ErrorKind,
+    sql::{SqlError, Value, error::Result},
+};
+
+/// Each try is a round trip. More parameters than this get their own types all together or not at all.
+const MAX_TRIED_SINGLY: usize = 8;
+
+/// The parameters that should have their value's own type, each by its index.
+pub(super) type Wanted = Vec<(usize, Type)>;
+
+pub(super) fn wanted(params: &[Value], inferred: &[Type]) -> Wanted {
+    let wanted = |(index, (param, inferred)): (usize, (&Value, &Type))| {
+        // `5 / ?` with 2.0 is not a division of integers. A fraction stays for the server to refuse,
+        // since under its own type an integer column would round it.
+        let is_whole_fraction = match param {
+            Value::Real(real) => real.fract() == 0.0,
+            Value::Decimal(digits) => values::whole(digits) != digits,
+            _ => false,
+        };
+        let is_misread =
+            *inferred == Type::TEXT || is_whole_fraction && values::is_integer(inferred);
+        Some((index, own_type(param).filter(|_| is_misread)?))
+    };
+    let wanted = Vec::from_iter(params.iter().zip(inferred).enumerate().filter_map(wanted));
+    if wanted.iter().all(|(_, own)| *own == Type::UNKNOWN) { Vec::new() } else { wanted }
+}
+
+fn own_type(param: &Value) -> Option<Type> {
+    Some(match param {
+        Value::Null => Type::UNKNOWN,
+        Value::Boolean(_) => Type::BOOL,
+        Value::Integer(value) if i32::try_from(*value).is_ok() => Type::INT4,
+        Value::Integer(_) => Type::INT8,
+        Value::Real(_) => Type::FLOAT8,
+        Value::Decimal(_) => Type::NUMERIC,
+        Value::Text(_) | Value::Bytes(_) => return None,
+    })
+}
+
+/// Prepares `inferred` again, with as many of the wanted types as the server takes. It must be called
+/// inside a transaction.
+pub(super) async fn prepare(
+    client: &Client,
+    sql: &str,
+    inferred: &Statement,
+    wanted: &Wanted,
+) -> Result<Statement> {
+    let declare = |types: &[Type], own: &[(usize, Type)]| {
+        let mut types = types.to_vec();
+        own.iter().for_each(|(index, own)| types[*index] = own.clone());
+        types
+    };
+    if let Some(all) = try_types(client, sql, &declare(inferred.params(), wanted)).await? {
+        return Ok(all);
+    }
+    let mut best = inferred.clone();
+    if (2..=MAX_TRIED_SINGLY).contains(&wanted.len()) {
+        // The others are left open, so that each may follow the one that is tried.
+        let open = Vec::from_iter(wanted.iter().map(|(index, _)| (*index, Type::UNKNOWN)));
+        let mut accepted = declare(inferred.params(), &open);
+        for one in wanted.chunks(1) {
+            let types = declare(&accepted, one);
+            if let Some(prepared) = try_types(client, sql, &types).await? {
+                (best, accepted) = (prepared, types);
+            }
+        }
+    }
+    Ok(best)
+}
+
+/// `None` if the server refuses these types. The savepoint keeps that from ending the transaction.
+async fn try_types(client: &Client, sql: &str, types: &[Type]) -> Result<Option<Statement>> {
+    client.batch_execute("SAVEPOINT duly_types").await.map_err(classify)?;
+    let (prepared, end) = match client.prepare_typed(sql, types).await.map_err(classify) {
+        Ok(prepared) => (Some(prepared), "RELEASE duly_types"),
+        Err(SqlError::Refused(error)) if error.kind != ErrorKind::Transient => {
+            (None, "ROLLBACK TO duly_types; RELEASE duly_types")
+        }
+        Err(error) => return Err(error),
+    };
+    client.batch_execute(end).await.map_err(classify)?;
+    Ok(prepared)
+}
