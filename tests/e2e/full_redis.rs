@@ -1,4 +1,4 @@
-//! A handler that would fill Redis without end.
+//! A Redis at its `maxmemory`.
 
 use serde_json::json;
 
@@ -53,4 +53,24 @@ fn a_job_that_feeds_itself_is_held_and_the_operator_can_recover() {
 
     until("the job to go on", || (pile() > 0).then_some(()));
     assert_eq!(runner.queue("hog")["failed"], 0);
+}
+
+#[test]
+fn a_schedule_goes_on_and_a_table_says_why_its_rows_wait() {
+    let world = World::new(Engine::Sqlite);
+    world.db().run("CREATE TABLE queue (id INTEGER PRIMARY KEY, message TEXT)");
+    let runner = world.runner();
+    let every_second = "[[sources]]\nkind = 'cron'\nschedule = '* * * * * *'\npayload = '[]'";
+    runner.deploy("probe", every_second);
+    runner.deploy("rows", "[[sources]]\nkind = 'table'\ntable = 'queue'");
+    let done = || runner.queue("probe")["done"].as_u64().unwrap();
+
+    world.redis.run("CONFIG SET maxmemory 1");
+    world.db().run("INSERT INTO queue (message) VALUES ('[]')");
+
+    let before = done();
+    until("three more ticks", || (done() >= before + 3).then_some(()));
+    assert_says(&runner.queue("rows")["sources"][0]["error"], &["Redis is full"]);
+    world.redis.run("CONFIG SET maxmemory 0");
+    runner.until_done("rows", 1);
 }

@@ -32,6 +32,8 @@ fn each_header_is_written_by_its_own_grammar() {
         ("Reply-To", vec![r#""Müller, Jörg" <j@bücher.example>, "A \"B\"" <a@example.org>"#, "b@example.org"],
             json!([["Müller, Jörg", "j@xn--bcher-kva.example"], ["A \"B\"", "a@example.org"], ["", "b@example.org"]])),
         ("Reply-To", vec!["=?utf-8?q?Caf=C3=A9?= <r@example.org>"], json!([["Café", "r@example.org"]])),
+        ("Reply-To", vec!["r@example.org (Café)"], json!([["Café", "r@example.org"]])),
+        ("Reply-To", vec!["O'Brien (Café) <r@example.org>"], json!([["O'Brien (Café)", "r@example.org"]])),
         ("Reply-To", vec!["Team: a@example.org;"], json!([["", "a@example.org"]])),
         ("Resent-To", vec!["订单 <a@example.org>"], json!([["订单", "a@example.org"]])),
         ("In-Reply-To", vec!["1@example.org"], json!(["<1@example.org>"])),

@@ -10,6 +10,7 @@ crate::on_each_server!(
     receipts_that_cannot_be_written_on_two_runners,
     a_database_that_restarts,
     a_conflict_on_every_attempt,
+    fewer_connections_than_the_pool_wants,
 );
 
 const MANIFEST: &str = "attempts = 3\nbackoff = '10ms'";
@@ -103,6 +104,41 @@ fn a_database_that_restarts(engine: Engine) {
     world.db_mut().restart();
     assert_done_with_no_attempt_used(&runners[0], &id);
     assert_eq!((server.requests().len(), world.stock()), (2, "14".into()));
+}
+
+fn fewer_connections_than_the_pool_wants(engine: Engine) {
+    let mut world = World::new(engine);
+    world.unpaid_orders(1);
+    world.db().admin(match engine {
+        Engine::MySql => "ALTER USER shop@'127.0.0.1' WITH MAX_USER_CONNECTIONS 4",
+        _ => "ALTER USER shop CONNECTION LIMIT 4",
+    });
+    let (server, call) = web_server(&mut world);
+    let runners = fleet(&world, 1);
+
+    runners[0].enqueue_copies("probe", 40, json!([call, restock(), { "wasi": { "sleep": 20 } }]));
+
+    runners[0].until_done("probe", 40);
+    assert_eq!(server.requests().len(), 40);
+    assert_says(runners[0].process.log(), &["allows fewer connections"]);
+}
+
+/// A MySQL connection keeps the database's privileges that it was opened with.
+#[test]
+fn an_account_that_has_lost_its_grants() {
+    let mut world = World::new(Engine::MySql);
+    world.unpaid_orders(1);
+    world.db().admin("REVOKE INSERT, UPDATE ON shop.* FROM shop@'127.0.0.1'");
+    let (server, call) = web_server(&mut world);
+    let runners = fleet(&world, 1);
+
+    let id = runners[0].enqueue("probe", json!([call, restock()]));
+
+    database_error(&runners);
+    stays(|| server.requests().len(), 1);
+    world.db().admin("GRANT INSERT, UPDATE ON shop.* TO shop@'127.0.0.1'");
+    assert_done_with_no_attempt_used(&runners[0], &id);
+    assert_eq!((server.requests().len(), world.stock()), (2, "12".into()));
 }
 
 #[test]

@@ -100,3 +100,21 @@ fn a_job_that_runs_across_a_rotation_shows_neither_value() {
     world.redis.run("SET go 1");
     assert_hidden(&runner, &slow);
 }
+
+#[test]
+fn a_blocked_jobs_error_names_its_key_unless_that_holds_a_secret() {
+    let world = World::without_database();
+    let runner = world.probe();
+    set(&runner, "zq-token");
+    let error = |key: &str| {
+        world.redis.run(&format!("SET {key} text"));
+        let id = runner.enqueue("probe", json!([{ "write": ["RPUSH", key, "x"] }]));
+        let mut job = runner.job_when(&id, "blocked");
+        job["payload"].take();
+        assert!(!job.to_string().contains("zq"), "{job}");
+        job["error"].take()
+    };
+
+    assert_says(error("by:zq-token"), &["RPUSH (secret): WRONGTYPE"]);
+    assert_says(error("by:name"), &["RPUSH by:name: WRONGTYPE"]);
+}

@@ -86,6 +86,50 @@ fn a_runner_with_another_database_stands_back_until_the_first_has_stopped(engine
 }
 
 #[test]
+fn a_runner_with_another_database_does_not_take_over_during_a_restart() {
+    let mut fleet = Disagreement::new(Engine::Sqlite);
+    fleet.world.redis.run("SET go 1");
+
+    fleet.first.stop();
+    enqueue_two_at_the_gate(&fleet.later);
+    stays(|| fleet.later.counts("probe"), [2, 0, 0, 0]);
+    let restarted = fleet.world.runner();
+
+    restarted.until_done("probe", 2);
+    assert_eq!(fleet.rows(), ["2", "0"]);
+}
+
+#[test]
+fn a_runner_with_another_database_leaves_a_crashed_runners_jobs_alone() {
+    let mut fleet = Disagreement::new(Engine::Sqlite);
+    fleet.first.deploy("probe", "attempts = 2\ntimeout = '5m'");
+    enqueue_two_at_the_gate(&fleet.first);
+    eventually(|| fleet.first.counts("probe"), [1, 1, 0, 0]);
+
+    fleet.first.process.kill();
+    fleet.world.redis.run("SET go 1");
+
+    fleet.later.until_logged("has died with jobs running");
+    fleet.world.runner().until_done("probe", 2);
+    assert_eq!(fleet.rows(), ["2", "0"]);
+}
+
+#[test]
+fn a_new_prefix_cannot_take_the_key_of_another_tenants_source() {
+    let world = World::without_database();
+    let runner = world.runner();
+    runner.deploy("probe", "[[sources]]\nkind = 'list'\nkey = 'order:paid'\npush = 'right'");
+    let with_orders = world.config(None, None) + "\n[tenants.orders]\nkey-prefix = 'order:'";
+
+    assert_says(runner.reload(&with_orders), &["would take", "order:paid"]);
+
+    world.redis.run("RPUSH order:paid []");
+    runner.until_done("probe", 1);
+    runner.duly(&["undeploy", "probe"]);
+    assert_says(runner.reload(&with_orders), &["is reloaded"]);
+}
+
+#[test]
 fn a_database_is_moved_by_reloading_each_runner() {
     let fleet = Disagreement::new(Engine::Postgres);
 

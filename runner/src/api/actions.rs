@@ -85,7 +85,11 @@ pub async fn on_many(
             let _turn = tenant.sifting.lock().await;
             let jobs = queue.with_key(&key, action).await?;
             if jobs.is_empty() {
-                let (queue, scope) = (queue.name(), scope(action));
+                let scope = match action {
+                    Action::Purge => "purge by key takes waiting and dead jobs".into(),
+                    _ => scope(action),
+                };
+                let queue = queue.name();
                 return Err(ApiError::not_found(format!(
                     "{scope}, and none in {queue} has the key {key:?}"
                 )));

@@ -60,6 +60,9 @@ impl From<RedisError> for ApiError {
             let message =
                 "Redis is full, so nothing was stored: raise its maxmemory, or purge jobs";
             Self::new(StatusCode::INSUFFICIENT_STORAGE, message)
+        } else if error.code() == Some("NOREPLICAS") {
+            let message = "Redis lacks the replicas that `min-replicas-to-write` demands, so nothing was stored";
+            Self::new(StatusCode::SERVICE_UNAVAILABLE, message)
         } else if is_outage(&error) {
             let message =
                 format!("Redis did not answer, so this may or may not have been done: {error}");

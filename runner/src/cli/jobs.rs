@@ -139,9 +139,14 @@ fn describe(job: &views::Job) -> String {
     let mut lines: Vec<_> =
         fields.iter().filter_map(|(name, value)| Some(field(name, value.as_ref()?))).collect();
     for views::Attempt { attempt, version, at, error, log } in &job.history {
-        lines.push(format!("\nattempt {attempt}, version {version}, {}", time(*at)));
+        // Version 0 marks a note of the runner's own, such as that a write was skipped.
+        let (heading, label) = match version {
+            0 => (String::new(), "  note"),
+            _ => (format!("attempt {attempt}, version {version}, "), "  failed"),
+        };
+        lines.push(format!("\n{heading}{}", time(*at)));
         lines.extend(log.iter().map(|line| field(&format!("  {}", line.level), &line.message)));
-        lines.extend(error.iter().map(|error| field("  failed", error)));
+        lines.extend(error.iter().map(|error| field(label, error)));
     }
     lines.join("\n")
 }

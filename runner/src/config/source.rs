@@ -88,6 +88,11 @@ impl Source {
         }
     }
 
+    /// The Redis key or pattern that it reads, inside the tenant's prefix.
+    pub fn key(&self) -> Option<&str> {
+        (!matches!(self, Self::Table(_) | Self::Cron(_))).then(|| self.place())
+    }
+
     /// Whether both take from one place, so that each item reaches only one of them.
     pub fn competes_with(&self, other: &Self) -> bool {
         match (self, other) {

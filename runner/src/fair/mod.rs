@@ -81,6 +81,14 @@ impl Group {
         Arc::new(Member { group: self.clone(), id })
     }
 
+    pub fn set_ceiling(&self, ceiling: usize) {
+        self.pool.update(|ledger| ledger.set_ceiling(self.id, ceiling));
+    }
+
+    pub fn held(&self) -> usize {
+        self.pool.0.lock().unwrap().held_by(self.id)
+    }
+
     /// Whether any member of its pool waits for a permit.
     pub fn is_contended(&self) -> bool {
         self.pool.0.lock().unwrap().has_requests()

@@ -95,6 +95,15 @@ impl<R> Ledger<R> {
         self.groups.insert(Group { weight: weight.into(), ceiling, ..Group::default() })
     }
 
+    /// Permits that are held beyond a lowered ceiling stay until they are freed.
+    pub fn set_ceiling(&mut self, group: usize, ceiling: usize) {
+        self.groups[group].ceiling = ceiling;
+    }
+
+    pub fn held_by(&self, group: usize) -> usize {
+        self.groups[group].held
+    }
+
     pub fn remove_group(&mut self, group: usize) {
         self.total_weight -= self.groups.remove(group).weight;
     }
@@ -162,7 +171,7 @@ impl<R> Ledger<R> {
         let first = usize::from(member.held == 0 && self.held < most_in_use(self.size));
         let idle_siblings = group.idle - usize::from(member.is_idle());
         let kept_free = idle_siblings.min(group.ceiling / 8);
-        let under_ceiling = group.ceiling - group.held;
+        let under_ceiling = group.ceiling.saturating_sub(group.held);
         let wanted = self.share(member, group).max(self.loan(member, group));
         wanted.min(under_ceiling.saturating_sub(kept_free)).max(first).min(under_ceiling)
     }

@@ -150,6 +150,16 @@ impl Effects {
         self.encoded.len()
     }
 
+    /// The start of each text that the error of a blocked job could quote: an effect's first two
+    /// arguments, and the reason for a refusal.
+    pub fn quotable(&self) -> impl Iterator<Item = String> {
+        let mut rest = Bytes::copy_from_slice(&self.encoded);
+        let effects = std::iter::from_fn(move || get(&mut rest).ok());
+        let arguments = effects.flat_map(|(_, fields)| fields.into_iter().skip(1).take(2));
+        let start = |text: Bytes| String::from_utf8_lossy(&text[..text.len().min(1024)]).into();
+        arguments.map(start).chain(self.refusal().map(|refusal| refusal.why.to_string()))
+    }
+
     /// The queues that follow-ups and cancellations name.
     pub fn queues(&self) -> &[Name] {
         &self.queues

@@ -2,10 +2,16 @@
 //!
 //! Two databases would split its jobs between them, and hide each one's receipts from the other
 //! runner. So a runner first registers that it claims, and then looks for rivals: of two that come at
-//! once, at least one sees the other. The one that stands back takes over when its rivals have gone,
-//! which is how a tenant's database is moved on purpose.
+//! once, at least one sees the other.
+//!
+//! The one that stands back takes over when its rivals have gone, which is how a tenant's database is
+//! moved on purpose. A restart or a crash is no such move, so it waits for them to return, and never
+//! takes over jobs that they left running: those can be settled only in the rivals' database.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use futures_util::future::join_all;
 use redis::RedisResult;
@@ -19,6 +25,7 @@ use tokio_util::{
 };
 
 use crate::{
+    model::Name,
     store::{Fleet, Registration, Runner},
     tenant::Tenant,
     worker::Worker,
@@ -28,6 +35,8 @@ use crate::{
 const LOOK_AGAIN: Duration = Duration::from_millis(500);
 /// Looks after which a rival has had the time to say what its database is.
 const LOOKS_BEFORE_COMPLAINING: u32 = 2;
+/// How long a rival that has gone is expected back.
+const RESTART: Duration = Duration::from_secs(10);
 /// For what can be done without, such as a farewell to a Redis that is away.
 const BRIEFLY: Duration = Duration::from_secs(2);
 
@@ -52,12 +61,13 @@ pub(super) async fn serve(
     let no_database = watch::Sender::new(None);
     let mut identity = tenant.database.as_ref().map_or(no_database.subscribe(), |it| it.identity());
     let (mut serving, mut looks): (Option<DropGuard>, u32) = (None, 0);
+    let mut rival_seen: Option<Instant> = None;
     let follow = async {
         loop {
             identity.mark_unchanged();
-            match negotiate(&tenant, &fleet, serving.is_some()).await {
+            match negotiate(&tenant, &fleet, serving.is_some(), rival_seen).await {
                 Ok(Standing::Serve) => {
-                    looks = 0;
+                    (looks, rival_seen) = (0, None);
                     report(&tenant, None);
                     serving.get_or_insert_with(|| {
                         let stop = stop.child_token();
@@ -72,9 +82,12 @@ pub(super) async fn serve(
                 Ok(Standing::Back(rival)) => {
                     (serving, looks) = (None, looks + 1);
                     if let Some(rival) = rival.filter(|_| looks > LOOKS_BEFORE_COMPLAINING) {
-                        report(&tenant, Some(&rival));
+                        rival_seen = Some(Instant::now());
+                        report(&tenant, Some(rival.to_string()));
                     }
                 }
+                Ok(Standing::AwaitReturn) => {}
+                Ok(Standing::JobsLeft) => report(&tenant, Some(JOBS_LEFT.into())),
                 // An outage is logged where it is detected.
                 Err(_) => {}
             }
@@ -91,13 +104,36 @@ struct Rival {
     setting: &'static str,
 }
 
+impl std::fmt::Display for Rival {
+    fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
+        let Self { runner, setting } = self;
+        write!(
+            out,
+            "this runner disagrees with {runner} about the tenant's `{setting}`, and claims none of \
+             its jobs: give every runner the same one"
+        )
+    }
+}
+
 enum Standing {
     Serve,
     /// With the rival, unless it is not yet known whether that is alive.
     Back(Option<Rival>),
+    /// The rivals have only just gone.
+    AwaitReturn,
+    /// They have gone, and left jobs running.
+    JobsLeft,
 }
 
-async fn negotiate(tenant: &Tenant, fleet: &Fleet, is_serving: bool) -> RedisResult<Standing> {
+const JOBS_LEFT: &str = "this runner disagrees with one that has died with jobs running, whose \
+     receipts are in the other database: start that runner again, or restart this one to take over";
+
+async fn negotiate(
+    tenant: &Tenant,
+    fleet: &Fleet,
+    is_serving: bool,
+    rival_seen: Option<Instant>,
+) -> RedisResult<Standing> {
     let store = &tenant.store;
     let mut registered = store.registrations().await?;
     let own = registered.remove(&fleet.id);
@@ -124,12 +160,30 @@ async fn negotiate(tenant: &Tenant, fleet: &Fleet, is_serving: bool) -> RedisRes
     if let standing @ Standing::Back(_) = look_for_rivals(tenant, fleet).await? {
         return register(false).await.map(|()| standing);
     }
+    // Once a runner that agrees has taken over, the move has been made.
+    let agrees = |other: &Registration| other.claims && !unproven(other);
+    if let Some(seen) = rival_seen.filter(|_| !registered.values().any(agrees)) {
+        if seen.elapsed() < RESTART {
+            return Ok(Standing::AwaitReturn);
+        } else if has_running_jobs(tenant).await? {
+            return Ok(Standing::JobsLeft);
+        }
+    }
     register(true).await?;
     let standing = look_for_rivals(tenant, fleet).await?;
     if let Standing::Back(_) = standing {
         store.register(&fleet.id, &registration(tenant, false)).await?;
     }
     Ok(standing)
+}
+
+async fn has_running_jobs(tenant: &Tenant) -> RedisResult<bool> {
+    for name in tenant.store.catalog().await?.keys().chain([&Name::imports()]) {
+        if tenant.store.queue(name).counts().await?.running > 0 {
+            return Ok(true);
+        }
+    }
+    Ok(false)
 }
 
 /// Takes away the registrations of runners that have gone, so that one which wakes must ask again.
@@ -164,19 +218,14 @@ fn registration(tenant: &Tenant, claims: bool) -> Registration {
 }
 
 /// Logs the start and the end of a disagreement, and keeps it for `status`.
-fn report(tenant: &Tenant, rival: Option<&Rival>) {
-    let why = rival.map(|Rival { runner, setting }| {
-        format!(
-            "this runner disagrees with {runner} about the tenant's `{setting}`, and claims none of \
-             its jobs: give every runner the same one"
-        )
-    });
-    let before = std::mem::replace(&mut *tenant.disagreement.lock().unwrap(), why.clone());
-    match (before, why) {
-        (None, Some(why)) => tracing::error!(tenant = %tenant.name, "{why}"),
-        (Some(_), None) => {
-            tracing::info!(tenant = %tenant.name, "the runners agree on the tenant's settings")
+fn report(tenant: &Tenant, why: Option<String>) {
+    if std::mem::replace(&mut *tenant.disagreement.lock().unwrap(), why.clone()) == why {
+        return;
+    }
+    match why {
+        Some(why) => tracing::error!(tenant = %tenant.name, "{why}"),
+        None => {
+            tracing::info!(tenant = %tenant.name, "no live runner disagrees; serving the tenant")
         }
-        _ => {}
     }
 }

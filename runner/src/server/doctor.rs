@@ -124,7 +124,7 @@ async fn examine_redis(redis: Arc<Redis>, config: &Config, found: &mut Diagnosis
         registry.check_layout().await?;
         let prefixes = registry.prefixes().await?;
         for (name, tenant) in &config.tenants {
-            prefixes.check(name, &tenant.key_prefix(name))?;
+            registry.check_prefix(&prefixes, name, &tenant.key_prefix(name)).await?;
             // Its first script shows whether the account may run any.
             let store = registry.visit(name, &tenant.key_prefix(name)).await?;
             store.queue(name).counts().await?;

@@ -60,7 +60,7 @@ impl Roster {
         let prefixes = self.registry.prefixes().await?;
         for (name, config) in &changed {
             Tenant::check(name, config).with_context(|| format!("tenant {name}"))?;
-            prefixes.check(name, &config.key_prefix(name))?;
+            self.registry.check_prefix(&prefixes, name, &config.key_prefix(name)).await?;
         }
         let tag = async |(name, config): &(Name, TenantConfig)| {
             self.registry.tag(name, &config.key_prefix(name)).await

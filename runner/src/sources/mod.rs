@@ -21,6 +21,7 @@ use crate::{
 };
 
 const AFTER_ERROR: Duration = Duration::from_secs(1);
+const FULL_REDIS: &str = "Redis is full, so the rows stay in the table: raise its maxmemory";
 
 /// One queue's sources on this runner. They stop when this is dropped.
 #[derive(Default)]
@@ -93,7 +94,10 @@ pub async fn status(source: &Source, tenant: &Tenant, queue: &Queue) -> RedisRes
             }
         }
         Source::Table(table) => {
-            let failure = queue.source(source).error().await?;
+            let failure = match queue.probe().await {
+                Err(error) if error.code() == Some("OOM") => Some(FULL_REDIS.into()),
+                _ => queue.source(source).error().await?,
+            };
             let (backlog, error) = table::status(table, tenant, failure).await;
             let error = table::blocked_import(tenant, queue.name()).await?.or(error);
             return Ok(SourceStatus { backlog, error, ..status });

@@ -1,9 +1,9 @@
-//! A tenant's pool of connections, and whether its database is up.
+//! A tenant's pool of connections.
 
 use std::{
     collections::HashMap,
     sync::{
-        Arc, Mutex, Weak,
+        Arc, Mutex,
         atomic::{AtomicBool, Ordering::Relaxed},
     },
     time::{Duration, Instant},
@@ -32,7 +32,9 @@ use crate::{
 };
 
 /// How long the host's own steps may take before the connection counts as lost.
-const PATIENCE: Duration = Duration::from_secs(10);
+pub(super) const PATIENCE: Duration = Duration::from_secs(10);
+/// How long a pool that the server has cut short waits before it tries to grow again.
+const SHRUNK_FOR: Duration = Duration::from_secs(5);
 
 pub struct Database {
     pub(super) tenant: Name,
@@ -41,15 +43,18 @@ pub struct Database {
     lookout: tokio::sync::Mutex<Option<Aside>>,
     /// A permit for each connection, shared among the queues that use SQL.
     permits: Arc<Group>,
+    size: usize,
+    /// The server's limit on connections has been logged.
+    met_limit: AtomicBool,
     queues: Mutex<HashMap<Name, Arc<Member>>>,
     /// Digests of the URL and of what the server says of itself. See `identity.rs`.
     pub(super) address: String,
     pub(super) identity: watch::Sender<Option<String>>,
     needs_receipts: AtomicBool,
     /// When the last probe that succeeded began.
-    probed: tokio::sync::Mutex<Option<Instant>>,
+    pub(super) probed: tokio::sync::Mutex<Option<Instant>>,
     /// Why the database is down, while it is.
-    outage: watch::Sender<Option<String>>,
+    pub(super) outage: watch::Sender<Option<String>>,
 }
 
 impl Database {
@@ -81,6 +86,8 @@ impl Database {
             probed: Default::default(),
             needs_receipts: AtomicBool::new(true),
             permits: Pool::new(size).group(1, Some(size)),
+            size,
+            met_limit: AtomicBool::new(false),
             queues: Mutex::default(),
             address: identity::address(url),
             identity: watch::Sender::new(None),
@@ -103,18 +110,9 @@ impl Database {
         self.member(queue).is_waiting()
     }
 
-    fn member(&self, queue: &Name) -> Arc<Member> {
+    pub(super) fn member(&self, queue: &Name) -> Arc<Member> {
         let mut queues = self.queues.lock().unwrap();
         queues.entry(queue.clone()).or_insert_with(|| self.permits.member(Demand::Rare)).clone()
-    }
-
-    pub fn outage(&self) -> Option<String> {
-        self.outage.borrow().clone()
-    }
-
-    /// Returns at once, or when the outage is over.
-    pub async fn up(&self) {
-        let _ = self.outage.subscribe().wait_for(Option::is_none).await;
     }
 
     pub async fn aside(&self) -> Result<Aside> {
@@ -151,15 +149,47 @@ impl Database {
         queue: &Name,
         limit: Duration,
     ) -> Result<Connection> {
-        let permit = self.member(queue).take(1).await;
-        if let Some(cause) = self.outage() {
-            return Err(SqlError::Down(cause));
+        loop {
+            let permit = self.member(queue).take(1).await;
+            if let Some(cause) = self.outage() {
+                return Err(SqlError::Down(cause));
+            }
+            let error = match self.open(limit).await {
+                Ok(session) => {
+                    return Ok(Connection { session, database: self.clone(), _permit: permit });
+                }
+                Err(error) if !error.is_connection_limit() => error,
+                Err(error) if self.shrink(&error) => continue,
+                Err(error) => error.into_outage(),
+            };
+            self.notice(&error);
+            return Err(error);
         }
-        let session = self.open(limit).await.inspect_err(|error| self.notice(error))?;
-        Ok(Connection { session, database: self.clone(), _permit: permit })
     }
 
-    async fn open(&self, limit: Duration) -> Result<Box<dyn Session>> {
+    /// Keeps the pool for a while to the connections that it has beside the caller's, which the server
+    /// has refused. `false` if it has none, so that there is nothing to wait for.
+    fn shrink(&self, refusal: &SqlError) -> bool {
+        let others = self.permits.held() - 1 + self.idle.lock().unwrap().len();
+        if others == 0 {
+            return false;
+        }
+        if !self.met_limit.swap(true, Relaxed) {
+            tracing::warn!(
+                tenant = %self.tenant, %refusal,
+                "the database allows fewer connections than `max-db-connections`; jobs share those"
+            );
+        }
+        let (permits, size) = (self.permits.clone(), self.size);
+        permits.set_ceiling(others.min(size));
+        tokio::spawn(async move {
+            sleep(SHRUNK_FOR).await;
+            permits.set_ceiling(size);
+        });
+        true
+    }
+
+    pub(super) async fn open(&self, limit: Duration) -> Result<Box<dyn Session>> {
         let idle = self.idle.lock().unwrap().pop();
         if let Some(mut session) = idle {
             if patiently(session.begin(limit)).await.is_ok() {
@@ -169,7 +199,10 @@ impl Database {
             self.close_idle();
         }
         let down = SqlError::into_outage;
-        let mut session = patiently(self.engine.connect()).await.map_err(down)?;
+        let mut session = match patiently(self.engine.connect()).await {
+            Err(error) if error.is_connection_limit() => return Err(error),
+            connected => connected.map_err(down)?,
+        };
         if self.needs_receipts.load(Relaxed) {
             patiently(receipts::ensure_table(&mut *session)).await.map_err(
                 |error| match error {
@@ -187,60 +220,6 @@ impl Database {
 
     pub fn close_idle(&self) {
         self.idle.lock().unwrap().clear();
-    }
-
-    /// Starts an outage, if the error means one: says so once, and probes until it is over.
-    pub(super) fn notice(self: &Arc<Self>, error: &SqlError) {
-        let SqlError::Down(cause) = error else { return };
-        if self.outage.send_replace(Some(cause.clone())).is_none() {
-            let tenant = &self.tenant;
-            tracing::warn!(%tenant, cause, "the database is unavailable; its jobs wait for it");
-            self.close_idle();
-            tokio::spawn(Self::await_return(Arc::downgrade(self)));
-        }
-    }
-
-    /// Finds out whether a job could commit, without running one. If not, that is an outage. A probe
-    /// that began after `since` and succeeded answers for all who ask.
-    pub async fn probe(self: &Arc<Self>, queue: &Name, since: Instant) -> Result<()> {
-        let mut succeeded = self.probed.lock().await;
-        if let Some(cause) = self.outage() {
-            return Err(SqlError::Down(cause));
-        }
-        if succeeded.is_none_or(|began| began <= since) {
-            let (_permit, began) = (self.member(queue).take(1).await, Instant::now());
-            self.try_receipt().await.inspect_err(|error| self.notice(error))?;
-            *succeeded = Some(began);
-        }
-        Ok(())
-    }
-
-    /// Writes a receipt on a new connection, and rolls it back. A connection from the pool would not
-    /// make the table again, nor see a privilege that has been granted since it was opened.
-    async fn try_receipt(&self) -> Result<()> {
-        self.close_idle();
-        let tried = async {
-            let mut session = self.open(PATIENCE).await?;
-            patiently(receipts::try_write(&mut *session, &self.tenant)).await?;
-            patiently(session.rollback()).await
-        };
-        tried.await.map_err(SqlError::into_outage)
-    }
-
-    async fn await_return(database: Weak<Self>) {
-        let mut pause = Duration::from_millis(50);
-        loop {
-            sleep(pause).await;
-            pause = (pause * 2).min(Duration::from_secs(1));
-            let Some(database) = database.upgrade() else { return };
-            if let Err(SqlError::Down(cause)) = database.try_receipt().await {
-                database.outage.send_replace(Some(cause));
-            } else {
-                tracing::info!(tenant = %database.tenant, "the database is back");
-                database.outage.send_replace(None);
-                return;
-            }
-        }
     }
 }
 

@@ -31,6 +31,17 @@ impl SqlError {
         })
     }
 
+    /// The server or the account has all the connections that it may have.
+    pub(super) fn is_connection_limit(&self) -> bool {
+        let Self::Refused(ImportError { code: Some(code), .. }) = self else { return false };
+        matches!(&**code, "53300" | "1040" | "1203" | "1226")
+    }
+
+    /// The server, rather than the runner's own guard, refused for want of a privilege.
+    pub fn is_missing_grant(&self) -> bool {
+        matches!(self, Self::Refused(ImportError { kind: ErrorKind::Denied, code: Some(_), .. }))
+    }
+
     pub(super) fn conflict(code: impl Into<String>, message: impl Into<String>) -> Self {
         Self::Conflict(ImportError::new(ErrorKind::Transient, message).with_code(code))
     }

@@ -9,6 +9,7 @@ mod identity;
 mod instant;
 mod lexer;
 mod mysql;
+mod outage;
 mod postgres;
 mod receipts;
 mod script;

@@ -12,6 +12,8 @@ pub struct Completed {
     pub version: u32,
     pub took: Duration,
     pub effects: Effects,
+    /// The error must not quote the effects if the job becomes blocked.
+    pub holds_secret: bool,
     /// An encoded report, or nothing.
     pub report: Vec<u8>,
 }
@@ -56,7 +58,7 @@ impl Queue {
             let (refused, why) = job.effects.refusal().map_or_else(Default::default, |refusal| {
                 (&refusal.rest[..], format!("one of its effects is refused: {}", refusal.why))
             });
-            call.arg((place, job.effects.encode(), refused, why, &job.report));
+            call.arg((place, job.effects.encode(), refused, why, job.holds_secret, &job.report));
         }
         let blocked: Vec<Vec<u8>> = call.run(&self.redis().jobs).await?;
         Ok(blocked.iter().filter_map(|id| JobId::from_bytes(id)).collect())

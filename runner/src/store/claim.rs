@@ -74,7 +74,7 @@ pub enum Hold {
     RedisFull,
     #[error(
         "the tenant is at its `max-waiting`, which counts dead letters too, so its sources are not \
-         read: retry or purge jobs, or raise the limit"
+         read: purge jobs, retry those that can now succeed, or raise the limit"
     )]
     MaxWaiting,
 }

@@ -180,6 +180,7 @@ impl Model {
             }
             None => {
                 let job = Completed {
+                    holds_secret: false,
                     ticket,
                     version: 1,
                     took: Duration::ZERO,

@@ -41,6 +41,16 @@ impl Prefixes {
         )
     }
 
+    /// The other tenants, each with its prefix, that would lose keys if this one were recorded.
+    pub(super) fn losers(&self, tenant: &Name, prefix: &str) -> Vec<(Name, &str)> {
+        let is_new = !self.recorded.contains_key(prefix);
+        let loses = |(shorter, owner): &(&String, &String)| {
+            is_new && prefix.starts_with(*shorter) && ***owner != **tenant
+        };
+        let losers = self.recorded.iter().filter(loses);
+        losers.filter_map(|(shorter, owner)| Some((owner.parse().ok()?, &**shorter))).collect()
+    }
+
     pub fn known(&self) -> &BTreeMap<String, String> {
         &self.known
     }

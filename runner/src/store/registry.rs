@@ -5,13 +5,14 @@ use std::{
     sync::{Arc, Mutex},
 };
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use redis::{Cmd, RedisResult};
 
 use super::{
     Components, Prefixes, Store, endings::Endings, forced, keys, layout, prefixes::check_owner,
 };
 use crate::{
+    config::Source,
     model::Name,
     redis::{Redis, Watch, glob_escape, hash_tag},
 };
@@ -45,6 +46,24 @@ impl Registry {
     /// Takes prefixes that were known before this process started, and that Redis may have lost.
     pub fn remember(&self, earlier: BTreeMap<String, String>) {
         self.prefixes.lock().unwrap().remember(earlier);
+    }
+
+    /// Refuses a prefix that is another tenant's, and a new one that would take a source's key from one.
+    pub async fn check_prefix(&self, known: &Prefixes, tenant: &Name, prefix: &str) -> Result<()> {
+        known.check(tenant, prefix)?;
+        for (other, shorter) in known.losers(tenant, prefix) {
+            let Some(store) = self.find(&other).await? else { continue };
+            for (handler, (_, release)) in store.releases().await? {
+                let mut keys = release.sources().iter().filter_map(Source::key);
+                if let Some(key) = keys.find(|key| key.starts_with(&prefix[shorter.len()..])) {
+                    bail!(
+                        "the `key-prefix` {prefix:?} of tenant {tenant} would take {key:?} from tenant \
+                         {other}, whose handler {handler} reads it: choose another, or undeploy that"
+                    );
+                }
+            }
+        }
+        Ok(())
     }
 
     /// Records the tenant's prefix for good, so that its keys never pass to another tenant.

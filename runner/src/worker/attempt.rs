@@ -82,7 +82,10 @@ impl Attempt {
         let ending = match outcome.or_else(|failure| self.forgive_import(failure)) {
             Ok(effects) => {
                 let (ticket, version, took) = (self.ticket(), self.job.version, timing.took);
-                Ok(Completed { ticket, version, took, effects, report: self.report(None, log) })
+                let secrets = self.plan.version(version).map(|loaded| &loaded.settings.secrets);
+                let holds_secret = secrets.is_none_or(|it| it.are_in(|| effects.quotable()));
+                let report = self.report(None, log);
+                Ok(Completed { ticket, version, took, effects, holds_secret, report })
             }
             Err(failure) => Err(self.failed(&failure, log)),
         };

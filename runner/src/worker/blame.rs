@@ -24,6 +24,7 @@ impl Attempt {
     /// not held against the job.
     pub async fn blame_run(&self, mut ran: Ran, failure: Failure) -> Failure {
         let mishap = ran.transaction.mishap().cloned();
+        let lacks_grant = ran.transaction.failure().is_some_and(SqlError::is_missing_grant);
         let is_silent = ran.redis == Contact::Awaited && self.redis_is_silent().await;
         // This fails if the statement that ran out of time was waiting for a server that is gone.
         let rolled_back = ran.transaction.rollback().await;
@@ -32,9 +33,11 @@ impl Attempt {
         match gone.or(mishap) {
             _ if is_silent => Failure::Outage(Server::Redis),
             _ if ran.redis == Contact::Failed => {
-                self.setback(Server::Redis, "the connection to Redis was lost".into()).await
+                let setback = Failure::Setback("Redis could not serve the attempt".into());
+                self.unless_out(Server::Redis, setback).await
             }
             Some(error) => self.blame(&error).await,
+            None if lacks_grant => self.unless_out(Server::Database, failure).await,
             None => failure,
         }
     }
@@ -43,7 +46,11 @@ impl Attempt {
     pub async fn blame(&self, error: &SqlError) -> Failure {
         match error {
             SqlError::Refused(_) => {
-                Failure::retry(format!("the job's SQL did not commit: {error}"))
+                let failure = Failure::retry(format!("the job's SQL did not commit: {error}"));
+                match error.is_missing_grant() {
+                    true => self.unless_out(Server::Database, failure).await,
+                    false => failure,
+                }
             }
             SqlError::Down(_) => Failure::Outage(Server::Database),
             SqlError::Conflict(_) => Failure::Setback(error.to_string()),
@@ -52,13 +59,15 @@ impl Attempt {
                 Failure::Setback(error.to_string())
             }
             SqlError::Lost(_) | SqlError::Receipt(_) => {
-                self.setback(Server::Database, error.to_string()).await
+                self.unless_out(Server::Database, Failure::Setback(error.to_string())).await
             }
         }
     }
 
-    async fn setback(&self, server: Server, error: String) -> Failure {
-        self.probe(server, Instant::now()).await.err().unwrap_or(Failure::Setback(error))
+    /// The failure stands only if a probe succeeds. That of a database also closes the idle
+    /// connections, which on MySQL keep the privileges that they were opened with.
+    async fn unless_out(&self, server: Server, failure: Failure) -> Failure {
+        self.probe(server, Instant::now()).await.err().unwrap_or(failure)
     }
 
     /// Fails unless the server has been seen to work since that time.

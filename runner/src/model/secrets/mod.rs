@@ -78,6 +78,11 @@ impl Secrets {
         *text = redacted;
     }
 
+    /// Whether any of the texts would be redacted. Without secrets, they are not even made.
+    pub fn are_in<I: Iterator<Item = String>>(&self, texts: impl FnOnce() -> I) -> bool {
+        self.known().is_some_and(|known| texts().any(|text| !known.find(&text).is_empty()))
+    }
+
     fn known(&self) -> Option<Arc<Known>> {
         self.0.read().unwrap().clone()
     }

@@ -15,6 +15,8 @@ pub(super) fn classify(error: sqlx::Error) -> SqlError {
         (1020 | 1205 | 1213 | 1412 | 1613 | 1614 | 1615, _) => {
             return SqlError::conflict(number.to_string(), message);
         }
+        // Too many connections.
+        (1040, _) => ErrorKind::Transient,
         // The server is shutting down, or someone killed the connection.
         (1053 | 1317 | 1927 | 4031, _) | (_, "08") => return SqlError::Lost(message.into()),
         // A former primary.

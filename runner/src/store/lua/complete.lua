@@ -4,7 +4,8 @@
 -- ARGV   the name of each queue in KEYS; the tokens (joined) of leases that end with this call; a
 --        number of versions, with each one's jobs and their microseconds; the jobs' fences (joined);
 --        their ids; then for each job that has effects or a report: its place in that list, the
---        effects, those that the tenant's checks have refused and why, and the report
+--        effects, those that the tenant's checks have refused and why, 1 if they hold a
+--        secret, and the report
 -- Reply  the ids of jobs that became blocked
 --
 -- A job without the current fence is passed over, so repeating the call does nothing.
@@ -38,16 +39,21 @@ local function apply(verb, fields)
   end
 end
 
+-- An error up to the first value that it quotes.
+local function unquoted(why)
+  return (string.gsub(why, ' [\'"].*', ' (secret)'))
+end
+
 -- Gives the result; or nil, the effects that remain, and why the first of them was refused.
-local function apply_all(effects)
+local function apply_all(effects, holds_secret)
   local result, at = '', 2
   while at <= #effects do
     local verb, fields, following = read_effect(effects, at)
     local ok, refusal = pcall(apply, verb, fields)
     if not ok then
       local why = type(refusal) == 'table' and refusal.err or tostring(refusal)
-      local what = fields[1] .. ' ' .. string.gsub(sub(fields[2], 1, 200), '[^%w%p ]', '?')
-      return nil, sub(effects, at), 'Redis refused ' .. what .. ': ' .. why
+      local key = holds_secret and '(secret)' or string.gsub(sub(fields[2], 1, 200), '[^%w%p ]', '?')
+      return nil, sub(effects, at), 'Redis refused ' .. fields[1] .. ' ' .. key .. ': ' .. why
     end
     if verb == 'R' then
       result = fields[1]
@@ -79,19 +85,24 @@ cursor = cursor + count
 local details = {}
 while more_args() do
   local place = tonumber(next_arg())
-  details[place] = { effects = next_arg(), refused = next_arg(), why = next_arg(), report = next_arg() }
+  details[place] = {
+    effects = next_arg(), refused = next_arg(), why = next_arg(),
+    holds_secret = next_arg() == '1', report = next_arg(),
+  }
 end
 
 local ended, epitaphs, blocked, overshoot = {}, {}, {}, 0
 local plain_epitaph, no_details = epitaph('d', '', ''), { effects = '', refused = '', report = '' }
 
 local function complete(id, entry, is_plain, detail)
-  local result, rest, why = apply_all(detail.effects)
+  local result, rest, why = apply_all(detail.effects, detail.holds_secret)
   if is_full then
     overshoot = overshoot + growth(id, entry, detail.effects) - #(result or '')
   end
   if not result or detail.refused ~= '' then
-    block(entry, sub(detail.effects, 1, 1) .. (rest or '') .. detail.refused, why or detail.why)
+    why = why or detail.why
+    rest = sub(detail.effects, 1, 1) .. (rest or '') .. detail.refused
+    block(entry, rest, detail.holds_secret and unquoted(why) or why)
     blocked[#blocked + 1] = id
     return
   end

@@ -7,8 +7,10 @@
 
 local q = queue(1)
 local field, seen, tick, nonce, body = unpack(ARGV)
-local last, paused, deployed = unpack(call('HMGET', q.meta, field, 'paused', 'deployed'))
-local taking = deployed == '1' and not paused
+local last, paused, deployed, overshoot = unpack(call('HMGET', q.meta, field, 'paused', 'deployed', 'overshoot'))
+-- A full Redis takes ticks too, since one may be the job that cleans up. A held queue would only pile them up.
+local is_held = proceed_when_full(q) and (tonumber(overshoot) or 0) > MAX_OVERSHOOT
+local taking = deployed == '1' and not paused and not is_held
 
 if not last then
   last = now

@@ -93,6 +93,23 @@ pub fn mailboxes(name: &'static str, list: &[Mailbox]) -> Result<HeaderValue, Im
     Ok(HeaderValue::dangerous_new_pre_encoded(HeaderName::new_from_ascii_str(name), plain, lines))
 }
 
+/// One address. The library's parser knows no comments, so `Ann (Sales) <a@example.org>` and
+/// `a@example.org (Ann)` are taken apart here, with the comment as part of the name.
+pub fn parse_mailbox(text: &str) -> Option<Mailbox> {
+    text.parse().ok().or_else(|| {
+        let text = text.trim();
+        let (name, address) = match text.strip_suffix('>') {
+            Some(named) => named.split_once('<').filter(|(name, _)| name.contains('('))?,
+            None => {
+                text.strip_suffix(')')?.split_once('(').map(|(address, name)| (name, address))?
+            }
+        };
+        // With these it may be a list, of which the other addresses would be lost.
+        let name = Some(name.trim().to_owned()).filter(|name| !name.contains(['@', '"']))?;
+        Some(Mailbox::new(Some(name), address.trim().parse().ok()?))
+    })
+}
+
 /// The address with its domain in ASCII, which every relay takes.
 pub fn with_ascii_domain(address: &Address) -> Option<Address> {
     if address.domain().is_ascii() {
@@ -102,7 +119,8 @@ pub fn with_ascii_domain(address: &Address) -> Option<Address> {
 }
 
 fn addresses(value: &str) -> Option<String> {
-    let Ok(list) = value.parse::<Mailboxes>() else {
+    let one = || parse_mailbox(value).map(Mailboxes::from);
+    let Some(list) = value.parse::<Mailboxes>().ok().or_else(one) else {
         // The parser knows neither groups nor comments.
         let is_group = value.contains(':') && value.contains(';');
         let has_comment = value.contains('@') && value.contains('(');

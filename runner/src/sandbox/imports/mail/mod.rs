@@ -131,7 +131,7 @@ fn attach(body: MultiPart, file: mail::Attachment) -> Result<MultiPart, ImportEr
 }
 
 fn mailbox(address: &str) -> Result<Mailbox, ImportError> {
-    let parsed = one_line("an address", address.into())?.parse::<Mailbox>().ok();
+    let parsed = header::parse_mailbox(&one_line("an address", address.into())?);
     let parsed =
         parsed.and_then(|it| Some(Mailbox { email: header::with_ascii_domain(&it.email)?, ..it }));
     parsed
