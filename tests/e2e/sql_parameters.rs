@@ -105,6 +105,9 @@ fn a_boolean_matches_and_makes_a_json_boolean(engine: Engine) {
         assert_eq!(cell(&runner, &format!("SELECT {matches}"), &json!(paid)), u8::from(paid));
         assert_eq!(cell(&runner, &format!("SELECT {makes}"), &json!(paid)), format!("[{paid}]"));
     }
+    if engine == Engine::MySql {
+        assert_eq!(cell(&runner, "SELECT 5--? + 1", &json!(true)), 7);
+    }
     let insert =
         json!({ "execute": ["INSERT INTO stock VALUES (?, ?), (?, ?)", [true, 7, 2, false]] });
     runner.probe("probe", json!([insert]));

@@ -83,7 +83,9 @@ impl<'a> Statement<'a> {
         for (mark, param) in marks.zip(params) {
             if let Value::Boolean(value) = param {
                 text.push_str(&self.text[copied..mark.at]);
-                text.push_str(if *value { " TRUE " } else { " FALSE " });
+                // After `--`, a space would start a comment.
+                text.push_str(if text.ends_with('-') { "" } else { " " });
+                text.push_str(if *value { "TRUE " } else { "FALSE " });
                 copied = mark.end();
             }
         }
