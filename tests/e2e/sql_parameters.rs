@@ -84,6 +84,13 @@ fn postgres_takes_a_value_for_text_only_where_the_statement_needs_text() {
     for (index, (sql, params, expected)) in cases.into_iter().enumerate() {
         assert_eq!(seen[index]["rows"][0][0], *expected, "{sql} with {params}");
     }
+    let field = r#"'{"n": 5}'::jsonb ->> 'n'"#;
+    for order in ["{} > ?", "? <= {}", "{} BETWEEN ? AND '9'"] {
+        let sql = format!("SELECT {}", order.replace("{}", field));
+        assert_says(cell(&runner, &sql, &json!(10)), &["compared as text"]);
+        assert_eq!(cell(&runner, &sql, &json!("10")), true);
+    }
+    assert_eq!(cell(&runner, &format!("SELECT {field} <> ?"), &json!(10)), true);
 }
 
 crate::on_each_engine!(a_boolean_matches_and_makes_a_json_boolean);

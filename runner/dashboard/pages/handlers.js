@@ -58,13 +58,13 @@ const handlerTable = (tenant, rows) =>
       title: "Done",
       kind: "number",
       rank: ({ active }) => active?.done ?? 0,
-      cell: ({ active }) => figure(active?.done ?? 0),
+      cell: ({ active }) => (active ? figure(active.done) : NOTHING),
     },
     {
       title: "Failed",
       kind: "number",
       rank: ({ active }) => active?.failed ?? 0,
-      cell: ({ active }) => figure(active?.failed ?? 0),
+      cell: ({ active }) => (active ? figure(active.failed) : NOTHING),
     },
     {
       title: "Run time",

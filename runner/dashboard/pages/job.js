@@ -170,8 +170,10 @@ function attemptRow({ attempt, version, at, error, log }, open, running) {
     h(
       "summary",
       icon("chevron"),
-      h("strong", `Attempt ${attempt}`),
-      outcome(error, running),
+      // Version 0 marks a note of the runner's own, such as that a write was skipped.
+      version === 0 && error !== null
+        ? h("strong", "Note")
+        : [h("strong", `Attempt ${attempt}`), outcome(error, running)],
       excerpt(error ?? ""),
       h("span.muted", version > 0 && `v${version} · `, time(at)),
     ),

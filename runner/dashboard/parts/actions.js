@@ -19,6 +19,7 @@ import { excerpt, foreign } from "../ui/text.js";
  * @property {number} count
  * @property {string} asOf
  * @property {string} [error] The id of an error group.
+ * @property {string} [example] One of that group's errors.
  */
 
 const NOUNS = { dead: "dead letter", blocked: "blocked job" };
@@ -32,12 +33,13 @@ export const inState = (queue, state) => ({
 });
 
 /** @param {Queue} queue @param {ErrorGroup} group @param {string} asOf @returns {Selection} */
-export const inGroup = ({ name }, { id, count }, asOf) => ({
+export const inGroup = ({ name }, { id, count, example }, asOf) => ({
   queue: name,
   state: "dead",
   count,
   asOf,
   error: id,
+  example,
 });
 
 /** @param {Tenant} tenant @param {"retry" | "purge"} verb @param {Selection[]} selections */
@@ -66,6 +68,7 @@ export const purgeDead = (tenant, selection) => ({
   question: {
     title: `Purge ${plural(selection.count, NOUNS.dead)}?`,
     body: `They are deleted from ${selection.queue} for good, with their payloads and histories.`,
+    subject: selection.example && facts([["An example", excerpt(selection.example)]]),
     verb: "Purge",
   },
   run: async () => `purged ${await actOnMany(tenant, "purge", [selection])}`,

@@ -83,7 +83,7 @@ const CHECKS = {
     return {
       tone: "bad",
       title: `${queue.name} has ${plural(queue.blocked, "blocked job")}`,
-      advice: "The SQL has committed, and a write remains. Fix its key and retry, or skip it.",
+      advice: "The SQL has committed, and a write was refused. Fix its key and retry, or skip it.",
       href: tenant.href(`queues/${queue.name}`, { state: "blocked" }),
       fix: retryMany(tenant, inState(queue, "blocked")),
     };

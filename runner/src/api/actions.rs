@@ -128,7 +128,12 @@ async fn act(queue: &Queue, action: Action, id: JobId, condition: Condition) -> 
         Response::Dead => "is dead",
         Response::Finished => "has finished",
         Response::Blocked => "is blocked",
-        Response::Committed => "has committed already, and waits to apply its Redis writes",
+        Response::Committed => {
+            let message = format!(
+                "job {id} has committed already and waits to apply its Redis writes, so nothing was done"
+            );
+            return Err(ApiError::new(StatusCode::CONFLICT, message));
+        }
         Response::Changed => {
             let message = format!("job {id} has changed meanwhile, so nothing was done");
             return Err(ApiError::new(StatusCode::CONFLICT, message));

@@ -92,6 +92,25 @@ impl<'a> Statement<'a> {
         if copied == 0 { Cow::Borrowed(&self.text) } else { (text + &self.text[copied..]).into() }
     }
 
+    /// The indexes of the parameters that stand beside `<`, `>`, `<=`, `>=` or BETWEEN.
+    pub fn ordered_parameters(&self) -> Vec<usize> {
+        let is_symbol = |token: &Token| token.text.chars().all(|c| "<>=-#@|!~&".contains(c));
+        let orders = |symbols: Option<&[Token]>| {
+            let operator = String::from_iter(symbols.into_iter().flatten().map(|it| it.text));
+            matches!(&*operator, "<" | ">" | "<=" | ">=")
+        };
+        let is_ordered = |at: usize| {
+            let (before, after) = (&self.tokens[..at], &self.tokens[at + 1..]);
+            // With a cast, the handler has said what it means.
+            !after.first().is_some_and(|next| next.is(":"))
+                && (before.last().is_some_and(|word| word.is("BETWEEN"))
+                    || orders(before.rsplit(|token| !is_symbol(token)).next())
+                    || orders(after.split(|token| !is_symbol(token)).next()))
+        };
+        let marks = (0..self.tokens.len()).filter(|&at| self.tokens[at].is("?"));
+        marks.enumerate().filter(|&(_, at)| is_ordered(at)).map(|(index, _)| index).collect()
+    }
+
     pub fn writes(&self) -> bool {
         self.verb.is_some_and(|verb| self.tokens[verb].is_any(&WRITES))
     }

@@ -10,7 +10,7 @@ export function reportAsyncCalls(code) {
 
   /** `owner` is the node that starts with the keyword: the function, or the method that it is. */
   function rewriteFunction(node, owner = node) {
-    if (!node.async || node.generator) return;
+    if (!needsReporting(node)) return;
     const keyword = code.indexOf("async", owner.start);
     const list = forwarded(node);
     edited.remove(keyword, keyword + "async".length);
@@ -23,7 +23,7 @@ export function reportAsyncCalls(code) {
   }
 
   function rewriteArrow(node) {
-    if (!node.async) return;
+    if (!needsReporting(node)) return;
     const list = forwarded(node);
     edited.prependRight(node.start, `(${list}) => __dulyCall((`);
     edited.appendLeft(node.end, `)(${list}))`);
@@ -39,6 +39,11 @@ export function reportAsyncCalls(code) {
     "ArrowFunctionExpression:exit": rewriteArrow,
   }).visit(parseSync("bundle.mjs", code).program);
   return edited;
+}
+
+/** An empty function is left as it is, since libraries write one to get at `AsyncFunction`. */
+function needsReporting({ async, generator, params, body }) {
+  return async && !generator && !(params.length === 0 && body.body?.length === 0);
 }
 
 /** Parameters that pass every argument on, and keep the function's `length`. */

@@ -3,8 +3,7 @@
  * tell from a function's kind whether it takes a callback, so those must still read as `async`.
  */
 
-// Written like this so that the build leaves it alone.
-const AsyncFunction = new Function("return async () => {}")().constructor;
+const AsyncFunction = (async () => {}).constructor;
 const { bind, toString: source } = Function.prototype;
 
 function isRewritten(candidate: unknown): boolean {
@@ -33,7 +32,15 @@ Object.defineProperty(AsyncFunction, Symbol.hasInstance, {
     typeof candidate === "function" && candidate.constructor === AsyncFunction,
 });
 
+/** A bound function or a proxy has no source to be known by, but has its target's prototype. */
+function adopt<T>(target: T): T {
+  if (isRewritten(target)) Reflect.setPrototypeOf(target as object, AsyncFunction.prototype);
+  return target;
+}
+
 Function.prototype.bind = function (this: () => unknown, ...args: [unknown]) {
-  const bound = bind.apply(this, args);
-  return isRewritten(this) ? Object.setPrototypeOf(bound, AsyncFunction.prototype) : bound;
+  return bind.apply(adopt(this), args);
 };
+globalThis.Proxy = new Proxy(Proxy, {
+  construct: (engineProxy, [target, handler]) => new engineProxy(adopt(target), handler),
+});

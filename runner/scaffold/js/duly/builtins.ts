@@ -71,6 +71,12 @@ function checkBody(body: unknown): void {
   }
 }
 
+/** The engine takes every request for one with `redirect: "manual"`. */
+function checkRedirect(response: Response, asked: RequestRedirect = "manual"): Response {
+  if (asked === "manual" || ![301, 302, 303, 307, 308].includes(response.status)) return response;
+  throw new TypeError(`the answer is a redirect (${response.status}), and none is followed`);
+}
+
 const engineFetch = fetch;
 globalThis.fetch = (...request) => {
   try {
@@ -80,8 +86,11 @@ globalThis.fetch = (...request) => {
   }
   // The engine's own errors have no stack, and so would have no place.
   const { stack } = new Error();
-  return engineFetch(...request).catch((error) => {
-    if (error instanceof Error && !error.stack) error.stack = stack;
-    throw error;
-  });
+  return engineFetch(...request).then(
+    (response) => checkRedirect(response, request[1]?.redirect),
+    (error) => {
+      if (error instanceof Error && !error.stack) error.stack = stack;
+      throw error;
+    },
+  );
 };

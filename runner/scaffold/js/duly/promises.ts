@@ -11,13 +11,20 @@ import { current } from "./work.ts";
 type Reaction = ((value: unknown) => unknown) | null | undefined;
 
 const engineThen = Promise.prototype.then;
-/** Promises that JavaScript settles. Any other is the engine's, and stands for I/O. */
-const scripted = new WeakSet<object>();
+const WOKEN =
+  'the job woke code that an earlier job left waiting: with instance = "reuse", keep no pending ' +
+  "promise in a global";
 const handled = new WeakSet<object>();
 let isObserving = false;
+/** With those of top-level code and earlier jobs, which any job may settle without a sign. */
+export let unsettled = 0;
 
 /** Reacts to a promise without handling it, and without reporting the promise that `then` makes. */
-function observe(promise: Promise<unknown>, onFulfilled: Reaction, onRejected: Reaction): void {
+export function observe(
+  promise: Promise<unknown>,
+  onFulfilled: Reaction,
+  onRejected: Reaction,
+): void {
   isObserving = true;
   try {
     engineThen.call(promise, onFulfilled, onRejected);
@@ -27,11 +34,13 @@ function observe(promise: Promise<unknown>, onFulfilled: Reaction, onRejected: R
 }
 
 function report(promise: Promise<unknown>): Promise<unknown> {
-  scripted.add(promise);
   const work = current;
-  if (!work) return promise;
-  work.isAsync = true;
-  const settle = () => work.strayCalls.delete(promise);
+  if (work) work.isAsync = true;
+  unsettled++;
+  const settle = () => {
+    unsettled--;
+    work?.strayCalls.delete(promise);
+  };
   observe(promise, settle, (reason) => {
     settle();
     if (!handled.has(promise)) current?.rejections.set(promise, reason);
@@ -39,20 +48,15 @@ function report(promise: Promise<unknown>): Promise<unknown> {
   return promise;
 }
 
-/** A reaction that its job left waiting must not run in a later job's transaction. */
+/** A reaction that its job left waiting can neither run in a later job's transaction nor be dropped. */
 function confine(reaction: Reaction): Reaction {
   const owner = current;
   if (!owner || typeof reaction !== "function") return reaction;
-  return (value) => (current === owner ? reaction(value) : undefined);
+  return (value) => (current === owner ? reaction(value) : current?.fail(new Error(WOKEN)));
 }
 
 function then(this: Promise<unknown>, onFulfilled: Reaction, onRejected: Reaction) {
   const work = current;
-  if (work && !scripted.has(this) && !handled.has(this)) {
-    const settle = () => work.remove(this);
-    work.add(this);
-    observe(this, settle, settle);
-  }
   handled.add(this);
   work?.rejections.delete(this);
   work?.strayCalls.delete(this);
@@ -74,37 +78,3 @@ Object.assign(globalThis, {
     return report(promise);
   },
 });
-
-/** These start work, or can fail, whether or not anything reacts to their promise. */
-const ASYNC_BUILTINS: [owner: object, names: string][] = [
-  [Array, "fromAsync"],
-  [Object.getPrototypeOf(async function* () {}).prototype, "next return throw"],
-  [Blob.prototype, "arrayBuffer bytes text"],
-  [Request.prototype, "arrayBuffer blob bytes formData json text"],
-  [Response.prototype, "arrayBuffer blob bytes formData json text"],
-  [SubtleCrypto.prototype, "decrypt digest encrypt importKey sign verify"],
-  [ReadableStream.prototype, "cancel pipeTo"],
-  [WritableStream.prototype, "abort close"],
-  [Object.getPrototypeOf(new WritableStream().getWriter()), "abort close write"],
-];
-
-for (const [owner, names] of ASYNC_BUILTINS) {
-  for (const name of names.split(" ").filter((name) => name in owner)) {
-    const method = Reflect.get(owner, name);
-    Reflect.set(owner, name, function (this: unknown, ...args: unknown[]) {
-      return method.apply(this, args).then();
-    });
-  }
-}
-
-// A stream calls its source or sink from a microtask, and makes no promise that can be seen here.
-for (const stream of [ReadableStream, TransformStream, WritableStream]) {
-  const reported = new Proxy(stream, {
-    construct(target, args, subclass) {
-      if (current) current.isAsync = true;
-      return Reflect.construct(target, args, subclass);
-    },
-  });
-  stream.prototype.constructor = reported;
-  Reflect.set(globalThis, stream.name, reported);
-}

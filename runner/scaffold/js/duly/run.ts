@@ -1,12 +1,13 @@
+import "./async-builtins.ts";
 import "./async-functions.ts";
 import "./builtins.ts";
-import "./promises.ts";
 import "./timers.ts";
 import type * as host from "duly:handler/common@0.1.0";
 import { toBytes } from "./convert.ts";
 import { Failure } from "./errors.ts";
 import { Job } from "./job.ts";
 import * as log from "./log.ts";
+import { unsettled } from "./promises.ts";
 import { Work } from "./work.ts";
 
 /** For each of the author's lines in the bundle: from which column on it came from where. */
@@ -21,7 +22,7 @@ export function run(handle: (job: Job) => unknown, job: host.Job, places: Places
     const work = Work.begin();
     const result = handle(new Job(job));
     const isThenable = typeof (result as PromiseLike<unknown> | undefined)?.then === "function";
-    if (!work.isAsync && !isThenable) return output(result);
+    if (!work.isAsync && !isThenable && unsettled === 0) return output(result);
     return work.finish(result).then(output).catch(fail);
   } catch (error) {
     return fail(error);

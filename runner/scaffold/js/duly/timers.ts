@@ -26,7 +26,6 @@ function guarded(callback: Callback, args: unknown[] = []): () => void {
 function clear(timer?: number): void {
   if (timer === undefined || timer === null) return;
   cancel(timer);
-  current?.intervals.delete(timer);
   current?.remove(timer);
 }
 
@@ -84,3 +83,10 @@ EventTarget.prototype.addEventListener = function (type, listener, options) {
 EventTarget.prototype.removeEventListener = function (type, listener, options) {
   unlisten.call(this, type, guardOf(listener), options);
 };
+
+const onabort = Object.getOwnPropertyDescriptor(AbortSignal.prototype, "onabort");
+Object.defineProperty(AbortSignal.prototype, "onabort", {
+  set(listener: EventListener | null) {
+    onabort?.set?.call(this, guardOf(listener));
+  },
+});

@@ -7,18 +7,23 @@ import * as log from "./log.ts";
 
 const { setTimeout: engineTimeout, clearTimeout: engineClear } = globalThis;
 
+/** How long a job with nothing else to do waits for its intervals to be cleared. */
+const INTERVALS_GRACE_MS = 1000;
+
 /** The running job's. There is none while top-level code runs, during the build. */
 export let current: Work | undefined;
 
 export class Work {
   /** False until the job makes a promise, a timer or a microtask. */
   isAsync = false;
+  /** The job has taken a body as a stream, so any stream may be waiting for I/O. */
+  hasBodyStream = false;
   /** Rejected promises that nothing handles so far, with their reasons. */
   readonly rejections = new Map<object, unknown>();
   /** Unfinished calls of `async` functions that nothing awaits so far. */
   readonly strayCalls = new Set<object>();
-  /** Timers that repeat, and so would never let the job end. */
-  readonly intervals = new Set<number>();
+  /** Timers that repeat, and so might never let the job end. */
+  readonly intervals = new Set<unknown>();
   /** Timers that do not keep the job waiting. They are cleared when it ends. */
   readonly deadlines = new Set<number>();
 
@@ -30,6 +35,7 @@ export class Work {
   #succeed?: () => void;
   #nextCheck?: number;
   #hasWarned = false;
+  #intervalsDeadline?: number;
 
   /** One that stayed synchronous is still blank, so a short job need not make another. */
   static #latest = new Work();
@@ -46,7 +52,8 @@ export class Work {
   }
 
   remove(task: unknown): void {
-    if (this.#pending.delete(task) && this.#pending.size === 0) this.#checkSoon();
+    const wasKnown = this.#pending.delete(task) || this.intervals.delete(task);
+    if (wasKnown && this.#pending.size === 0) this.#checkSoon();
   }
 
   /** Ends the attempt as soon as the handler gives way. */
@@ -58,6 +65,7 @@ export class Work {
 
   /** Gives the handler's result once all the work is done, or the first failure in any of it. */
   finish(result: unknown): Promise<unknown> {
+    this.isAsync = true;
     return new Promise((resolve, reject) => {
       if (this.#early) throw this.#early.error;
       this.#reject = reject;
@@ -75,6 +83,16 @@ export class Work {
     this.#nextCheck = engineTimeout(() => this.#check(), 0);
   }
 
+  #awaitIntervals(): void {
+    const giveUp = () => {
+      this.#intervalsDeadline = undefined;
+      if (this.intervals.size === 0) return;
+      this.fail(new Error("the handler left an interval running: call clearInterval"));
+    };
+    this.#intervalsDeadline ??= engineTimeout(giveUp, INTERVALS_GRACE_MS);
+    this.deadlines.add(this.#intervalsDeadline);
+  }
+
   #check(): void {
     this.#nextCheck = undefined;
     if (this.#pending.size > 0) {
@@ -84,7 +102,7 @@ export class Work {
     } else if (this.rejections.size > 0) {
       this.fail(this.rejections.values().next().value);
     } else if (this.intervals.size > 0) {
-      this.fail(new Error("the handler left an interval running: call clearInterval"));
+      this.#awaitIntervals();
     } else if (this.strayCalls.size > 0) {
       this.fail(new Error("the handler left an async call that can never finish"));
     } else {

@@ -155,6 +155,7 @@ impl PostgresSession {
         let is_new = !self.statements.contains_key(&*statement.text);
         let prepared = self.prepare(&statement.text, params).await?;
         values::check(params, prepared.params())?;
+        retype::check_order(statement, params, prepared.params())?;
         if is_new && prepared.columns().is_empty() && statement.may_select_into() {
             self.refuse_select_into(&statement.text, params).await?;
         }

@@ -8,8 +8,8 @@ use tokio_postgres::{Client, Statement, types::Type};
 
 use super::{classify, values};
 use crate::{
-    model::ErrorKind,
-    sql::{SqlError, Value, error::Result},
+    model::{ErrorKind, ImportError},
+    sql::{self, SqlError, Value, error::Result},
 };
 
 /// Each try is a round trip. More parameters than this get their own types all together or not at all.
@@ -76,6 +76,30 @@ pub(super) async fn prepare(
         }
     }
     Ok(best)
+}
+
+/// Refuses a number that could only be put in order as text, where "5" is greater than "10".
+pub(super) fn check_order(
+    statement: &sql::statement::Statement,
+    params: &[Value],
+    types: &[Type],
+) -> Result<()> {
+    let is_number_as_text = |index: &usize| {
+        matches!(params[*index], Value::Integer(_) | Value::Real(_) | Value::Decimal(_))
+            && types[*index] == Type::TEXT
+    };
+    if statement.is_trusted() || !(0..params.len()).any(|index| is_number_as_text(&index)) {
+        return Ok(());
+    }
+    let Some(index) = statement.ordered_parameters().into_iter().find(is_number_as_text) else {
+        return Ok(());
+    };
+    Err(ImportError::invalid(format!(
+        "parameter {} is a number, and would be compared as text: cast the other side, as in \
+         (data ->> 'n')::numeric, or pass text",
+        index + 1
+    ))
+    .into())
 }
 
 /// `None` if the server refuses these types. The savepoint keeps that from ending the transaction.

@@ -64,7 +64,7 @@ pub(super) fn check(params: &[Value], inferred: &[Type]) -> Result<(), ImportErr
         if !(1e7..1e8).contains(&number) {
             return Err(ImportError::invalid(format!(
                 "parameter {position} is a number where a {inferred} is expected: \
-                 for Unix seconds, write to_timestamp(?)"
+                 for Unix seconds, write to_timestamp(?), and for days, ?::int"
             )));
         }
     }

@@ -135,6 +135,17 @@ function natives(job: Job, url: string): Record<string, () => unknown> {
         push(line);
       }),
     timer: () => void setTimeout(() => setTimeout(push, 5, "a"), 5),
+    "interval that ends"() {
+      const items = ["a", "b"];
+      const timer = setInterval(
+        () => (items.length ? push(`${items.shift()}`) : clearInterval(timer)),
+        2,
+      );
+    },
+    async "unread pipe"() {
+      const { body } = await fetch(url, { method: "POST", body: "a" });
+      body?.pipeThrough(new TransformStream({ flush: () => push("a") }, {}, { highWaterMark: 9 }));
+    },
     "cleared timer": () => clearTimeout(setTimeout(push, 60_000, "a")),
     microtasks: () => queueMicrotask(() => void Promise.resolve("a").then().then().then(push)),
     "unawaited fetch": () =>
@@ -189,8 +200,19 @@ function natives(job: Job, url: string): Record<string, () => unknown> {
       ];
     },
     "kinds of function"() {
-      const owner = { async method() {} };
-      const functions = [refuse, owner.method, refuse.bind(null), push, () => refuse];
+      const owner = {
+        async method() {
+          push("a");
+        },
+      };
+      const functions = [
+        refuse,
+        owner.method,
+        refuse.bind(null),
+        new Proxy(async () => 1, {}),
+        push,
+        () => refuse,
+      ];
       const tag = (it: unknown) => Object.prototype.toString.call(it);
       return functions.map((it) => it instanceof refuse.constructor && tag(it).includes("Async"));
     },
@@ -209,6 +231,29 @@ function natives(job: Job, url: string): Record<string, () => unknown> {
         yield await refuse();
       }
       void orders().next();
+    },
+    async "transformed streams"() {
+      const body = (await fetch(url, { method: "POST", body: "a" })).body as ReadableStream;
+      const reader = body.pipeThrough(new TransformStream()).getReader();
+      for (let read = await reader.read(); !read.done; read = await reader.read()) {
+        push(new TextDecoder().decode(read.value));
+      }
+    },
+    async "streams left open"() {
+      new WritableStream().getWriter().closed.catch(() => {});
+      await Promise.race([new ReadableStream().getReader().read(), nap(1)]);
+    },
+    async "unawaited body stream"() {
+      const { body } = await fetch(url, { method: "POST", body: "a" });
+      void body
+        ?.getReader()
+        .read()
+        .then(({ value }) => push(new TextDecoder().decode(value)));
+    },
+    "onabort that throws"() {
+      const controller = new AbortController();
+      controller.signal.onabort = () => sql.one("SELECT * FROM nowhere");
+      controller.abort();
     },
     "unawaited body": () => void new Response("order 7 is odd").json(),
     "listener that throws"() {
