@@ -86,7 +86,7 @@ pub async fn on_many(
             let jobs = queue.with_key(&key, action).await?;
             if jobs.is_empty() {
                 let scope = match action {
-                    Action::Purge => "purge by key takes waiting and dead jobs".into(),
+                    Action::Purge => "purge by key takes waiting and dead jobs",
                     _ => scope(action),
                 };
                 let queue = queue.name();
