@@ -82,7 +82,7 @@ pub(super) async fn serve(
                 Ok(Standing::Back(rival)) => {
                     (serving, looks) = (None, looks + 1);
                     if let Some(rival) = rival.filter(|_| looks > LOOKS_BEFORE_COMPLAINING) {
-                        rival_seen = Some(Instant::now());
+                        rival_seen = rival.is_certain.then(Instant::now);
                         report(&tenant, Some(rival.to_string()));
                     }
                 }
@@ -102,11 +102,13 @@ pub(super) async fn serve(
 struct Rival {
     runner: Runner,
     setting: &'static str,
+    /// Otherwise the two may only have different ways to one database.
+    is_certain: bool,
 }
 
 impl std::fmt::Display for Rival {
     fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
-        let Self { runner, setting } = self;
+        let Self { runner, setting, .. } = self;
         write!(
             out,
             "this runner disagrees with {runner} about the tenant's `{setting}`, and claims none of \
@@ -199,7 +201,9 @@ async fn look_for_rivals(tenant: &Tenant, fleet: &Fleet) -> RedisResult<Standing
                 if other.claims
                     && let Some(setting) = other.difference(&own) =>
             {
-                return Ok(Standing::Back(runner.cloned().map(|runner| Rival { runner, setting })));
+                let is_certain = !other.is_unidentified() && !own.is_unidentified();
+                let rival = runner.cloned().map(|runner| Rival { runner, setting, is_certain });
+                return Ok(Standing::Back(rival));
             }
             _ => {}
         }

@@ -21,6 +21,11 @@ pub struct Registration {
 }
 
 impl Registration {
+    /// Whether it has a database that has not yet said which one it is.
+    pub fn is_unidentified(&self) -> bool {
+        self.address.is_some() && self.identity.is_none()
+    }
+
     /// The setting on which the two are not known to agree. Two addresses may lead to one database.
     pub fn difference(&self, other: &Self) -> Option<&'static str> {
         let is_one_server = self.identity.is_some() && self.identity == other.identity;
