@@ -15,9 +15,9 @@ pub struct Schedule {
 
 impl Schedule {
     pub fn new(expression: &str, zone: &str) -> Result<Self, String> {
-        let parser = CronParser::builder().fixed_time_rule(FixedTimeRule::NoWildcard).build();
-        let cron = parser
-            .parse(expression)
+        let parser = CronParser::builder().fixed_time_rule(FixedTimeRule::NoWildcard);
+        let cron = (parser.sloppy_ranges(true).build())
+            .parse(&with_wildcards(expression))
             .map_err(|error| format!("{expression:?} is not a cron schedule: {error}"))?;
         let offset = || jiff::fmt::strtime::parse("%:z", zone).ok()?.offset().map(TimeZone::fixed);
         let zone = (TimeZone::get(zone).ok().or_else(offset)).ok_or_else(|| {
@@ -26,6 +26,25 @@ impl Schedule {
         let schedule = Self { cron, zone };
         schedule.after(0).ok_or_else(|| format!("the schedule {expression:?} never comes due"))?;
         Ok(schedule)
+    }
+
+    /// Whether it has a step with a start and no end, as in `5/15`, which layout 1 cannot read.
+    pub fn has_open_step(expression: &str) -> bool {
+        let mut steps = expression.split([' ', '\t', ',']).filter_map(|part| part.split_once('/'));
+        steps.any(|(range, _)| !range.contains(['*', '?', '-']))
+    }
+
+    /// Refuses a weekday's number beside a `?`. That is Quartz's form, in which each is a day earlier.
+    pub fn check_weekdays(expression: &str) -> Result<(), String> {
+        let mut fields = expression.split_whitespace().skip_while(|&field| field != "?");
+        let is_number = |day: &str| day.starts_with(|first: char| first.is_ascii_digit());
+        match fields.nth(2) {
+            Some(days) if days.split([',', '-']).any(is_number) => Err(format!(
+                "{expression:?} is ambiguous, since Quartz counts Sunday as 1 and cron as 0: \
+                 name the weekdays, as in MON-FRI"
+            )),
+            _ => Ok(()),
+        }
     }
 
     /// The first tick after a time. All times are Unix milliseconds.
@@ -44,6 +63,17 @@ impl Schedule {
         let second = Timestamp::from_second((ms / 1000).cast_signed()).ok()?;
         Some(second.to_zoned_datetime(self.zone.clone()))
     }
+}
+
+/// Writes `0/2` as `*/2` in the fields of the clock, so that it too runs in both passes of an hour.
+fn with_wildcards(expression: &str) -> String {
+    let fields = Vec::from_iter(expression.split_whitespace());
+    let clock = if fields.len() > 5 { 3 } else { 2 };
+    let rewrite = |(index, field): (usize, &str)| match field.strip_prefix("0/") {
+        Some(step) if index < clock => format!("*/{step}"),
+        _ => field.into(),
+    };
+    Vec::from_iter(fields.into_iter().enumerate().map(rewrite)).join(" ")
 }
 
 #[cfg(test)]
@@ -75,6 +105,26 @@ mod tests {
         );
         assert_eq!(new_york("30 1,13 * * *", "2027-11-07T00:00Z", "2027-11-08T00:00Z").len(), 2);
         assert_eq!(new_york("* * * * *", "2027-11-07T05:00Z", "2027-11-07T07:00Z").len(), 120);
+    }
+
+    #[test]
+    fn a_step_may_name_only_its_start() {
+        let hour = |expression| ticks(expression, "UTC", "2027-01-01T00:00Z", "2027-01-01T01:00Z");
+        assert_eq!(hour("0/15 * * * *"), hour("0,15,30,45 * * * *"));
+        assert_eq!(hour("0 5/20 * * * ?"), hour("5,25,45 * * * *"));
+        let repeated = |it| ticks(it, "America/New_York", "2027-11-07T05:00Z", "2027-11-07T07:00Z");
+        assert_eq!(repeated("0/15 * * * *").len(), 8);
+        assert_eq!(repeated("0 0/1 * * *"), repeated("0 */1 * * *"));
+    }
+
+    #[test]
+    fn quartzs_numbers_for_weekdays_are_refused() {
+        for ambiguous in ["0 0 9 ? * 2-6", "0 15 10 ? * 6L 2027", "0 9 ? * MON,3"] {
+            assert!(Schedule::check_weekdays(ambiguous).is_err(), "{ambiguous}");
+        }
+        for clear in ["0 9 * * 1-5", "0 0 9 ? * MON#2", "0 0/15 * * * ?", "0 0 9 1 * ? 2027"] {
+            assert_eq!(Schedule::check_weekdays(clear), Ok(()));
+        }
     }
 
     #[test]

@@ -4,7 +4,7 @@ use anyhow::{Context, anyhow};
 
 use super::{Result, Wasm};
 use crate::{
-    config::Manifest,
+    config::{Manifest, Schedule, Source},
     model::{ImportError, Name},
     sandbox::Handler,
     sources,
@@ -19,6 +19,10 @@ pub(super) async fn check(tenant: &Tenant, manifest: &Manifest, wasm: &Wasm) -> 
     manifest.check(config)?;
     for source in manifest.sources.iter() {
         let refused = || format!("the {} source {:?} is refused", source.kind(), source.place());
+        // Not when a manifest is read, since a version that is already deployed must still load.
+        if let Source::Cron(cron) = source {
+            Schedule::check_weekdays(&cron.schedule).map_err(|why| anyhow!(why))?;
+        }
         sources::admit(source, tenant).await.with_context(refused)?;
     }
     if !manifest.sources.is_empty() {
@@ -42,7 +46,9 @@ pub(super) async fn check_layout(
     manifest: &Manifest,
     handler: &Handler,
 ) -> Result<()> {
+    let has_open_step = |source: &Source| matches!(source, Source::Cron(it) if Schedule::has_open_step(&it.schedule));
     let features = [
+        (manifest.sources.iter().any(has_open_step), "a schedule with a step such as `0/15`"),
         (manifest.shares_a_source(), "`shared`"),
         (handler.imports("sql-time"), "a component that imports `sql-time`"),
     ];

@@ -155,7 +155,7 @@ impl Command {
     }
 
     pub fn extent(&self) -> Extent {
-        if let Some(count) = self.shape.count {
+        if let Some(count) = self.shape.count.filter(|_| !self.shape.is_unlimited) {
             return Extent::Known(count);
         }
         let has = |option| self.shape.options.contains(&option);
@@ -253,6 +253,7 @@ mod tests {
             "INCRBY a +1",
             "HSET h f",
             "ZADD z NX GT 1 m",
+            "ZADD z INCR 1 m 2 n",
             "XTRIM s",
             "XADD s f v g",
             "XADD s MAXLEN x * f v",
@@ -299,6 +300,8 @@ mod tests {
             ("LRANGE l 0 -1", "LLEN t:l"),
             ("HGETALL h", "HLEN t:h"),
             ("ZRANGEBYSCORE z 1 2 LIMIT 10 5", "15"),
+            ("ZRANGEBYSCORE z 1 2 LIMIT 0 -1", "ZCOUNT t:z 1 2"),
+            ("SRANDMEMBER s -7", "7"),
             ("ZREVRANGEBYSCORE z 9 (1", "ZCOUNT t:z (1 9"),
             ("ZRANGE z 1 5 BYSCORE", "ZCOUNT t:z 1 5"),
         ] {

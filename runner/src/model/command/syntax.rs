@@ -7,8 +7,10 @@ pub(super) struct Shape {
     /// Which arguments are keys.
     pub keys: Vec<usize>,
     pub options: Vec<&'static str>,
-    /// The sum of the `count` arguments, if there are any.
+    /// The sum of the arguments that count elements, if there are any.
     pub count: Option<u64>,
+    /// A `LIMIT` is negative, and so bounds nothing.
+    pub is_unlimited: bool,
     /// Why Redis would refuse an argument that has the right form, whatever the key holds.
     pub objection: Option<String>,
 }
@@ -43,6 +45,9 @@ pub(super) fn check(syntax: &'static str, args: &[Vec<u8>]) -> Result<Shape, Str
     let has = |option| matcher.shape.options.contains(&option);
     match matcher.peek() {
         None if has("NX") && (has("GT") || has("LT")) => Err("NX excludes GT and LT".into()),
+        None if has("INCR") && args.len() != matcher.shape.options.len() + 3 => {
+            Err("INCR takes one score and one member".into())
+        }
         None if syntax.starts_with("key [") && args.len() == 1 => {
             Err("there are too few arguments".into())
         }
@@ -91,6 +96,12 @@ impl<'a> Matcher<'a> {
         Ok(())
     }
 
+    /// Adds a count to the others, if it is one.
+    fn count(&mut self, count: Option<u64>) -> bool {
+        self.shape.count = Some(self.shape.count.unwrap_or(0).saturating_add(count.unwrap_or(0)));
+        count.is_some()
+    }
+
     fn one(&mut self, form: &str) -> Result<(), String> {
         if form == "near" {
             self.at += usize::from(matches!(self.peek(), Some(b"~" | b"=")));
@@ -104,9 +115,11 @@ impl<'a> Matcher<'a> {
             }
             "count" => {
                 let count = integer(arg).and_then(|count| u64::try_from(count).ok());
-                let sum = self.shape.count.unwrap_or(0).saturating_add(count.unwrap_or(0));
-                self.shape.count = Some(sum);
-                (count.is_some(), "a count of 0 or more")
+                (self.count(count), "a count of 0 or more")
+            }
+            "magnitude" | "limit" => {
+                self.shape.is_unlimited |= form == "limit" && arg.starts_with(b"-");
+                (self.count(integer(arg).map(i64::unsigned_abs)), "an integer")
             }
             "int" | "negatable" => (integer(arg).is_some(), "an integer"),
             "time" => (integer(arg).is_some_and(|t| t.unsigned_abs() < MAX_TIME), "a time"),
