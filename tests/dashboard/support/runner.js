@@ -10,8 +10,8 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { fileURLToPath } from "node:url";
 import { promisify } from "node:util";
 
-const ROOT = fileURLToPath(new URL("../../..", import.meta.url));
-const BINARY = resolve(ROOT, process.env.DULY_TEST_BINARY ?? "target/debug/duly");
+export const ROOT = fileURLToPath(new URL("../../..", import.meta.url));
+export const BINARY = resolve(ROOT, process.env.DULY_TEST_BINARY ?? "target/debug/duly");
 const ENV = Object.fromEntries(
   Object.entries(process.env).filter(([name]) => !name.startsWith("DULY_")),
 );
