@@ -1,5 +1,6 @@
 /** Reports the built-ins that start work, or can fail, whether or not anything awaits them. */
 
+import { inheritSignal } from "./abort.ts";
 import { observe } from "./promises.ts";
 import { current } from "./work.ts";
 
@@ -47,7 +48,7 @@ for (const [owner, names, isIo] of BUILTINS) {
 ReadableStream.prototype.pipeThrough = function ({ readable, writable }, options) {
   // A failure reaches whoever reads.
   this.pipeTo(writable, options).catch(() => {});
-  return readable;
+  return inheritSignal(this, readable);
 };
 
 function notingBody(give: () => unknown): () => unknown {

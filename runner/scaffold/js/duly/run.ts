@@ -1,3 +1,4 @@
+import "./abort.ts";
 import "./async-builtins.ts";
 import "./async-functions.ts";
 import "./builtins.ts";
