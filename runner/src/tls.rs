@@ -2,9 +2,9 @@
 
 use std::sync::{Arc, LazyLock};
 
-use rustls::{ClientConfig, RootCertStore, crypto::CryptoProvider};
+use rustls::{ClientConfig, ConfigBuilder, RootCertStore, WantsVerifier, crypto::CryptoProvider};
 
-static SYSTEM_ROOTS: LazyLock<Arc<RootCertStore>> = LazyLock::new(|| {
+pub static SYSTEM_ROOTS: LazyLock<Arc<RootCertStore>> = LazyLock::new(|| {
     let mut roots = RootCertStore::empty();
     roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
     Arc::new(roots)
@@ -17,13 +17,15 @@ pub fn provider() -> Arc<CryptoProvider> {
     CryptoProvider::get_default().expect("it was just installed").clone()
 }
 
-/// Verifies servers against `roots`, or else against the system's.
-pub fn client(roots: Option<Arc<RootCertStore>>) -> ClientConfig {
+pub fn builder() -> ConfigBuilder<ClientConfig, WantsVerifier> {
     ClientConfig::builder_with_provider(provider())
         .with_safe_default_protocol_versions()
         .expect("ring supports the default versions")
-        .with_root_certificates(roots.unwrap_or_else(|| SYSTEM_ROOTS.clone()))
-        .with_no_client_auth()
+}
+
+/// Verifies servers against the system's roots.
+pub fn client() -> ClientConfig {
+    builder().with_root_certificates(SYSTEM_ROOTS.clone()).with_no_client_auth()
 }
 
 /// What mends a refused certificate, if that is what the error's text tells of.

@@ -47,6 +47,7 @@ package() {
     *:aiosmtpd) echo python3-aiosmtpd ;;
     apt-get:node | dnf:node) echo nodejs ;;
     dnf:php-mysql) echo php-mysqlnd ;;
+    apt-get:tinyproxy) echo tinyproxy-bin ;;
     *:promtool) echo prometheus ;;
     dnf:shellcheck) echo ShellCheck ;;
     *) echo "$2" ;;

@@ -56,3 +56,37 @@ fn a_name_with_a_private_address_needs_that_address_listed_and_a_trusted_certifi
     runner.restart();
     assert_eq!(runner.probe("probe", post(&name)), json!([[200, "thanks"]]));
 }
+
+#[test]
+fn a_request_has_a_user_agent_and_its_own_jobs_trace_context() {
+    let server = WebServer::start(&["200 OK"], None);
+    let url = format!("http://127.0.0.1:{}", server.port);
+    let world = World::without_database().with_tenant(&format!("http-hosts = [{url:?}]"));
+    let runner = world.runner();
+    runner.deploy("probe", "instance = 'reuse'");
+    let parent = |digit: &str| format!("00-{}-{}-01", digit.repeat(32), digit.repeat(16));
+    let traced = [
+        vec![("TRACEPARENT", parent("1")), ("TRACESTATE", "a=b".into())],
+        vec![("TRACEPARENT", parent("2"))],
+        vec![],
+    ];
+
+    for variables in traced {
+        output(
+            runner
+                .command(&["enqueue", "probe", &post(&url).to_string(), "--wait"])
+                .envs(variables),
+        );
+    }
+
+    let traces = |request: &String| {
+        assert_says(request, &["user-agent: duly/"]);
+        Vec::from_iter(request.lines().filter(|line| line.starts_with("trace"))).join(" ")
+    };
+    let expected = [
+        format!("traceparent: {} tracestate: a=b", parent("1")),
+        format!("traceparent: {}", parent("2")),
+        String::new(),
+    ];
+    assert_eq!(Vec::from_iter(server.requests().iter().map(traces)), expected);
+}

@@ -77,6 +77,20 @@ fn exercise(runner: &Runner, file: &str, source: &str) {
     eventually(|| runner.job(&snoozed)["error"].clone(), "snoozed: later");
 }
 
+/// Each way of asking must give up on a server that stalls, close its connection, and leave the
+/// instance's next job alone.
+fn gives_up_on_a_slow_server(runner: &Runner, ways: &[(&str, &str, &str)]) {
+    let server = SlowServer::start();
+    runner.reload(&format!("[tenants.default]\nhttp-hosts = [{:?}]", server.url));
+    for (action, path, outcome) in ways {
+        let order = json!({ "do": action, "url": format!("{}{path}", server.url) });
+        let answer =
+            runner.http("POST", "queues/greet/jobs?wait=true&timeout=20s", order.to_string());
+        assert_says(format!("{action} {answer:?}"), &["200", outcome]);
+        eventually(|| server.open_connections(), 0);
+    }
+}
+
 #[test]
 fn rust() {
     let _alone = HEAVY.lock();
@@ -95,7 +109,8 @@ fn javascript() {
         import { fatal, redis, snooze, sql } from "duly";
 
         export async function handle(job) {
-          const { id, price, do: action } = job.json();
+          const { id, price, url, do: action } = job.json();
+          if (url) return await ask(action, url, AbortSignal.timeout(300)).catch((it) => it.name);
           if (action === "random") return String(Math.random());
           if (action === "crash") throw new Error("order 7 is odd");
           if (action === "fatal") throw fatal("never");
@@ -104,8 +119,33 @@ fn javascript() {
           const row = sql.one("SELECT ? + 1 AS id, ? AS price", id, sql.decimal(price));
           return `${row.id} ${row.price}`;
         }
+
+        async function ask(action, url, signal) {
+          if (action === "request") return await fetch(new Request(url, { signal }));
+          if (action === "patient") signal = AbortSignal.timeout(60_000);
+          if (action === "any") signal = AbortSignal.any([new AbortController().signal, signal]);
+          if (action === "aborted") signal = AbortSignal.abort();
+          const response = await fetch(url, { signal });
+          if (action === "tee") return await new Response(response.body.tee()[0]).text();
+          if (action !== "reader" && action !== "pipe") return await response.text();
+          const body = action === "pipe" ? response.body.pipeThrough(new TransformStream()) : response.body;
+          for (const reader = body.getReader(); ; ) await reader.read();
+        }
     "#,
     );
+    let late = "TimeoutError";
+    let ways = [
+        ("text", "/head", late),
+        ("request", "/head", late),
+        ("text", "/body", late),
+        ("reader", "/body", late),
+        ("any", "/head", late),
+        ("aborted", "/head", "AbortError"),
+        ("tee", "/body", late),
+        ("pipe", "/body", late),
+        ("patient", "/drip", "........."),
+    ];
+    gives_up_on_a_slow_server(&runner, &ways);
 }
 
 #[test]
@@ -117,13 +157,16 @@ fn python() {
         "handler.py",
         r#"
 import random
-from duly import Error, Fatal, Snooze, redis, sql
+from duly import Error, Fatal, Snooze, http, redis, sql
 
 def handle(job):
     order = job.json()
     match order["do"]:
         case "random": return str(random.random())
         case "crash": raise ValueError("order 7 is odd")
+        case "get":
+            try: return http.get(order["url"], timeout=1).body
+            except Error as error: return error.kind
         case "fatal": raise Fatal("never")
         case "snooze": raise Snooze("later", after=3600)
         case "denied":
@@ -133,6 +176,13 @@ def handle(job):
     return f"{row['id']} {row['price']}"
 "#,
     );
+
+    let ways = [
+        ("get", "/head", "transient"),
+        ("get", "/body", "transient"),
+        ("get", "/drip", "........."),
+    ];
+    gives_up_on_a_slow_server(&runner, &ways);
 
     // Compiling it again would run into this limit.
     runner.write("duly.toml", "[tenants.default]\nmax-compile-time = '1ms'");

@@ -101,3 +101,85 @@ fn a_relay_may_demand_tls_and_a_login() {
     runner.probe("probe", steps);
     assert_eq!(server.inbox().len(), 1);
 }
+
+#[test]
+fn a_refused_recipient_is_named_and_domains_go_as_punycode() {
+    let server = SmtpServer::start(None);
+    let world = World::without_database()
+        .with_tenant(&server.setting().replace("example.com", "büro.example"));
+    let runner = world.probe();
+    let to =
+        |all: &[&str]| json!([{ "mail-file": ["shop@example.com", all, ["a", "text/plain", []]] }]);
+
+    let error = runner
+        .probe_error("probe", to(&["ada@example.org", "nobody@example.org", "bo@example.org"]));
+    assert_says(error, &["recipient nobody@example.org", "no one got the mail", "550"]);
+
+    runner.probe("probe", json!([mail("ada@bücher.example", "s", json!([]))]));
+    let [sent] = &server.inbox()[..] else { panic!("one mail") };
+    assert_eq!(sent["to"], json!(["ada@xn--bcher-kva.example"]));
+    assert_says(&sent["text"], &["<shop@xn--bro-hoa.example>", ".1@xn--bro-hoa.example>"]);
+}
+
+#[test]
+fn a_relay_that_refuses_its_greeting_is_an_outage() {
+    is_an_outage("closed", "554");
+}
+
+#[test]
+fn a_relay_that_refuses_the_sender_only_at_a_recipient_is_an_outage() {
+    is_an_outage("sender", "Sender address rejected");
+}
+
+#[test]
+fn a_relay_that_never_greets_is_an_outage_whatever_the_timeout() {
+    let server = SmtpServer::start(None);
+    let world = World::without_database().with_tenant(&server.setting());
+    server.set_fault("silent");
+    let runner = world.runner();
+    runner.deploy("probe", "attempts = 1\ntimeout = '1s'");
+    let id = runner.enqueue("probe", json!([mail("a@example.org", "s", json!([]))]));
+    runner.until_logged("the relay takes no mail");
+    server.set_fault("");
+    runner.job_when(&id, "done");
+}
+
+#[test]
+fn an_attempt_that_has_sent_one_mail_pays_for_failing_at_the_next() {
+    let server = SmtpServer::start(None);
+    let world = World::without_database().with_tenant(&server.setting());
+    let mails = ["last@example.org", "a@example.org"].map(|to| mail(to, "s", json!([])));
+    assert_says(world.probe().probe_error("probe", json!(mails)), &["554"]);
+    assert_eq!(server.inbox().len(), 1);
+}
+
+fn is_an_outage(fault: &str, cause: &str) {
+    let server = SmtpServer::start(None);
+    let world = World::without_database().with_tenant(&server.setting());
+    let runners = [world.probe(), world.runner()];
+    assert_says(runners[0].duly(&["doctor"]), &["the relay takes mail from shop@example.com"]);
+    server.set_fault(fault);
+
+    let steps = json!([{ "log": "sending" }, mail("a@example.org", "s", json!([]))]);
+    let id = runners[0].enqueue("probe", steps);
+
+    let runs =
+        || runners.iter().map(|it| it.process.log().matches("sending").count()).sum::<usize>();
+    eventually(|| runners.iter().any(|it| it.duly(&["status"]).contains(cause)), true);
+    stays(runs, 1);
+    assert_says(runners[0].failing_doctor(), &[cause]);
+    server.set_fault("");
+    runners[0].job_when(&id, "done");
+    assert_eq!((server.inbox().len(), &runners[0].queue("probe")["failed"]), (1, &json!(0)));
+}
+
+#[test]
+fn a_relay_that_falls_silent_after_the_data_does_not_hold_the_attempt() {
+    let server = SmtpServer::start(None);
+    let world = World::without_database().with_tenant(&server.setting());
+    let runner = world.runner();
+    runner.deploy("probe", "timeout = '10m'");
+    let seen =
+        runner.probe("probe", json!([{ "try": mail("silent@example.org", "s", json!([])) }]));
+    assert_says(&seen[0], &["transient", "may or may not send it"]);
+}

@@ -10,8 +10,10 @@ crate::on_each_server!(
     receipts_that_cannot_be_written_on_two_runners,
     a_database_that_restarts,
     a_conflict_on_every_attempt,
-    fewer_connections_than_the_pool_wants,
 );
+
+// Behind a pooler, the limit that a runner meets is the pooler's.
+crate::on_each_server!(direct: fewer_connections_than_the_pool_wants);
 
 const MANIFEST: &str = "attempts = 3\nbackoff = '10ms'";
 
@@ -135,10 +137,10 @@ fn an_account_that_has_lost_its_grants() {
     let id = runners[0].enqueue("probe", json!([call, restock()]));
 
     database_error(&runners);
-    stays(|| server.requests().len(), 1);
+    stays(|| server.requests().len(), 0);
     world.db().admin("GRANT INSERT, UPDATE ON shop.* TO shop@'127.0.0.1'");
     assert_done_with_no_attempt_used(&runners[0], &id);
-    assert_eq!((server.requests().len(), world.stock()), (2, "12".into()));
+    assert_eq!((server.requests().len(), world.stock()), (1, "12".into()));
 }
 
 #[test]

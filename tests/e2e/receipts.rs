@@ -1,5 +1,6 @@
 //! The receipts table: who makes it, what is believed of it, and when its rows go.
 
+use rustix::process::Signal;
 use serde_json::json;
 
 use crate::{
@@ -85,11 +86,15 @@ fn an_account_that_cannot_create_the_receipts_table_is_given_the_ddl(engine: Eng
     grant("REVOKE", "FROM");
     let runner = world.probe();
 
-    let error = runner.probe_error("probe", json!([restock()]));
+    let id = runner.enqueue("probe", json!([restock()]));
+    let status = || runner.api("GET", "status", "");
+    let error = until("the error", || status()["database_error"].as_str().map(String::from));
 
+    runner.process.signal(Signal::STOP);
     grant("GRANT", "TO");
     world.db().run(&error[error.rfind("CREATE TABLE IF NOT EXISTS").unwrap()..]);
     grant("REVOKE", "FROM");
-    runner.probe("probe", json!([restock()]));
+    runner.process.signal(Signal::CONT);
+    runner.job_when(&id, "done");
     assert_eq!(world.stock(), "12");
 }

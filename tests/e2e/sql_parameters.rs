@@ -93,6 +93,12 @@ fn postgres_takes_a_value_for_text_only_where_the_statement_needs_text() {
     assert_eq!(cell(&runner, &format!("SELECT {field} <> ?"), &json!(10)), true);
 }
 
+#[test]
+fn the_same_holds_behind_pgbouncer() {
+    behind_pgbouncer(postgres_gets_each_kind_in_the_form_of_the_type_that_it_inferred);
+    behind_pgbouncer(postgres_takes_a_value_for_text_only_where_the_statement_needs_text);
+}
+
 crate::on_each_engine!(a_boolean_matches_and_makes_a_json_boolean);
 
 fn a_boolean_matches_and_makes_a_json_boolean(engine: Engine) {

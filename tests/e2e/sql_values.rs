@@ -116,6 +116,11 @@ fn mysql() {
 }
 
 #[test]
+fn pgbouncer() {
+    behind_pgbouncer(postgres);
+}
+
+#[test]
 fn postgres() {
     let world = World::new(Engine::Postgres);
     world.db().run(
@@ -166,10 +171,7 @@ fn postgres() {
         runner.probe_error("probe", json!([{ "query": ["SELECT ? + 1", [1.5]] }])),
         &["invalid input"],
     );
-    assert_says(
-        runner.probe_error("probe", json!([{ "query": ["SELECT (1, 2) AS both", []] }])),
-        &["\"both\"", "both::text"],
-    );
+    assert_eq!(row(&runner, "SELECT (1, 2)", json!([])), json!(["(1,2)"]));
     let many = runner.probe(
         "probe",
         json!([{ "query": ["SELECT n / 4.0::numeric(3,1) FROM generate_series(1, 2500) n", []] }]),

@@ -71,8 +71,8 @@ fn redis_with_mutual_tls_and_an_acl_user() {
 }
 
 #[test]
-fn a_cluster_over_tls() {
-    let certificate = Certificate::new();
+fn a_cluster_over_tls_whose_certificate_lacks_the_announced_addresses() {
+    let certificate = Certificate::with("DNS:localhost", "CA:FALSE");
     let cluster = Cluster::with(|| {
         [tls_options(&certificate), vec!["--tls-cluster".into(), "yes".into()]].concat()
     });
@@ -80,11 +80,15 @@ fn a_cluster_over_tls() {
     let url = format!("rediss+cluster://{}{}", seeds[0], query(&certificate, &certificate));
     let runner = Setup::with_config(&format!("redis = '{url}'\n[tenants.a]")).serve();
     work(runner.of("a"), &cluster.nodes[2], "{a}:");
+
+    let by_address =
+        Setup::with_config(&format!("redis = '{}'", url.replace("localhost", "127.0.0.1")));
+    assert_says(by_address.refused(&SERVE), &["not valid for name"]);
 }
 
 #[test]
 fn sentinel_over_tls_with_a_password_of_its_own() {
-    let certificate = Certificate::new();
+    let certificate = Certificate::with("DNS:localhost", "CA:FALSE");
     let start = |first: &[&str]| {
         let (options, replication) = (tls_options(&certificate), ["--tls-replication", "yes"]);
         let all =
@@ -104,7 +108,7 @@ fn sentinel_over_tls_with_a_password_of_its_own() {
     assert_says(mistyped.refused(&SERVE), &["shp", "Mend the primary's name"]);
 }
 
-crate::on_each_server!(a_database_over_tls_is_verified);
+crate::on_each_server!(direct: a_database_over_tls_is_verified);
 
 fn a_database_over_tls_is_verified(engine: Engine) {
     let (mut world, certificate, stranger) =
@@ -126,6 +130,7 @@ fn a_database_over_tls_is_verified(engine: Engine) {
     runner.probe("probe", json!([{ "execute": ["INSERT INTO stock VALUES (1, 12)", []] }]));
     assert_says(runner.duly(&["sql", "SELECT quantity FROM stock"]), &["12"]);
     assert_says(trusting(&stranger).refused(&["sql", "SELECT 1"]), &["certificate"]);
+    let plain = plain.replace("/shop\"", "/shop?sslmode=disable\"");
     Setup::with_config(&plain).refused(&["sql", "SELECT 1"]);
 }
 

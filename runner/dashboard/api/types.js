@@ -17,6 +17,7 @@
  * @property {string} tenant
  * @property {Queue[]} queues
  * @property {string | null} database_error
+ * @property {string | null} relay_error
  * @property {string | null} redis_error
  */
 

@@ -174,7 +174,7 @@ const CHECKS = {
  * @returns {Problem[]}
  */
 export function diagnose(tenant, status, history) {
-  const { queues, database_error, redis_error } = status;
+  const { queues, database_error, relay_error, redis_error } = status;
   if (redis_error !== null) {
     return [{ kind: "redis", tone: "bad", title: "Its Redis cannot be used", quote: redis_error }];
   }
@@ -184,10 +184,15 @@ export function diagnose(tenant, status, history) {
       return finding ? [{ ...finding, kind, queue }] : [];
     }),
   );
-  if (database_error === null) return problems;
-  const title = "The database cannot be used";
   const advice = "Jobs that need it wait. The command duly doctor checks it and prints the fix.";
-  return [{ kind: "database", tone: "bad", title, advice, quote: database_error }, ...problems];
+  /** @type {(kind: string, title: string, quote: string | null) => Problem[]} */
+  const outage = (kind, title, quote) =>
+    quote === null ? [] : [{ kind, tone: "bad", title, advice, quote }];
+  return [
+    ...outage("database", "The database cannot be used", database_error),
+    ...outage("relay", "The mail relay cannot be used", relay_error),
+    ...problems,
+  ];
 }
 
 /**

@@ -13,7 +13,7 @@ use super::views::Problem;
 use crate::{
     deploy::DeployError,
     model::{ErrorKind, ImportError},
-    redis::is_outage,
+    redis::{is_at_client_limit, is_outage},
     store::{EnqueueError, NoSuchQueue},
 };
 
@@ -62,6 +62,9 @@ impl From<RedisError> for ApiError {
             Self::new(StatusCode::INSUFFICIENT_STORAGE, message)
         } else if error.code() == Some("NOREPLICAS") {
             let message = "Redis lacks the replicas that `min-replicas-to-write` demands, so nothing was stored";
+            Self::new(StatusCode::SERVICE_UNAVAILABLE, message)
+        } else if is_at_client_limit(&error) {
+            let message = "Redis has all the clients that it allows: raise its `maxclients`";
             Self::new(StatusCode::SERVICE_UNAVAILABLE, message)
         } else if is_outage(&error) {
             let message =

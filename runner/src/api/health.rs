@@ -22,7 +22,8 @@ pub async fn ready(State(api): State<Arc<Api>>) -> Result<&'static str> {
         return unready("the runner is stopping");
     }
     match timeout(READY_WITHIN, api.redis.check()).await {
-        Ok(Ok(())) => Ok("ready\n"),
+        Ok(Ok(true)) => Ok("ready\n"),
+        Ok(Ok(false)) => unready("no replica of Redis confirms its writes"),
         Ok(Err(error)) if error.code() == Some("LOADING") => unready("Redis is loading its data"),
         // The cause is in the log. It names servers, and this route needs no token.
         _ => unready("Redis is unreachable, or is no primary"),

@@ -68,10 +68,14 @@ fn gauges(tenants: &[Arc<Tenant>], statuses: &[Status]) -> prometheus::Result<Re
 
     let redis = gauge("duly_redis_up", "1 if Redis answered this scrape.", &["tenant"])?;
     let database = gauge("duly_database_up", "0 while this runner cannot use it.", &["tenant"])?;
+    let relay = gauge("duly_relay_up", "0 while it takes no mail from this runner.", &["tenant"])?;
     for (tenant, status) in tenants.iter().zip(statuses) {
         redis.with_label_values(&[&*tenant.name]).set(status.redis_error.is_none().into());
         let up = tenant.database.as_ref().map(|_| tenant.database_error().is_none());
         up.inspect(|&up| database.with_label_values(&[&*tenant.name]).set(up.into()));
+        if tenant.relay.is_some() {
+            relay.with_label_values(&[&*tenant.name]).set(status.relay_error.is_none().into());
+        }
     }
 
     let queues = statuses.iter().flat_map(|status| {

@@ -63,6 +63,7 @@ fn bare(tenant: &Tenant) -> views::Status {
         tenant: tenant.name.clone(),
         queues: Vec::new(),
         database_error: tenant.database_error(),
+        relay_error: tenant.relay.as_ref().and_then(|relay| relay.outage()),
         redis_error: None,
     }
 }

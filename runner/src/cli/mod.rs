@@ -129,7 +129,7 @@ enum Command {
     PurgeTenant(tenants::PurgeTenant),
     /// Run SQL on the tenant's database, such as the embedded one
     Sql(database::Sql),
-    /// Check the configuration, Redis and the databases, even if `serve` cannot start
+    /// Check the configuration and try each server, even if `serve` cannot start
     Doctor(doctor::Doctor),
     /// Print a script that completes commands in a shell
     Completions { shell: clap_complete::Shell },

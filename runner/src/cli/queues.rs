@@ -30,6 +30,7 @@ pub fn all_tenants(global: &Global) -> Result<()> {
                 let sources = status.queues.iter().flat_map(|queue| &queue.sources);
                 let trouble = (status.redis_error.as_ref())
                     .or(status.database_error.as_ref())
+                    .or(status.relay_error.as_ref())
                     .or(status.queues.iter().find_map(|queue| queue.counts.held.as_ref()))
                     .or(sources.filter_map(|source| source.error.as_ref()).next());
                 let (name, queues) = (status.tenant.to_string(), status.queues.len().to_string());
@@ -94,6 +95,7 @@ fn describe(status: &views::Status) -> String {
     parts.extend(
         status.database_error.iter().map(|why| format!("The database is unavailable: {why}")),
     );
+    parts.extend(status.relay_error.iter().map(|why| format!("Mail cannot be sent: {why}")));
     let held = |queue: &views::Queue| {
         Some(format!("{} is held: {}", queue.name, queue.counts.held.as_ref()?))
     };

@@ -35,10 +35,26 @@ impl TryFrom<String> for Origin {
     }
 }
 
+impl Origin {
+    /// The host as a resolver takes it: an IPv6 address has no brackets.
+    pub fn bare_host(&self) -> String {
+        self.host.to_string().trim_matches(['[', ']']).into()
+    }
+}
+
 impl HttpHosts {
     pub fn allows(&self, wanted: &Origin) -> bool {
+        self.matches(wanted, true)
+    }
+
+    /// Whether it is allowed by its own name or domain, and not only by `*`.
+    pub fn names(&self, wanted: &Origin) -> bool {
+        self.matches(wanted, false)
+    }
+
+    fn matches(&self, wanted: &Origin, star_counts: bool) -> bool {
         let names = |listed: &Host| match (listed, &wanted.host) {
-            (Host::Domain(any), _) if any == "*" => true,
+            (Host::Domain(any), _) if any == "*" => star_counts,
             (Host::Domain(listed), Host::Domain(name)) if listed.starts_with("*.") => {
                 name.ends_with(&listed[1..])
             }

@@ -3,6 +3,7 @@
 mod file;
 mod http_hosts;
 mod manifest;
+mod parameters;
 mod runner;
 mod schedule;
 mod secret;
@@ -11,6 +12,7 @@ mod tenant;
 
 pub use http_hosts::{HttpHosts, Origin};
 pub use manifest::{Instances, Manifest};
+pub use parameters::parameters;
 pub use runner::Config;
 pub use schedule::Schedule;
 pub use secret::Secret;

@@ -172,6 +172,7 @@ impl Marks {
     pub const COMMITTED: Self = Self(32);
     const AWAITS_DATABASE: Self = Self(256);
     const AWAITS_REDIS: Self = Self(512);
+    const AWAITS_RELAY: Self = Self(1024);
 
     pub fn has(self, mark: Self) -> bool {
         self.0 & mark.0 != 0
@@ -179,8 +180,11 @@ impl Marks {
 
     /// The server whose outage ended the last attempt. It is probed before the handler runs again.
     pub fn awaited(self) -> Option<Server> {
-        let marks =
-            [(Self::AWAITS_DATABASE, Server::Database), (Self::AWAITS_REDIS, Server::Redis)];
+        let marks = [
+            (Self::AWAITS_DATABASE, Server::Database),
+            (Self::AWAITS_REDIS, Server::Redis),
+            (Self::AWAITS_RELAY, Server::Relay),
+        ];
         marks.into_iter().find(|&(mark, _)| self.has(mark)).map(|(_, server)| server)
     }
 }

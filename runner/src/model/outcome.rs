@@ -28,6 +28,7 @@ pub enum Failure {
 pub enum Server {
     Database,
     Redis,
+    Relay,
 }
 
 /// What counts in judging a failure, beside the failure and the job.

@@ -1,4 +1,5 @@
-//! A producer's W3C trace context, which travels in a job's metadata and on to its follow-ups.
+//! A producer's W3C trace context, which travels in a job's metadata and on to its follow-ups and
+//! its HTTP requests.
 
 const PARENT: &str = "traceparent";
 const STATE: &str = "tracestate";
@@ -23,6 +24,10 @@ impl TraceContext {
 
     pub fn of(metadata: &[(String, String)]) -> Self {
         Self::read(|wanted| metadata.iter().find(|(name, _)| name == wanted).map(|(_, it)| &**it))
+    }
+
+    pub fn fields(&self) -> &[(String, String)] {
+        &self.0
     }
 
     /// Metadata that has a context of its own keeps it.

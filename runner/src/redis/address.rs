@@ -1,10 +1,14 @@
 //! The `redis` setting: one server, some Sentinels, or some nodes of a cluster.
 
+use std::net::IpAddr;
+
 use anyhow::{Context, Result, bail, ensure};
 use redis::{
     Client, ClientTlsConfig, ConnectionAddr, ConnectionInfo, IntoConnectionInfo, ProtocolVersion,
     RedisConnectionInfo, TlsCertificates, io::tcp::TcpSettings,
 };
+
+use crate::config::parameters;
 
 const MALFORMED: &str = "`redis` is not a URL such as redis://HOST:PORT, \
      redis+sentinel://HOST:PORT,.../NAME or redis+cluster://HOST:PORT,... \
@@ -46,12 +50,13 @@ impl Address {
         let (scheme, rest) = url.split_once("://").unwrap_or_default();
         let (scheme, topology) = scheme.split_once('+').unwrap_or((scheme, ""));
         if !matches!(scheme, "redis" | "rediss") || topology == "unix" {
+            parameters("redis", url, &["db", "user", "pass", "protocol"])?;
             return Ok(Self::single(url.into_connection_info().ok().context(MALFORMED)?));
         }
-        let (rest, query) = rest.split_once('?').unwrap_or((rest, ""));
+        let (rest, _) = rest.split_once('?').unwrap_or((rest, ""));
         let (authority, path) = rest.split_once('/').unwrap_or((rest, ""));
         let (login, hosts) = authority.split_at(authority.rfind('@').map_or(0, |at| at + 1));
-        let options = Options::parse(query)?;
+        let options = Options::parse(url)?;
         let each = |database: &str| -> Result<Vec<_>> {
             ensure!(
                 database.bytes().all(|byte| byte.is_ascii_digit()),
@@ -92,14 +97,33 @@ impl Address {
     }
 
     /// How to connect to the server at a place that Sentinel or the cluster has named.
-    pub(super) fn at(&self, (host, port): Place) -> ConnectionInfo {
-        self.primary.clone().set_addr(match self.primary.addr().clone() {
-            ConnectionAddr::TcpTls { insecure, tls_params, .. } => {
-                ConnectionAddr::TcpTls { host, port, insecure, tls_params }
-            }
-            _ => ConnectionAddr::Tcp(host, port),
-        })
+    pub(super) fn at(&self, place: Place) -> ConnectionInfo {
+        moved(&self.primary, place)
     }
+
+    /// Those of its Sentinels or seeds.
+    pub(super) fn host_names(&self) -> Vec<String> {
+        let places = match &self.kind {
+            Kind::Single => Vec::new(),
+            Kind::Sentinel { sentinels, .. } => sentinels.iter().filter_map(place).collect(),
+            Kind::Cluster { seeds } => seeds.clone(),
+        };
+        places
+            .into_iter()
+            .map(|(host, _)| host)
+            .filter(|it| it.parse::<IpAddr>().is_err())
+            .collect()
+    }
+}
+
+/// The same login and TLS settings, at another place.
+pub(super) fn moved(server: &ConnectionInfo, (host, port): Place) -> ConnectionInfo {
+    server.clone().set_addr(match server.addr().clone() {
+        ConnectionAddr::TcpTls { insecure, tls_params, .. } => {
+            ConnectionAddr::TcpTls { host, port, insecure, tls_params }
+        }
+        _ => ConnectionAddr::Tcp(host, port),
+    })
 }
 
 /// Without any password.
@@ -117,11 +141,10 @@ impl std::fmt::Display for Address {
 }
 
 impl Options {
-    fn parse(query: &str) -> Result<Self> {
+    fn parse(url: &str) -> Result<Self> {
         let mut options = Self::default();
-        for pair in query.split('&').filter(|pair| !pair.is_empty()) {
-            let (name, value) = pair.split_once('=').unwrap_or_default();
-            let value = percent_encoding::percent_decode_str(value).decode_utf8()?;
+        let known = ["cacert", "cert", "key", "sentinel-username", "sentinel-password"];
+        for (name, value) in parameters("redis", url, &known)? {
             let read = || {
                 let file = std::fs::read(&*value);
                 file.map(Some).with_context(|| format!("cannot read `{name}` of `redis`, {value}"))
@@ -131,11 +154,7 @@ impl Options {
                 "cert" => options.cert = read()?,
                 "key" => options.key = read()?,
                 "sentinel-username" => options.sentinel = options.sentinel.set_username(value),
-                "sentinel-password" => options.sentinel = options.sentinel.set_password(value),
-                _ => bail!(
-                    "after its `?`, `redis` takes only cacert, cert, key, sentinel-username and \
-                     sentinel-password (special characters in a password need %XX)"
-                ),
+                _ => options.sentinel = options.sentinel.set_password(value),
             }
         }
         ensure!(
@@ -204,6 +223,8 @@ mod tests {
             ("redis://:hunter2@a?cacert=Cargo.toml", "need TLS"),
             ("rediss://:hunter2@a?cacert=nowhere", "cannot read `cacert`"),
             ("rediss://:hunter2@a?cert=Cargo.toml", "both `cert` and `key`"),
+            ("redis://:hunter2@a?tls=true", "no parameter \"tls\""),
+            ("redis+unix:///run/redis?password=hunter2", "no parameter \"password\""),
             ("localhost:6379", "not a URL"),
         ] {
             let error = format!("{:#}", Address::parse(url).err().unwrap());

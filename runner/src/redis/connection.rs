@@ -12,25 +12,35 @@ use futures_util::{
     future::{BoxFuture, Shared},
 };
 use redis::{
-    AsyncConnectionConfig, Client, Cmd, ConnectionInfo, FromRedisValue, PushInfo, RedisResult,
+    AsyncConnectionConfig, Cmd, ConnectionInfo, FromRedisValue, PushInfo, RedisResult,
     aio::{ConnectionLike, MultiplexedConnection},
 };
-use tokio::runtime::Handle;
 
-use super::errors::{is_outage, is_redirect, unwrapped};
+use super::{
+    dialer::Dialer,
+    errors::{is_outage, is_redirect, unwrapped},
+    replication::Confirmed,
+};
 
 pub(super) const TIMEOUT: Duration = Duration::from_secs(5);
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
-const REPLICA_TIMEOUT: Duration = Duration::from_secs(3);
-/// `WAIT` holds up all that is sent after it, so a long wait is made of short ones.
-const WAIT_MS: u64 = 200;
 
 /// Hears what the server sends unasked.
 #[async_trait]
 pub trait Listener: Send + Sync + 'static {
     /// Prepares each new connection before any other command is sent on it.
-    async fn connected(&self, connection: &mut MultiplexedConnection) -> RedisResult<()>;
+    async fn connected(&self, _: &mut MultiplexedConnection) -> RedisResult<()> {
+        Ok(())
+    }
+
     fn pushed(&self, push: PushInfo);
+}
+
+/// For a connection whose pushes are of no interest.
+pub struct Deaf;
+
+impl Listener for Deaf {
+    fn pushed(&self, _: PushInfo) {}
 }
 
 type Connecting = Shared<BoxFuture<'static, RedisResult<Wire>>>;
@@ -41,7 +51,7 @@ pub(super) struct Connection {
     pub address: ConnectionInfo,
     timeout: Duration,
     listener: Option<Arc<dyn Listener>>,
-    runtime: Handle,
+    dialer: Dialer,
     /// The wire in use, and how many came before it.
     current: Arc<Mutex<(u64, Option<Connecting>)>>,
 }
@@ -50,8 +60,7 @@ pub(super) struct Connection {
 #[derive(Clone)]
 pub(super) struct Wire {
     socket: MultiplexedConnection,
-    /// A replica has all that was answered before this.
-    replicated: Arc<tokio::sync::Mutex<Instant>>,
+    confirmed: Arc<tokio::sync::Mutex<Confirmed>>,
 }
 
 impl Connection {
@@ -59,14 +68,14 @@ impl Connection {
         address: ConnectionInfo,
         timeout: Duration,
         listener: Option<Arc<dyn Listener>>,
-        runtime: Handle,
+        dialer: Dialer,
     ) -> Self {
-        Self { address, timeout, listener, runtime, current: Arc::default() }
+        Self { address, timeout, listener, dialer, current: Arc::default() }
     }
 
     /// Another connection to the same server.
     pub fn sibling(&self, timeout: Duration, listener: Arc<dyn Listener>) -> Self {
-        Self::new(self.address.clone(), timeout, Some(listener), self.runtime.clone())
+        Self::new(self.address.clone(), timeout, Some(listener), self.dialer.clone())
     }
 
     pub async fn query<T: FromRedisValue>(&self, command: &Cmd) -> RedisResult<T> {
@@ -111,14 +120,13 @@ impl Connection {
                 heard_by.iter().for_each(|listener| listener.pushed(push.clone()));
                 Ok::<(), ()>(())
             });
-        // Spawned, so that the connection's driver does not run among guests.
-        let task = self.runtime.spawn(async move {
-            let client = Client::open(address)?;
-            let mut socket = client.get_multiplexed_async_connection_with_config(&config).await?;
+        let dialer = self.dialer.clone();
+        let task = self.dialer.runtime.spawn(async move {
+            let mut socket = dialer.dial(address, config).await?;
             if let Some(listener) = listener {
                 listener.connected(&mut socket).await?;
             }
-            Ok(Wire { socket, replicated: Arc::new(Instant::now().into()) })
+            Ok(Wire { socket, confirmed: Arc::new(Confirmed::nothing().into()) })
         });
         task.map(|joined| joined.map_err(io::Error::from)?).boxed().shared()
     }
@@ -137,15 +145,7 @@ impl Wire {
     /// Callers that come while one waits share the next `WAIT`.
     pub async fn is_replicated(&mut self) -> RedisResult<bool> {
         let wanted = Instant::now();
-        let mut replicated = self.replicated.lock().await;
-        while *replicated <= wanted && wanted.elapsed() < REPLICA_TIMEOUT {
-            let (asked, mut wait) = (Instant::now(), redis::cmd("WAIT"));
-            let replicas: u32 = wait.arg((1, WAIT_MS)).query_async(&mut self.socket).await?;
-            if replicas > 0 {
-                *replicated = asked;
-            }
-        }
-        Ok(*replicated > wanted)
+        self.confirmed.lock().await.reach(wanted, &mut self.socket).await
     }
 }
 

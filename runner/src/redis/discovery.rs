@@ -7,12 +7,13 @@ use futures_util::{
     future::{join_all, select_ok},
 };
 use redis::{InfoDict, RedisResult, Value, from_redis_value};
-use tokio::{runtime::Handle, time::timeout};
+use tokio::time::timeout;
 
 use super::{
     Address,
     address::{Kind, Place, place},
     connection::{Connection, TIMEOUT},
+    dialer::Dialer,
     errors::outage,
 };
 
@@ -37,7 +38,7 @@ struct Opinion {
 
 pub(super) struct Discovery {
     address: Address,
-    runtime: Handle,
+    dialer: Dialer,
     /// The Sentinels, or the cluster's seeds and every node that it last named.
     informants: Vec<Arc<Connection>>,
     /// That of the latest failover that a Sentinel has told of.
@@ -45,8 +46,8 @@ pub(super) struct Discovery {
 }
 
 impl Discovery {
-    pub fn new(address: Address, runtime: Handle) -> Self {
-        let open = |server| Arc::new(Connection::new(server, TIMEOUT, None, runtime.clone()));
+    pub fn new(address: Address, dialer: Dialer) -> Self {
+        let open = |server| Arc::new(Connection::new(server, TIMEOUT, None, dialer.clone()));
         let informants = match &address.kind {
             Kind::Single => Vec::new(),
             Kind::Sentinel { sentinels, .. } => sentinels.iter().cloned().map(open).collect(),
@@ -54,7 +55,7 @@ impl Discovery {
                 seeds.iter().map(|seed| open(address.at(seed.clone()))).collect()
             }
         };
-        Self { address, runtime, informants, epoch: 0 }
+        Self { address, dialer, informants, epoch: 0 }
     }
 
     /// `None` for a single server, which is always at its address.
@@ -98,7 +99,7 @@ impl Discovery {
             if !self.informants.iter().any(|node| is_at(node, at)) {
                 let server = self.address.at(at.clone());
                 self.informants
-                    .push(Connection::new(server, TIMEOUT, None, self.runtime.clone()).into());
+                    .push(Connection::new(server, TIMEOUT, None, self.dialer.clone()).into());
             }
         }
         let owned = |(slots, nodes): (_, Vec<Place>)| Some((slots, nodes.into_iter().next()?));

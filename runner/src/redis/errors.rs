@@ -27,6 +27,12 @@ pub fn is_outage(error: &RedisError) -> bool {
         || error.kind() == ErrorKind::AuthenticationFailed
         || error.code().is_some_and(|code| AWAY.contains(&code))
         || is_redirect(error)
+        || is_at_client_limit(error)
+}
+
+/// Whether the server has refused the connection, and so has run nothing.
+pub fn is_at_client_limit(error: &RedisError) -> bool {
+    error.to_string().contains("max number of clients")
 }
 
 /// Whether a cluster's node refused the command, before running it, because its slot has moved or
@@ -37,10 +43,12 @@ pub fn is_redirect(error: &RedisError) -> bool {
 
 /// Redis 6.2 gives a script's failure as `ERR`, with the code of the command's own error inside.
 pub(super) fn unwrapped(error: RedisError) -> RedisError {
-    let inner = || {
-        let wrapped = error.detail()?.strip_prefix("Error running script")?;
-        let reply = format!("-{}\r\n", wrapped.split_once(": -")?.1);
-        redis::parse_redis_value(reply.as_bytes()).ok()?.extract_error().err()
-    };
-    inner().unwrap_or(error)
+    let wrapped = error.detail().filter(|detail| detail.starts_with("Error running script"));
+    wrapped.filter(|it| it.contains(": -")).and_then(unwrapped_reply).unwrap_or(error)
+}
+
+/// Reads the text of an error that a script has caught. Redis 6.2 puts the script's line before some.
+pub fn unwrapped_reply(text: &str) -> Option<RedisError> {
+    let reply = format!("-{}\r\n", text.split_once(": -").map_or(text, |(_, own)| own));
+    redis::parse_redis_value(reply.as_bytes()).ok()?.extract_error().err()
 }

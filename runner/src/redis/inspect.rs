@@ -3,7 +3,7 @@
 use anyhow::{Result, ensure};
 use redis::{InfoDict, RedisResult};
 
-use super::{Redis, node::Replication};
+use super::{Redis, replication::Replication};
 
 const OLDEST: (u32, u32) = (6, 2);
 

@@ -3,6 +3,7 @@
 
 mod address;
 mod connection;
+mod dialer;
 mod discovery;
 mod embedded;
 mod embedded_log;
@@ -11,6 +12,7 @@ mod inspect;
 mod link;
 mod monitor;
 mod node;
+mod replication;
 mod script;
 mod server;
 mod topology;
@@ -21,9 +23,9 @@ use std::sync::Arc;
 use redis::{RedisError, RedisResult};
 
 pub use address::Address;
-pub use connection::Listener;
+pub use connection::{Deaf, Listener};
 pub use embedded::{Embedded, Socket};
-pub use errors::{is_outage, is_redirect};
+pub use errors::{is_at_client_limit, is_outage, is_redirect, unwrapped_reply};
 pub use inspect::Profile;
 pub use link::Link;
 pub use script::{Call, Script};
@@ -116,6 +118,11 @@ impl Redis {
             Some("NOAUTH") => "Give its password, as in redis://:PASSWORD@HOST",
             Some("WRONGPASS") => "Mend the user or the password in `redis`",
             Some("NOPERM") => "Give its account the rights that docs/redis.md lists",
+            Some("OOM") => "Raise its `maxmemory`, or purge jobs",
+            Some("NOREPLICAS") => "Bring its replicas back, or lower `min-replicas-to-write`",
+            Some("MISCONF") => "See its log for why it cannot save",
+            _ if is_at_client_limit(error) => "Raise its `maxclients`",
+            _ if text.contains("no replica has") => "Bring a replica up to date, or disconnect it",
             _ if text.contains("No such master") => "Mend the primary's name in `redis`",
             _ if text.contains("CertificateRequired") => "Add `?cert=FILE&key=FILE` to `redis`",
             _ if let Some(mend) = crate::tls::mend(&text) => mend,
@@ -128,9 +135,10 @@ impl Redis {
         format!("cannot use Redis at {}: {}. {mend}", self.place(), text.trim_end_matches('.'))
     }
 
-    /// Whether every primary answers, and still is one.
-    pub async fn check(&self) -> RedisResult<()> {
-        self.topology.check(|node| &node.control).await
+    /// Fails unless every primary answers, and still is one. `false` if one waits for a replica.
+    pub async fn check(&self) -> RedisResult<bool> {
+        let primaries = self.topology.check(|node| &node.control).await?;
+        Ok(!primaries.iter().any(|primary| primary.is_stalled()))
     }
 
     pub async fn keep_alive(self: Arc<Self>) {

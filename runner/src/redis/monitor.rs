@@ -7,7 +7,8 @@ use redis::RedisResult;
 use tokio::time::sleep;
 
 use super::{
-    address::Kind, connection::Connection, errors::outage, node::Node, topology::Topology,
+    address::Kind, connection::Connection, errors::outage, node::Node, replication::Replication,
+    topology::Topology,
 };
 
 const CHECK_EVERY: Duration = Duration::from_secs(1);
@@ -15,12 +16,14 @@ const CHECK_WHILE_DOWN: Duration = Duration::from_millis(100);
 
 impl Topology {
     /// Whether every primary answers, over one kind of connection, still is one, and serves.
-    pub async fn check(&self, over: fn(&Node) -> &Connection) -> RedisResult<()> {
+    pub async fn check(&self, over: fn(&Node) -> &Connection) -> RedisResult<Vec<Replication>> {
         let nodes = self.nodes().await?;
-        let check = async |node: &Arc<Node>| match node.examine(over(node)).await?.is_primary {
+        let check = async |node: &Arc<Node>| match node.examine(over(node)).await? {
             // A server that is loading its data, or cannot save it, answers INFO but not PING.
-            true => over(node).query(&redis::cmd("PING")).await,
-            false => {
+            found if found.is_primary => {
+                over(node).query(&redis::cmd("PING")).await.map(|()| found)
+            }
+            _ => {
                 self.abandon(node);
                 Err(outage(format!("{} is a replica", node.address().addr())))
             }
@@ -49,7 +52,7 @@ impl Topology {
                     (true, Err(error)) => {
                         tracing::warn!(%error, "Redis is unreachable; jobs wait until it is back");
                     }
-                    (false, Ok(())) => tracing::info!("Redis is back"),
+                    (false, Ok(_)) => tracing::info!("Redis is back"),
                     _ => {}
                 }
             }

@@ -8,13 +8,14 @@ use std::{
     time::{Duration, Instant},
 };
 
-use redis::{ConnectionInfo, InfoDict, RedisResult};
-use tokio::runtime::Handle;
+use redis::{ConnectionInfo, RedisResult};
 
 use super::{
     Watcher,
     connection::{Connection, TIMEOUT, Wire},
+    dialer::Dialer,
     errors::outage,
+    replication::Replication,
 };
 
 const BULK_TIMEOUT: Duration = Duration::from_secs(60);
@@ -44,10 +45,9 @@ enum Replicas {
 }
 
 impl Node {
-    pub fn new(address: ConnectionInfo, watcher: Arc<Watcher>, runtime: &Handle) -> Arc<Self> {
-        let open = |timeout, listener| {
-            Connection::new(address.clone(), timeout, listener, runtime.clone())
-        };
+    pub fn new(address: ConnectionInfo, watcher: Arc<Watcher>, dialer: &Dialer) -> Arc<Self> {
+        let open =
+            |timeout, listener| Connection::new(address.clone(), timeout, listener, dialer.clone());
         Arc::new(Self {
             claims: open(TIMEOUT, Some(watcher)),
             control: open(TIMEOUT, None),
@@ -66,10 +66,10 @@ impl Node {
 
     /// Asks the server over one of its connections, and notes whether it has replicas.
     pub async fn examine(&self, over: &Connection) -> RedisResult<Replication> {
-        let found = Replication::ask(over).await?;
+        let found = Replication::read(&over.query(&Replication::command()).await?);
         let mut replicas = self.replicas.lock().unwrap();
         *replicas = match *replicas {
-            _ if found.replicas > 0 => Replicas::Online,
+            _ if !found.replicas.is_empty() => Replicas::Online,
             Replicas::Unknown | Replicas::None => Replicas::None,
             Replicas::Online => Replicas::GoneSince(Instant::now()),
             Replicas::GoneSince(since) if since.elapsed() < REPLICA_GRACE => *replicas,
@@ -102,26 +102,5 @@ impl Node {
             _ => {}
         }
         confirmed.then_some(()).ok_or_else(|| outage("no replica has confirmed the write"))
-    }
-}
-
-/// What `INFO` says of a server's role.
-pub struct Replication {
-    pub is_primary: bool,
-    /// Without those that are still loading their first copy, which can confirm nothing.
-    pub replicas: usize,
-}
-
-impl Replication {
-    pub(super) async fn ask(over: &Connection) -> RedisResult<Self> {
-        Ok(Self::read(&over.query(redis::cmd("INFO").arg("replication")).await?))
-    }
-
-    pub(super) fn read(info: &InfoDict) -> Self {
-        let replicas = (0..).map_while(|n| info.get::<String>(&format!("slave{n}")));
-        Self {
-            is_primary: info.get::<String>("role").is_none_or(|role| role == "master"),
-            replicas: replicas.filter(|replica| replica.contains("state=online")).count(),
-        }
     }
 }

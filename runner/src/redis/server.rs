@@ -7,7 +7,8 @@ use redis::{Cmd, FromRedisValue, RedisResult};
 use super::{
     Listener, Redis,
     connection::{Connection, TIMEOUT},
-    node::{Node, Replication},
+    node::Node,
+    replication::Replication,
 };
 
 pub struct Server(Arc<Node>);
@@ -66,7 +67,7 @@ impl Subscription {
     }
 
     pub async fn is_primary(&self) -> RedisResult<bool> {
-        Ok(Replication::ask(&self.0).await?.is_primary)
+        Ok(Replication::read(&self.query(&Replication::command()).await?).is_primary)
     }
 }
 

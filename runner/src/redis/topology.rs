@@ -9,11 +9,12 @@ use std::{
 };
 
 use redis::{ConnectionInfo, RedisError, RedisResult};
-use tokio::{runtime::Handle, sync::Mutex};
+use tokio::sync::Mutex;
 
 use super::{
     Address, Watcher,
     address::{Kind, Place, place},
+    dialer::Dialer,
     discovery::{Discovery, Layout, SLOTS},
     errors::outage,
     node::Node,
@@ -25,7 +26,7 @@ const VOUCHED_FOR: Duration = Duration::from_secs(3);
 pub(super) struct Topology {
     pub address: Address,
     pub watcher: Arc<Watcher>,
-    pub runtime: Handle,
+    dialer: Dialer,
     discovery: Mutex<Discovery>,
     shards: RwLock<Shards>,
     doubted: AtomicBool,
@@ -50,11 +51,11 @@ impl Shards {
 
 impl Topology {
     pub fn new(address: Address) -> Self {
-        let runtime = Handle::current();
-        let discovery = Discovery::new(address.clone(), runtime.clone()).into();
+        let dialer = Dialer::new(&address);
+        let discovery = Discovery::new(address.clone(), dialer.clone()).into();
         let topology = Self {
             address,
-            runtime,
+            dialer,
             discovery,
             watcher: Arc::default(),
             shards: RwLock::default(),
@@ -158,14 +159,14 @@ impl Topology {
         demoted.former.store(true, Relaxed);
         let mut shards = self.shards.write().unwrap();
         if let Some(node) = shards.nodes.iter_mut().find(|node| Arc::ptr_eq(node, demoted)) {
-            *node = Node::new(demoted.address().clone(), self.watcher.clone(), &self.runtime);
+            *node = Node::new(demoted.address().clone(), self.watcher.clone(), &self.dialer);
         }
     }
 
     fn index(&self, shards: &mut Shards, server: ConnectionInfo) -> u16 {
         let known = shards.nodes.iter().position(|node| node.address().addr() == server.addr());
         known.unwrap_or_else(|| {
-            shards.nodes.push(Node::new(server, self.watcher.clone(), &self.runtime));
+            shards.nodes.push(Node::new(server, self.watcher.clone(), &self.dialer));
             shards.nodes.len() - 1
         }) as u16
     }

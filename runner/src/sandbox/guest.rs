@@ -34,9 +34,19 @@ impl Guest {
         Self { loan, console, limiter, wasi: None }
     }
 
-    /// The JavaScript engine never releases the handles of a request, so they run out in the end.
-    pub fn has_sent_many_requests(&self) -> bool {
-        self.wasi.as_ref().is_some_and(|wasi| wasi.outgoing.sent >= MANY_REQUESTS)
+    /// Gives a reused instance its next job's loan.
+    pub fn lend(&mut self, loan: Loan) {
+        if let Some(wasi) = &mut self.wasi {
+            wasi.outgoing.trace_context = loan.trace_context.clone();
+        }
+        self.loan = loan;
+    }
+
+    /// The JavaScript engine never releases the handles of a request, so they run out in the end. Nor
+    /// can it cancel one: the answer to an aborted request would arrive in a later job.
+    pub fn is_reusable(&self) -> bool {
+        let outgoing = self.wasi.as_ref().map(|wasi| &wasi.outgoing);
+        outgoing.is_none_or(|outgoing| outgoing.sent < MANY_REQUESTS && !outgoing.is_waiting())
     }
 
     fn wasi(&mut self) -> &mut Wasi {

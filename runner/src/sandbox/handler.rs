@@ -52,6 +52,7 @@ pub struct Ran {
     pub transaction: Transaction,
     pub effects: Effects,
     pub redis: Contact,
+    pub relay_failed: bool,
     pub instance: Option<Instance>,
 }
 
@@ -81,7 +82,7 @@ impl Handler {
         let (mut store, mut exports, jobs, keep) = match venue {
             Venue::Fresh { memory, keep } => (self.store(loan, memory), None, 1, keep),
             Venue::Reused(Instance { mut store, exports, jobs }) => {
-                store.data_mut().loan = loan;
+                store.data_mut().lend(loan);
                 (store, Some(exports), jobs + 1, true)
             }
         };
@@ -105,9 +106,10 @@ impl Handler {
         let outcome = returned.unwrap_or_else(|trap| Err(Failure::retry(explain(&trap, &log))));
         let (transaction, effects, redis) =
             (loan.transaction.take(), std::mem::take(&mut loan.effects), loan.redis);
-        let keep = keep && outcome.is_ok() && !store.data().has_sent_many_requests();
+        let relay_failed = loan.relay_failed && !loan.relay_answered;
+        let keep = keep && outcome.is_ok() && store.data().is_reusable();
         let instance = exports.filter(|_| keep).map(|exports| Instance { store, exports, jobs });
-        Ran { outcome, log, transaction, effects, redis, instance }
+        Ran { outcome, log, transaction, effects, redis, relay_failed, instance }
     }
 
     fn store(&self, loan: Loan, memory: ByteSize) -> Store<Guest> {

@@ -20,7 +20,7 @@ pub struct Loan {
     pub settings: Arc<Settings>,
     /// Redis's clock at the claim, and this machine's just after.
     pub claimed: (u64, Instant),
-    /// The job's, for its follow-ups.
+    /// The job's, for its follow-ups and requests.
     pub trace_context: TraceContext,
     pub transaction: Transaction,
     pub effects: Effects,
@@ -28,6 +28,11 @@ pub struct Loan {
     pub written: HashSet<Vec<u8>>,
     pub load: Load,
     pub mails: usize,
+    /// The last mail failed, or was cut short, in a way that suggests that the relay is out.
+    pub relay_failed: bool,
+    /// A mail got further. A later failure is then no outage, or a relay that limits its rate would
+    /// have the job send that mail again without end.
+    pub relay_answered: bool,
     /// It has sent mail or an HTTP request, which a later attempt would repeat.
     pub called_out: Arc<AtomicBool>,
     pub redis: Contact,
@@ -50,6 +55,8 @@ impl Loan {
             written: HashSet::new(),
             load: Load::default(),
             mails: 0,
+            relay_failed: false,
+            relay_answered: false,
             called_out: Arc::default(),
             redis: Contact::Fine,
             trace: None,

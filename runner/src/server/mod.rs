@@ -33,7 +33,7 @@ use crate::{
     api::{self, Api, Spool},
     config::{Config, Secret},
     deploy::{Cache, Deployer},
-    redis::{Address, Embedded, Profile, Redis},
+    redis::{Address, Embedded, Profile, Redis, is_at_client_limit, is_outage},
     sandbox::Sandbox,
     store::{Components, Fleet, Registry},
     tenant::Tenants,
@@ -107,6 +107,7 @@ async fn serve(
 ) -> Result<()> {
     vet(&redis).await?.inspect(|warning| tracing::warn!("{warning}"));
     let registry = Arc::new(Registry::open(redis.clone()).await?);
+    vet_commands(&registry, &config).await?;
     registry.remember(options.data_dir.prefixes()?);
     let components = Arc::new(Components::new(redis.clone()));
     let sandbox = Sandbox::new(Worker::most_instances(config.concurrency), config.max_stack)?;
@@ -176,7 +177,9 @@ async fn vet(redis: &Redis) -> Result<Option<&'static str>> {
         match redis.jobs.ping().await {
             Ok(()) => break,
             Err(error) if error.code() == Some("LOADING") => {}
-            Err(error) if error.is_io_error() && start.elapsed() < REDIS_START => {}
+            Err(error)
+                if (error.is_io_error() || is_at_client_limit(&error))
+                    && start.elapsed() < REDIS_START => {}
             Err(error) => bail!(redis.explain(&error)),
         }
         sleep(Duration::from_millis(50)).await;
@@ -189,6 +192,23 @@ async fn vet(redis: &Redis) -> Result<Option<&'static str>> {
         forgets = forgets.or(profile.forgets());
     }
     Ok(forgets)
+}
+
+/// Refuses a Redis that forbids a command that the runner needs.
+async fn vet_commands(registry: &Registry, config: &Config) -> Result<()> {
+    for store in registry.visit_primaries(&config.tenants).await? {
+        let forbidden = match store.try_commands().await {
+            Ok(forbidden) => forbidden,
+            // It takes no write at present, so nothing is claimed either.
+            Err(error) if is_outage(&error) => continue,
+            Err(error) => bail!(store.redis().explain(&error)),
+        };
+        forbidden.check()?;
+        for (command, effect) in forbidden.optional {
+            tracing::info!("Redis forbids {command}, so {effect}");
+        }
+    }
+    Ok(())
 }
 
 async fn reload(options: &Options, running: &Config, roster: &mut Roster) -> Result<()> {

@@ -13,7 +13,7 @@ use redis::RedisResult;
 use tokio::time::sleep;
 use tokio_util::task::AbortOnDropHandle;
 
-pub use self::expiry::check_notifications;
+pub use self::expiry::hear_an_expiry;
 use crate::{
     config::Source,
     store::{Feed, Queue, SourceStatus},

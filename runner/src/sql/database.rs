@@ -17,7 +17,7 @@ use tokio::{
 
 use super::{
     Answer,
-    error::{Result, SqlError},
+    error::{Outage, Result, SqlError},
     identity,
     mysql::MySql,
     postgres::Postgres,
@@ -36,14 +36,19 @@ pub(super) const PATIENCE: Duration = Duration::from_secs(10);
 /// How long a pool that the server has cut short waits before it tries to grow again.
 const SHRUNK_FOR: Duration = Duration::from_secs(5);
 
+pub(super) const MALFORMED: &str =
+    "`database` is malformed (special characters in a password need %XX)";
+
 pub struct Database {
     pub(super) tenant: Name,
-    engine: Box<dyn Engine>,
+    pub(super) engine: Box<dyn Engine>,
     idle: Mutex<Vec<Box<dyn Session>>>,
     lookout: tokio::sync::Mutex<Option<Aside>>,
     /// A permit for each connection, shared among the queues that use SQL.
     permits: Arc<Group>,
     size: usize,
+    /// Each open transaction holds a clone.
+    transactions: Arc<()>,
     /// The server's limit on connections has been logged.
     met_limit: AtomicBool,
     queues: Mutex<HashMap<Name, Arc<Member>>>,
@@ -54,7 +59,9 @@ pub struct Database {
     /// When the last probe that succeeded began.
     pub(super) probed: tokio::sync::Mutex<Option<Instant>>,
     /// Why the database is down, while it is.
-    pub(super) outage: watch::Sender<Option<String>>,
+    pub(super) outage: watch::Sender<Option<Outage>>,
+    /// Set once the first probe has found nothing wrong with the set-up.
+    pub(super) vetted: tokio::sync::OnceCell<()>,
 }
 
 impl Database {
@@ -66,16 +73,11 @@ impl Database {
             "`time-zone` is an offset such as \"+08:00\" or a name such as \"Asia/Shanghai\""
         );
         let (url, size) = (url.expose(), config.max_db_connections);
-        let malformed = "`database` is malformed (special characters in a password need %XX)";
         let (engine, size): (Box<dyn Engine>, _) = match url.split(':').next() {
-            Some("mysql" | "mariadb") => {
-                (Box::new(MySql::new(url, config).context(malformed)?), size)
-            }
-            Some("postgres" | "postgresql") => {
-                (Box::new(Postgres::new(url, config).context(malformed)?), size)
-            }
+            Some("mysql" | "mariadb") => (Box::new(MySql::new(url, config)?), size),
+            Some("postgres" | "postgresql") => (Box::new(Postgres::new(url, config)?), size),
             // SQLite has one writer, and a queue here is fairer than its busy loop.
-            Some("sqlite") => (Box::new(Sqlite::new(url).context(malformed)?), 1),
+            Some("sqlite") => (Box::new(Sqlite::new(url).context(MALFORMED)?), 1),
             _ => bail!("`database` starts with mysql://, postgres:// or sqlite://"),
         };
         Ok(Arc::new(Self {
@@ -87,11 +89,13 @@ impl Database {
             needs_receipts: AtomicBool::new(true),
             permits: Pool::new(size).group(1, Some(size)),
             size,
+            transactions: Arc::default(),
             met_limit: AtomicBool::new(false),
             queues: Mutex::default(),
             address: identity::address(url),
             identity: watch::Sender::new(None),
             outage: watch::Sender::new(None),
+            vetted: Default::default(),
         }))
     }
 
@@ -151,15 +155,15 @@ impl Database {
     ) -> Result<Connection> {
         loop {
             let permit = self.member(queue).take(1).await;
-            if let Some(cause) = self.outage() {
-                return Err(SqlError::Down(cause));
-            }
+            self.check_outage()?;
             let error = match self.open(limit).await {
                 Ok(session) => {
-                    return Ok(Connection { session, database: self.clone(), _permit: permit });
+                    let (database, held) = (self.clone(), (permit, self.transactions.clone()));
+                    return Ok(Connection { session, database, _held: held });
                 }
-                Err(error) if !error.is_connection_limit() => error,
-                Err(error) if self.shrink(&error) => continue,
+                Err(SqlError::ConnectionLimit(refusal)) if self.shrink(&refusal) => continue,
+                // The pooler is alive for as long as it serves this runner's other jobs.
+                Err(SqlError::Queued) if Arc::strong_count(&self.transactions) > 1 => continue,
                 Err(error) => error.into_outage(),
             };
             self.notice(&error);
@@ -169,14 +173,14 @@ impl Database {
 
     /// Keeps the pool for a while to the connections that it has beside the caller's, which the server
     /// has refused. `false` if it has none, so that there is nothing to wait for.
-    fn shrink(&self, refusal: &SqlError) -> bool {
+    fn shrink(&self, refusal: &str) -> bool {
         let others = self.permits.held() - 1 + self.idle.lock().unwrap().len();
         if others == 0 {
             return false;
         }
         if !self.met_limit.swap(true, Relaxed) {
             tracing::warn!(
-                tenant = %self.tenant, %refusal,
+                tenant = %self.tenant, refusal,
                 "the database allows fewer connections than `max-db-connections`; jobs share those"
             );
         }
@@ -192,29 +196,21 @@ impl Database {
     pub(super) async fn open(&self, limit: Duration) -> Result<Box<dyn Session>> {
         let idle = self.idle.lock().unwrap().pop();
         if let Some(mut session) = idle {
-            if patiently(session.begin(limit)).await.is_ok() {
-                return Ok(session);
+            match patiently(session.begin(limit)).await {
+                Ok(()) => return Ok(session),
+                Err(SqlError::Queued) => return Err(SqlError::Queued),
+                // Whatever broke this one has probably broken the rest.
+                Err(_) => self.close_idle(),
             }
-            // Whatever broke this one has probably broken the rest.
-            self.close_idle();
         }
-        let down = SqlError::into_outage;
-        let mut session = match patiently(self.engine.connect()).await {
-            Err(error) if error.is_connection_limit() => return Err(error),
-            connected => connected.map_err(down)?,
-        };
+        let mut session = patiently(self.engine.connect()).await?;
         if self.needs_receipts.load(Relaxed) {
-            patiently(receipts::ensure_table(&mut *session)).await.map_err(
-                |error| match error {
-                    SqlError::Refused(_) => error,
-                    other => down(other),
-                },
-            )?;
+            patiently(receipts::ensure_table(&mut *session)).await?;
         }
         if self.identity.borrow().is_none() {
-            self.learn_identity(&mut *session).await.map_err(down)?;
+            self.learn_identity(&mut *session).await?;
         }
-        patiently(session.begin(limit)).await.map_err(down)?;
+        patiently(session.begin(limit)).await?;
         Ok(session)
     }
 
@@ -233,7 +229,7 @@ pub struct Aside {
 pub(super) struct Connection {
     pub session: Box<dyn Session>,
     pub database: Arc<Database>,
-    _permit: Permits,
+    _held: (Permits, Arc<()>),
 }
 
 impl Connection {
@@ -254,10 +250,7 @@ impl Connection {
 
     /// Ends a session that is in the middle of a statement. Fails if the server cannot be reached.
     pub async fn abort(self) -> Result<()> {
-        let identity = self.session.identity();
-        drop(self.session);
-        let engine = &self.database.engine;
-        patiently(async { engine.connect().await?.terminate(identity).await }).await
+        patiently(self.session.abort()).await
     }
 
     fn release(self) {

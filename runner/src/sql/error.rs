@@ -8,6 +8,9 @@ pub enum SqlError {
     /// The statement is at fault.
     #[error(transparent)]
     Refused(#[from] ImportError),
+    /// The statement is at fault unless a probe fails too, as with a missing grant or a full disk.
+    #[error("{0}")]
+    Suspect(ImportError),
     /// Another transaction got in the way, as in a deadlock. The same statements may work at once.
     #[error("{0}")]
     Conflict(ImportError),
@@ -17,41 +20,47 @@ pub enum SqlError {
     /// The connection broke or went silent.
     #[error("the database connection was lost: {0}")]
     Lost(String),
+    /// The server or the account has all the connections that it may have.
+    #[error("{0}")]
+    ConnectionLimit(String),
+    /// A pooler took the connection, and then left it waiting for one of its own.
+    #[error("the pooler has had no server connection free for several seconds")]
+    Queued,
     /// No transaction can start at present.
-    #[error("the database is unavailable: {0}")]
-    Down(String),
+    #[error("the database is unavailable: {}", .0.cause)]
+    Down(Outage),
+}
+
+#[derive(Clone, Debug)]
+pub struct Outage {
+    pub cause: String,
+    /// The server answers and refuses, so its set-up is at fault. Otherwise it is away or busy.
+    pub is_refusal: bool,
 }
 
 impl SqlError {
+    /// For a server that is up, and cannot run jobs as it is.
+    pub(super) fn unfit(cause: impl Into<String>) -> Self {
+        Self::Down(Outage { cause: cause.into(), is_refusal: true })
+    }
+
     /// For an error of the host's own steps, which any other job would meet too.
     pub(super) fn into_outage(self) -> Self {
-        Self::Down(match self {
-            Self::Lost(cause) | Self::Down(cause) => cause,
-            Self::Refused(_) | Self::Conflict(_) | Self::Receipt(_) => self.to_string(),
-        })
+        let away = |cause| Self::Down(Outage { cause, is_refusal: false });
+        match self {
+            Self::Down(_) => self,
+            Self::Lost(cause) => away(cause),
+            Self::Conflict(_) | Self::ConnectionLimit(_) | Self::Queued => away(self.to_string()),
+            Self::Refused(_) | Self::Suspect(_) | Self::Receipt(_) => Self::unfit(self.to_string()),
+        }
     }
 
-    /// The server or the account has all the connections that it may have.
-    pub(super) fn is_connection_limit(&self) -> bool {
-        let Self::Refused(ImportError { code: Some(code), .. }) = self else { return false };
-        matches!(&**code, "53300" | "1040" | "1203" | "1226")
-    }
-
-    /// The server, rather than the runner's own guard, refused for want of a privilege.
-    pub fn is_missing_grant(&self) -> bool {
-        matches!(self, Self::Refused(ImportError { kind: ErrorKind::Denied, code: Some(_), .. }))
-    }
-
-    pub(super) fn conflict(code: impl Into<String>, message: impl Into<String>) -> Self {
-        Self::Conflict(ImportError::new(ErrorKind::Transient, message).with_code(code))
-    }
-
-    pub(super) fn refused(
-        kind: ErrorKind,
-        code: impl Into<String>,
-        message: impl Into<String>,
-    ) -> Self {
-        Self::Refused(ImportError::new(kind, message).with_code(code))
+    /// What the server or the runner's guard had against a statement, if that is what went wrong.
+    pub fn refusal(&self) -> Option<&ImportError> {
+        match self {
+            Self::Refused(error) | Self::Suspect(error) => Some(error),
+            _ => None,
+        }
     }
 
     pub(super) fn unreadable(column: &str, why: impl std::fmt::Display, cast: &str) -> Self {
@@ -60,14 +69,24 @@ impl SqlError {
     }
 }
 
+impl From<std::io::Error> for SqlError {
+    fn from(error: std::io::Error) -> Self {
+        Self::Lost(error.to_string())
+    }
+}
+
 impl From<SqlError> for ImportError {
     fn from(error: SqlError) -> Self {
         match error {
-            SqlError::Refused(error) | SqlError::Conflict(error) | SqlError::Receipt(error) => {
-                error
-            }
+            SqlError::Refused(error)
+            | SqlError::Suspect(error)
+            | SqlError::Conflict(error)
+            | SqlError::Receipt(error) => error,
             // The cause may name the server, which is not a handler's to know.
-            SqlError::Lost(_) | SqlError::Down(_) => {
+            SqlError::Lost(_)
+            | SqlError::ConnectionLimit(_)
+            | SqlError::Queued
+            | SqlError::Down(_) => {
                 Self::new(ErrorKind::Transient, "the database connection was lost")
             }
         }

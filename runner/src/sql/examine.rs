@@ -1,25 +1,33 @@
-//! What `duly doctor` asks of a database. Nothing here changes it.
+//! What `duly doctor` tries on a database. All of it is rolled back.
 
 use super::{
-    Answer, Database, SqlError, Value, database::patiently, error::Result, lexer::Dialect,
-    receipts, session::Session,
+    Database, SqlError, codes,
+    database::{PATIENCE, patiently},
+    durability,
+    error::Result,
+    lexer::Dialect,
+    receipts,
+    session::Session,
 };
-use crate::model::ErrorKind;
+use crate::model::Name;
 
 const NON_TRANSACTIONAL: &str = "SELECT t.table_name FROM information_schema.tables t \
      JOIN information_schema.engines e ON e.engine = t.engine \
      WHERE t.table_schema = DATABASE() AND e.transactions <> 'YES' ORDER BY 1";
 
 pub struct Examination {
-    pub version: String,
-    /// Whether the account can use the receipts table, or make it.
-    pub receipts: Result<()>,
+    /// The engine, its version, and whether it is reached through a pooler.
+    pub server: String,
+    /// Whether a job's transaction could be opened, and its receipt written.
+    pub transaction: Result<()>,
+    /// How it can lose a commit.
+    pub weaknesses: Vec<String>,
     pub non_transactional: Vec<String>,
 }
 
 impl Database {
     pub async fn examine(&self) -> Result<Examination> {
-        let session = &mut *self.aside().await?.session;
+        let session = &mut *patiently(self.engine.connect_for_trial()).await?;
         let (version, non_transactional) = match session.dialect() {
             Dialect::MySql { .. } => {
                 ("SELECT CONCAT('MySQL ', VERSION())", Some(NON_TRANSACTIONAL))
@@ -29,53 +37,52 @@ impl Database {
             }
             Dialect::Sqlite => ("SELECT 'SQLite ' || sqlite_version()", None),
         };
+        let way = if session.is_pooled() { ", behind a pooler" } else { "" };
         patiently(async {
             Ok(Examination {
-                version: texts(session.host(version, &[]).await?).concat(),
+                server: session.texts(version).await?.concat() + way,
                 non_transactional: match non_transactional {
-                    Some(query) => texts(session.host(query, &[]).await?),
+                    Some(query) => session.texts(query).await?,
                     None => Vec::new(),
                 },
-                receipts: check_receipts(session).await,
+                weaknesses: durability::weaknesses(session).await?,
+                transaction: try_transaction(session, &self.tenant).await,
             })
         })
         .await
     }
 }
 
-async fn check_receipts(session: &mut (dyn Session + 'static)) -> Result<()> {
-    let table = session.receipts_table().to_owned();
-    let checks = match session.host(&receipts::probe(&table), &[]).await {
-        // Each needs its privilege, and touches no row.
-        Ok(_) => vec![
-            format!("INSERT INTO {table} SELECT * FROM {table} WHERE 1 = 0"),
-            format!("UPDATE {table} SET fence = 0 WHERE 1 = 0"),
-            format!("DELETE FROM {table} WHERE 1 = 0"),
-        ],
-        Err(_) => match (session.dialect(), receipts::create_table(session.dialect(), &table)) {
-            // MySQL cannot undo DDL, but checks the privilege before it looks at the definition.
-            (Dialect::MySql { .. }, _) => {
-                return match session
-                    .host(&format!("CREATE TABLE {table} (a INT, a INT)"), &[])
-                    .await
-                {
-                    Err(SqlError::Refused(error)) if error.kind != ErrorKind::Denied => Ok(()),
-                    answer => answer.map(drop).map_err(|why| receipts::unusable(session, why)),
-                };
-            }
-            (_, ddl) => vec!["BEGIN".into(), ddl, "ROLLBACK".into()],
-        },
-    };
-    for check in checks {
-        match session.host(&check, &[]).await {
-            Err(why @ SqlError::Refused(_)) => return Err(receipts::unusable(session, why)),
-            answer => drop(answer?),
-        }
+async fn try_transaction(session: &mut (dyn Session + 'static), tenant: &Name) -> Result<()> {
+    let (dialect, table) = (session.dialect(), session.receipts_table().to_owned());
+    let exists = session.host(&receipts::probe(&table), &[]).await.is_ok();
+    if !exists && matches!(dialect, Dialect::MySql { .. }) {
+        return try_without_table(session).await;
     }
-    Ok(())
+    session.begin(PATIENCE).await?;
+    let tried = async {
+        if !exists {
+            session.host(&receipts::create_table(dialect, &table), &[]).await?;
+        }
+        receipts::try_write(session, tenant).await?;
+        session.host(&format!("DELETE FROM {table} WHERE 1 = 0"), &[]).await
+    };
+    let tried = tried.await.map_err(|why| receipts::unusable(session, why));
+    tried.and(session.rollback().await)
 }
 
-fn texts(answer: Answer) -> Vec<String> {
-    let text = |value| if let Value::Text(text) = value { Some(text) } else { None };
-    answer.rows.into_iter().flatten().filter_map(text).collect()
+/// MySQL cannot undo DDL, so no receipt can be written before a runner has made the table.
+async fn try_without_table(session: &mut (dyn Session + 'static)) -> Result<()> {
+    // The server checks the privilege before it looks at the definition, which it then refuses.
+    match session.host("CREATE TABLE duly_receipts (a INT, a INT)", &[]).await {
+        Err(SqlError::Refused(_)) | Ok(_) => {}
+        Err(why) => return Err(receipts::unusable(session, why)),
+    }
+    let variables = durability::mysql_variables(session).await?;
+    let is = |name: &str, value: &str| variables.get(name).is_some_and(|found| found == value);
+    if is("log_bin", "ON") && is("binlog_format", "STATEMENT") {
+        return Err(SqlError::unfit(codes::NEEDS_ROW_LOGGING));
+    }
+    session.begin(PATIENCE).await?;
+    session.rollback().await
 }

@@ -9,6 +9,10 @@ use url::{Host, Url};
 
 use super::{Database, database::patiently, error::Result, lexer::Dialect, session::Session};
 
+/// All nodes of a Galera cluster hold one database. It gives no row on any other server.
+const GALERA: &str = "SHOW GLOBAL STATUS \
+     WHERE variable_name = 'wsrep_cluster_state_uuid' AND value <> ''";
+
 impl Database {
     /// The same wherever the same URL means the same database.
     pub fn address(&self) -> &str {
@@ -28,6 +32,9 @@ impl Database {
     pub(super) async fn learn_identity(&self, session: &mut (dyn Session + 'static)) -> Result<()> {
         // Not the server's stored id, which a copy that was restored from a backup shares.
         let query = match session.dialect() {
+            Dialect::MySql { .. } if !patiently(session.texts(GALERA)).await?.is_empty() => {
+                Some(GALERA)
+            }
             Dialect::MySql { .. } => Some("SELECT @@hostname, @@port, @@datadir, DATABASE()"),
             Dialect::Postgres => Some(
                 "SELECT extract(epoch FROM pg_postmaster_start_time())::text, current_database()",

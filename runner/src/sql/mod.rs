@@ -1,7 +1,9 @@
 //! The three SQL engines, the transaction that a handler cannot leave, and receipts.
 
+mod codes;
 mod database;
 mod due;
+mod durability;
 mod error;
 mod examine;
 mod forbidden;

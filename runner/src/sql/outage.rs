@@ -5,7 +5,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use tokio::time::sleep;
+use tokio::time::{sleep, timeout};
 
 use super::{
     Database,
@@ -15,9 +15,33 @@ use super::{
 };
 use crate::model::Name;
 
+/// How long the first probe may hold up a queue's claims.
+const VET_WITHIN: Duration = Duration::from_secs(3);
+
 impl Database {
     pub fn outage(&self) -> Option<String> {
-        self.outage.borrow().clone()
+        self.outage.borrow().as_ref().map(|outage| outage.cause.clone())
+    }
+
+    pub(super) fn check_outage(&self) -> Result<()> {
+        self.outage.borrow().clone().map_or(Ok(()), |outage| Err(SqlError::Down(outage)))
+    }
+
+    /// Returns when jobs that can use SQL may first be claimed: not while the server refuses what a
+    /// job needs. One that is only away holds nothing up, since the jobs may not need it.
+    pub async fn vet(self: &Arc<Self>, queue: &Name) {
+        let vet = async || {
+            let (database, queue) = (self.clone(), queue.clone());
+            let probe = tokio::spawn(async move {
+                if database.probe(&queue, Instant::now()).await.is_ok() {
+                    database.log_weaknesses().await;
+                }
+            });
+            let _ = timeout(VET_WITHIN, probe).await;
+            let mut outage = self.outage.subscribe();
+            let _ = outage.wait_for(|now| !now.as_ref().is_some_and(|it| it.is_refusal)).await;
+        };
+        self.vetted.get_or_init(vet).await;
     }
 
     /// Returns at once, or when the outage is over.
@@ -27,9 +51,9 @@ impl Database {
 
     /// Starts an outage, if the error means one: says so once, and probes until it is over.
     pub(super) fn notice(self: &Arc<Self>, error: &SqlError) {
-        let SqlError::Down(cause) = error else { return };
-        if self.outage.send_replace(Some(cause.clone())).is_none() {
-            let tenant = &self.tenant;
+        let SqlError::Down(outage) = error else { return };
+        if self.outage.send_replace(Some(outage.clone())).is_none() {
+            let (tenant, cause) = (&self.tenant, &outage.cause);
             tracing::warn!(%tenant, cause, "the database is unavailable; its jobs wait for it");
             self.close_idle();
             tokio::spawn(Self::await_return(Arc::downgrade(self)));
@@ -40,9 +64,7 @@ impl Database {
     /// that began after `since` and succeeded answers for all who ask.
     pub async fn probe(self: &Arc<Self>, queue: &Name, since: Instant) -> Result<()> {
         let mut succeeded = self.probed.lock().await;
-        if let Some(cause) = self.outage() {
-            return Err(SqlError::Down(cause));
-        }
+        self.check_outage()?;
         if succeeded.is_none_or(|began| began <= since) {
             let (_permit, began) = (self.member(queue).take(1).await, Instant::now());
             self.try_receipt().await.inspect_err(|error| self.notice(error))?;
@@ -69,8 +91,8 @@ impl Database {
             sleep(pause).await;
             pause = (pause * 2).min(Duration::from_secs(1));
             let Some(database) = database.upgrade() else { return };
-            if let Err(SqlError::Down(cause)) = database.try_receipt().await {
-                database.outage.send_replace(Some(cause));
+            if let Err(SqlError::Down(outage)) = database.try_receipt().await {
+                database.outage.send_replace(Some(outage));
             } else {
                 tracing::info!(tenant = %database.tenant, "the database is back");
                 database.outage.send_replace(None);

@@ -15,7 +15,7 @@ use super::{
     lexer::Dialect,
     session::Session,
 };
-use crate::model::{Effects, Fence, ImportError, JobId, Name};
+use crate::model::{Effects, ErrorKind, Fence, ImportError, JobId, Name};
 
 /// A receipt is kept at least this long after its last write, and until its job has ended.
 pub const RETENTION: Duration = Duration::from_secs(24 * 3600);
@@ -82,10 +82,18 @@ pub(super) fn probe(table: &str) -> String {
     format!("SELECT 1 FROM {table} WHERE 1 = 0")
 }
 
+/// Says how to make the table and what to grant, if that would fix the error.
 pub(super) fn unusable(session: &dyn Session, why: SqlError) -> SqlError {
+    let (SqlError::Refused(error) | SqlError::Suspect(error) | SqlError::Receipt(error)) = &why
+    else {
+        return why;
+    };
+    if !matches!(error.kind, ErrorKind::Denied | ErrorKind::Invalid) {
+        return why;
+    }
     let ddl = create_table(session.dialect(), session.receipts_table());
     ImportError::denied(format!(
-        "the table duly_receipts cannot be used or made ({why}). Run this as an administrator, \
+        "the table duly_receipts cannot be used or made ({error}). Run this as an administrator, \
          and grant SELECT, INSERT, UPDATE and DELETE on it: {ddl}"
     ))
     .into()
@@ -93,12 +101,15 @@ pub(super) fn unusable(session: &dyn Session, why: SqlError) -> SqlError {
 
 pub(super) async fn ensure_table(session: &mut (dyn Session + 'static)) -> Result<()> {
     let probe = probe(session.receipts_table());
-    let Err(SqlError::Refused(_)) = session.host(&probe, &[]).await else { return Ok(()) };
+    match session.host(&probe, &[]).await {
+        Err(why) if why.refusal().is_some() => {}
+        found => return found.map(drop),
+    }
     let created =
         session.host(&create_table(session.dialect(), session.receipts_table()), &[]).await;
     // Asked again, because another connection may have made it at the same moment.
     match session.host(&probe, &[]).await {
-        Err(why @ SqlError::Refused(_)) => Err(unusable(session, created.err().unwrap_or(why))),
+        Err(why) if why.refusal().is_some() => Err(unusable(session, created.err().unwrap_or(why))),
         found => found.map(drop),
     }
 }
@@ -144,7 +155,7 @@ pub(super) async fn try_write(session: &mut (dyn Session + 'static), tenant: &Na
         session.host(&update, &[id]).await
     };
     tried.await.map(drop).map_err(|error| match error {
-        SqlError::Refused(error) => SqlError::Receipt(error),
+        SqlError::Refused(error) | SqlError::Suspect(error) => SqlError::Receipt(error),
         other => other,
     })
 }

@@ -14,24 +14,26 @@ pub const GRACE: Duration = Duration::from_secs(2);
 #[async_trait]
 pub trait Engine: Send + Sync {
     async fn connect(&self) -> Result<Box<dyn Session>>;
-}
 
-/// Names a session on its server, and cannot name another after the server has restarted.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Identity {
-    pub id: i64,
-    pub epoch: i64,
+    /// Connects without making anything.
+    async fn connect_for_trial(&self) -> Result<Box<dyn Session>> {
+        self.connect().await
+    }
 }
 
 /// One connection. If a call is dropped midway, the session must be dropped too.
 #[async_trait]
 pub trait Session: Send {
     fn dialect(&self) -> Dialect;
-    fn identity(&self) -> Identity;
 
     /// The name of the receipts table, in a form that no statement can redirect.
     fn receipts_table(&self) -> &str {
         "duly_receipts"
+    }
+
+    /// Whether a pooler stands between it and the server.
+    fn is_pooled(&self) -> bool {
+        false
     }
 
     /// Whether the next job would find nothing of the last one's.
@@ -53,15 +55,24 @@ pub trait Session: Send {
         self.commit().await
     }
     async fn rollback(&mut self) -> Result<()>;
-    /// Ends another session. Closing its socket would leave its statement running.
-    async fn terminate(&mut self, other: Identity) -> Result<()>;
+    /// Ends the session and its statement, which closing the socket would leave running.
+    async fn abort(self: Box<Self>) -> Result<()>;
 }
 
 impl dyn Session {
     /// Runs one of the host's own statements.
     pub async fn host(&mut self, sql: &str, params: &[Value]) -> Result<Answer> {
-        let keep = Keep::UpTo { rows: 100_000, size: bytesize::ByteSize::mib(256) };
-        self.answer(&Statement::trusted(sql, self.dialect())?, params, keep).await
+        self.answer(&Statement::trusted(sql, self.dialect())?, params, Keep::FOR_HOST).await
+    }
+
+    /// Runs one of the host's own statements, and gives the cells of all its rows as text.
+    pub async fn texts(&mut self, sql: &str) -> Result<Vec<String>> {
+        let text = |value| match value {
+            Value::Text(text) | Value::Decimal(text) => text,
+            Value::Bytes(bytes) => String::from_utf8_lossy(&bytes).into(),
+            other => serde_json::Value::from(&other).to_string(),
+        };
+        Ok(self.host(sql, &[]).await?.rows.into_iter().flatten().map(text).collect())
     }
 
     /// Runs a statement, and evens out what the engines report.

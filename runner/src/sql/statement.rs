@@ -1,6 +1,6 @@
 //! Decides whether a statement may run inside a job's transaction.
 //!
-//! This is the first of two guards. The second is each engine's own: XA on MySQL, one prepared
+//! This is the first of two guards. The second is each engine's own: `mysql/bracket.rs`, one prepared
 //! statement at a time on PostgreSQL, an authorizer on SQLite.
 
 use std::{borrow::Cow, fmt::Write};
@@ -121,6 +121,25 @@ impl<'a> Statement<'a> {
 
     pub fn mentions(&self, words: &[&str]) -> bool {
         self.tokens.iter().any(|token| token.names_any(words))
+    }
+
+    /// Whether it names a function of PostgreSQL's whose setting or lock stays with the connection.
+    pub fn outlasts_postgres_transaction(&self) -> bool {
+        const LASTING: [&str; 5] = [
+            "pg_advisory_lock",
+            "pg_advisory_lock_shared",
+            "pg_try_advisory_lock",
+            "pg_try_advisory_lock_shared",
+            "pg_settings",
+        ];
+        let is_local = |call: &[Token]| {
+            let close = outermost(call).next().map_or(0, |(index, _)| index);
+            matches!(&call[..close], [.., comma, last] if comma.is(",") && last.is("TRUE"))
+        };
+        let sets_for_good = |at: usize| {
+            self.tokens[at].names_any(&["set_config"]) && !is_local(&self.tokens[at + 1..])
+        };
+        self.mentions(&LASTING) || (0..self.tokens.len()).any(sets_for_good)
     }
 
     /// The tables that a MySQL statement may write to. An UPDATE or DELETE over a join counts every

@@ -91,7 +91,7 @@ impl Transaction {
     pub(super) fn record_failure(&mut self, error: &SqlError) {
         self.database.iter().for_each(|database| database.notice(error));
         self.failure = Some(error.clone());
-        if !matches!(error, SqlError::Refused(_)) {
+        if error.refusal().is_none() {
             self.mishap = Some(error.clone());
         }
     }
@@ -151,7 +151,14 @@ impl Transaction {
                 connection.rollback().await;
                 Commit::InDoubt(SqlError::Lost("another attempt holds the receipt".into()))
             }
-            Err(SqlError::Refused(error)) => Commit::Failed(SqlError::Receipt(error)),
+            // The job has staged more than the server takes at once.
+            Err(SqlError::Refused(error)) if error.kind == ErrorKind::Limit => {
+                let message = format!("the job's staged effects do not fit its receipt: {error}");
+                Commit::Failed(ImportError { message, ..error }.into())
+            }
+            Err(SqlError::Refused(error) | SqlError::Suspect(error)) => {
+                Commit::Failed(SqlError::Receipt(error))
+            }
             Err(error) => {
                 database.notice(&error);
                 Commit::Failed(error)

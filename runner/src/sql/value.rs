@@ -48,6 +48,11 @@ pub enum Keep {
     UpTo { rows: usize, size: ByteSize },
 }
 
+impl Keep {
+    /// For the host's own statements.
+    pub(super) const FOR_HOST: Self = Self::UpTo { rows: 100_000, size: ByteSize::mib(256) };
+}
+
 /// What a statement returned and changed.
 #[derive(Debug, Default)]
 pub struct Answer {

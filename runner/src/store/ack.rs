@@ -85,6 +85,7 @@ fn charge_word(charge: Charge) -> &'static str {
         Charge::Canary => "canary",
         Charge::Outage(Server::Database) => "database",
         Charge::Outage(Server::Redis) => "redis",
+        Charge::Outage(Server::Relay) => "relay",
         Charge::Nothing => "nothing",
     }
 }

@@ -26,6 +26,7 @@ mod sources;
 mod status;
 mod tally;
 mod tokens;
+mod trial;
 
 use std::{
     collections::BTreeMap,

@@ -12,7 +12,7 @@ use super::{
     Components, Prefixes, Store, endings::Endings, forced, keys, layout, prefixes::check_owner,
 };
 use crate::{
-    config::Source,
+    config::{Source, TenantConfig},
     model::Name,
     redis::{Redis, Watch, glob_escape, hash_tag},
 };
@@ -78,6 +78,19 @@ impl Registry {
     /// The tenant's queues, with nothing recorded.
     pub async fn visit(&self, tenant: &Name, prefix: &str) -> Result<Arc<Store>> {
         Ok(self.store(tenant, &self.tag(tenant, prefix).await?))
+    }
+
+    /// For each primary that holds any of these tenants, the queues of one.
+    pub async fn visit_primaries(
+        &self,
+        tenants: &BTreeMap<Name, TenantConfig>,
+    ) -> Result<Vec<Arc<Store>>> {
+        let mut stores = BTreeMap::new();
+        for (name, tenant) in tenants {
+            let store = self.visit(name, &tenant.key_prefix(name)).await?;
+            stores.entry(store.redis().place()).or_insert(store);
+        }
+        Ok(stores.into_values().collect())
     }
 
     /// The tenant's hash tag. In a cluster one script must reach both its queues and its own keys,

@@ -35,4 +35,5 @@ pub static WRITE_NOW: Script = script!(prelude, "commands", "permission", "write
 pub static VET: Script = script!(prelude, "commands", "permission", "vet");
 pub static FORCE: Script = script!("force");
 pub static PROBE: Script = script!("probe");
+pub static TRIAL: Script = script!("trial");
 pub static RELEASE_COMPONENT: Script = script!("release_component");

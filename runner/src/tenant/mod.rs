@@ -1,6 +1,8 @@
 //! A tenant as a runner holds it: its settings, its database, its queues and its share of the keys.
 
+mod proxy;
 mod relay;
+mod smtp;
 
 use std::{
     collections::BTreeMap,
@@ -10,7 +12,7 @@ use std::{
 use anyhow::Result;
 use tokio::sync::Semaphore;
 
-use self::relay::Relay;
+pub use self::{proxy::Proxy, relay::Relay, smtp::with_ascii_domain};
 use crate::{
     config::TenantConfig,
     model::{KeySpace, Name},
@@ -26,6 +28,7 @@ pub struct Tenant {
     pub config: TenantConfig,
     pub database: Option<Arc<Database>>,
     pub relay: Option<Relay>,
+    pub proxy: Option<Proxy>,
     pub store: Arc<Store>,
     /// Held while one of its components compiles, so that its uploads wait only for each other.
     pub compiling: tokio::sync::Mutex<()>,
@@ -51,7 +54,8 @@ impl Tenant {
             config.database.as_ref().map(|url| Database::new(name.clone(), url, &config));
         Ok(Self {
             database: database.transpose()?,
-            relay: config.smtp.as_ref().map(Relay::new).transpose()?,
+            relay: config.smtp.as_ref().map(|smtp| Relay::new(&name, smtp)).transpose()?,
+            proxy: config.http_proxy.as_ref().map(Proxy::new).transpose()?,
             store,
             compiling: Default::default(),
             sifting: Default::default(),
@@ -70,7 +74,8 @@ impl Tenant {
             .database
             .iter()
             .try_for_each(|url| Database::new(name.clone(), url, config).map(drop))?;
-        config.smtp.iter().try_for_each(|smtp| Relay::new(smtp).map(drop))
+        config.http_proxy.iter().try_for_each(|url| Proxy::new(url).map(drop))?;
+        config.smtp.iter().try_for_each(|smtp| Relay::new(name, smtp).map(drop))
     }
 
     /// Why this runner cannot use its database, while it cannot.

@@ -24,7 +24,7 @@ impl Attempt {
     /// not held against the job.
     pub async fn blame_run(&self, mut ran: Ran, failure: Failure) -> Failure {
         let mishap = ran.transaction.mishap().cloned();
-        let lacks_grant = ran.transaction.failure().is_some_and(SqlError::is_missing_grant);
+        let is_suspect = matches!(ran.transaction.failure(), Some(SqlError::Suspect(_)));
         let is_silent = ran.redis == Contact::Awaited && self.redis_is_silent().await;
         // This fails if the statement that ran out of time was waiting for a server that is gone.
         let rolled_back = ran.transaction.rollback().await;
@@ -37,23 +37,22 @@ impl Attempt {
                 self.unless_out(Server::Redis, setback).await
             }
             Some(error) => self.blame(&error).await,
-            None if lacks_grant => self.unless_out(Server::Database, failure).await,
+            None if is_suspect => self.unless_out(Server::Database, failure).await,
+            None if ran.relay_failed => self.unless_out(Server::Relay, failure).await,
             None => failure,
         }
     }
 
     /// What an SQL error means for the job.
     pub async fn blame(&self, error: &SqlError) -> Failure {
+        let uncommitted = || Failure::retry(format!("the job's SQL did not commit: {error}"));
         match error {
-            SqlError::Refused(_) => {
-                let failure = Failure::retry(format!("the job's SQL did not commit: {error}"));
-                match error.is_missing_grant() {
-                    true => self.unless_out(Server::Database, failure).await,
-                    false => failure,
-                }
-            }
+            SqlError::Refused(_) => uncommitted(),
+            SqlError::Suspect(_) => self.unless_out(Server::Database, uncommitted()).await,
             SqlError::Down(_) => Failure::Outage(Server::Database),
-            SqlError::Conflict(_) => Failure::Setback(error.to_string()),
+            SqlError::Conflict(_) | SqlError::ConnectionLimit(_) | SqlError::Queued => {
+                Failure::Setback(error.to_string())
+            }
             // With nothing to repeat, the next attempt serves as the probe.
             SqlError::Lost(_) if !self.called_out.load(Relaxed) => {
                 Failure::Setback(error.to_string())
@@ -76,6 +75,10 @@ impl Attempt {
         let works = match (server, &tenant.database) {
             (Server::Database, Some(database)) => database.probe(queue.name(), since).await.is_ok(),
             (Server::Database, None) => true,
+            (Server::Relay, _) => match &tenant.relay {
+                Some(relay) => relay.probe(since).await.is_ok(),
+                None => true,
+            },
             (Server::Redis, _) => queue.probe().await.is_ok(),
         };
         works.then_some(()).ok_or(Failure::Outage(server))

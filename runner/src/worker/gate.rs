@@ -11,6 +11,7 @@ use crate::model::Server;
 pub(super) struct Gate {
     database: AtomicBool,
     redis: AtomicBool,
+    relay: AtomicBool,
 }
 
 impl Gate {
@@ -18,11 +19,12 @@ impl Gate {
         match server {
             Server::Database => self.database.store(true, Relaxed),
             Server::Redis => self.redis.store(true, Relaxed),
+            Server::Relay => self.relay.store(true, Relaxed),
         }
     }
 
     pub fn is_closed(&self) -> bool {
-        self.database.load(Relaxed) || self.redis.load(Relaxed)
+        self.database.load(Relaxed) || self.redis.load(Relaxed) || self.relay.load(Relaxed)
     }
 
     /// Returns when those servers can be used again.
@@ -35,6 +37,11 @@ impl Gate {
         }
         if self.redis.swap(false, Relaxed) {
             await_redis(context).await;
+        }
+        if self.relay.swap(false, Relaxed)
+            && let Some(relay) = &tenant.relay
+        {
+            relay.up().await;
         }
     }
 }

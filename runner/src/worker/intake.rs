@@ -51,6 +51,9 @@ async fn load(context: &Context) -> Plan {
 
 /// Claims under one plan, until it is out of date or the runner stops.
 async fn follow(context: &Arc<Context>, plan: &Arc<Plan>, leases: &Leases) -> Option<()> {
+    if let Some(database) = context.tenant.database.as_ref().filter(|_| plan.imports("sql")) {
+        context.stop.run_until_cancelled(database.vet(context.queue.name())).await?;
+    }
     let watch = context.queue.watch(&plan.feeds);
     let (mut most, mut backoff) = (*BATCH.start(), Backoff::default());
     let (mut capacity, mut hold) = (Capacity::default(), None);

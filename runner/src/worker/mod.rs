@@ -144,8 +144,15 @@ impl Worker {
                 watch.changed(None).await;
             }
         };
+        let watch_relay = async {
+            if let Some(relay) = &tenant.relay {
+                relay.watch().await;
+            }
+            std::future::pending().await
+        };
         tokio::select! {
             () = stop.cancelled() => {}
+            () = watch_relay => {}
             () = discover => {}
             () = janitor::run(&tenant, &self.sweeps) => {}
         }

@@ -72,6 +72,11 @@ impl Plan {
         self.active.iter().chain(&self.canary).find(|loaded| loaded.number == number)
     }
 
+    /// Whether a version that it runs imports this interface.
+    pub fn imports(&self, interface: &str) -> bool {
+        self.active.iter().chain(&self.canary).any(|loaded| loaded.handler.imports(interface))
+    }
+
     /// What the queue will ask of the runner's slots while it has no backlog.
     pub fn demand(&self) -> Demand {
         if self.active.is_some() { Demand::Idle } else { Demand::Rare }

@@ -22,7 +22,9 @@ impl Attempt {
             match database.settle(id, queue, fence).await {
                 Ok(Some(effects)) => return Some(self.recover(effects.into(), "its receipt")),
                 Ok(None) => return Some(Err(otherwise)),
-                Err(SqlError::Refused(error)) if !std::mem::replace(&mut reported, true) => {
+                Err(SqlError::Refused(error) | SqlError::Suspect(error))
+                    if !std::mem::replace(&mut reported, true) =>
+                {
                     let tenant = &tenant.name;
                     tracing::error!(%tenant, %queue, job = %id, %error, "cannot settle; trying again");
                 }

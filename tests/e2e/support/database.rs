@@ -2,29 +2,22 @@
 
 use std::{
     fs,
-    os::unix::{
-        fs::{MetadataExt, PermissionsExt, chown},
-        process::CommandExt,
-    },
+    os::unix::fs::{MetadataExt, PermissionsExt, chown},
     path::{Path, PathBuf},
     process::Command,
-    sync::{LazyLock, Mutex},
+    sync::Mutex,
 };
 
-use anyhow::Result;
 use rustix::process::{Signal, geteuid};
 use sha2::{Digest, Sha256};
-use sqlx::{AssertSqlSafe, Connection, Executor, MySqlConnection, Row, SqliteConnection};
 use tempfile::TempDir;
-use tokio::runtime::Runtime;
-use tokio_postgres::{NoTls, SimpleQueryMessage};
 
-use super::{Certificate, Process, free_port, output, process::program};
-
-/// PostgreSQL will not run as root.
-const NOBODY: u32 = 65534;
-
-static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| Runtime::new().unwrap());
+use super::{
+    Certificate, Process, free_port, output,
+    pgbouncer::PgBouncer,
+    process::{program, unprivileged},
+    session::Session,
+};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Engine {
@@ -38,7 +31,10 @@ pub enum Engine {
 pub struct Database {
     pub process: Option<Process>,
     pub engine: Engine,
+    /// Where runners connect: the pooler's, if there is one.
     pub port: u16,
+    own_port: u16,
+    pooler: Option<PgBouncer>,
     /// More for the server's command line, from its next start on.
     options: Vec<String>,
     folder: TempDir,
@@ -46,13 +42,7 @@ pub struct Database {
 
 impl Database {
     pub fn start(engine: Engine) -> Self {
-        let mut database = Self {
-            process: None,
-            engine,
-            port: free_port(),
-            options: Vec::new(),
-            folder: open_folder(),
-        };
+        let mut database = Self::empty(engine);
         if engine != Engine::Sqlite {
             output(Command::new("cp").arg("-a").arg(template(engine)).arg(database.data()));
             database.restart();
@@ -67,13 +57,16 @@ impl Database {
             Engine::Sqlite => &["PRAGMA journal_mode = WAL"],
         };
         setup.iter().for_each(|sql| drop(database.admin(sql)));
+        if engine == Engine::Postgres && PgBouncer::is_wanted() {
+            database.add_pgbouncer("", "");
+        }
         database
     }
 
     /// Kills the server, if there is one, and starts it again.
     pub fn restart(&mut self) {
         self.stop();
-        let (data, port) = (self.data(), self.port.to_string());
+        let (data, port) = (self.data(), self.own_port.to_string());
         let mut command = match self.engine {
             Engine::MySql => mysqld(&data),
             Engine::Postgres => postgres("postgres"),
@@ -106,29 +99,91 @@ impl Database {
         self.process = Some(process);
     }
 
+    /// These options stay for later starts.
+    pub fn restart_with(&mut self, options: &[&str]) {
+        self.options.extend(options.iter().map(|option| option.to_string()));
+        self.restart();
+    }
+
+    /// Runners that are configured from now on go through it.
+    pub fn add_pgbouncer(&mut self, database: &str, settings: &str) {
+        let pooler = PgBouncer::start(self.folder.path(), self.own_port, database, settings);
+        self.port = self.pooler.insert(pooler).port;
+    }
+
+    /// Copies a certificate and its key to where only the server's account can read them.
+    pub fn install(&self, certificate: &Certificate) -> [String; 2] {
+        [("cert", &certificate.file), ("key", &certificate.key)].map(|(name, from)| {
+            let to = self.data().join(name);
+            fs::copy(from, &to).unwrap();
+            fs::set_permissions(&to, fs::Permissions::from_mode(0o600)).unwrap();
+            chown(&to, Some(fs::metadata(self.data()).unwrap().uid()), None).unwrap();
+            to.display().to_string()
+        })
+    }
+
     /// Restarts the server so that the account can connect only over TLS.
     pub fn require_tls(&mut self, certificate: &Certificate) {
-        let [file, key] =
-            [("cert", &certificate.file), ("key", &certificate.key)].map(|(name, from)| {
-                let to = self.data().join(name);
-                fs::copy(from, &to).unwrap();
-                fs::set_permissions(&to, fs::Permissions::from_mode(0o600)).unwrap();
-                chown(&to, Some(fs::metadata(self.data()).unwrap().uid()), None).unwrap();
-                to.display().to_string()
-            });
-        self.options = if self.engine == Engine::MySql {
+        let [file, key] = self.install(certificate);
+        if self.engine == Engine::MySql {
             self.admin("ALTER USER shop@'127.0.0.1' REQUIRE SSL");
-            vec![format!("--ssl-cert={file}"), format!("--ssl-key={key}")]
-        } else {
-            let rules = "host all admin all trust\nhostssl all shop all scram-sha-256\n";
-            fs::write(self.data().join("pg_hba.conf"), rules).unwrap();
-            vec![
-                "--ssl=on".into(),
-                format!("--ssl-cert-file={file}"),
-                format!("--ssl-key-file={key}"),
-            ]
-        };
+            return self
+                .restart_with(&[&format!("--ssl-cert={file}"), &format!("--ssl-key={key}")]);
+        }
+        let files = [("cert", &file), ("key", &key), ("ca", &file)];
+        self.options.extend(files.map(|(kind, path)| format!("--ssl-{kind}-file={path}")));
+        self.options.push("--ssl=on".into());
+        self.admit("hostssl all shop all scram-sha-256");
+    }
+
+    /// Restarts PostgreSQL with this one line of `pg_hba.conf` for the account.
+    pub fn admit(&mut self, rule: &str) {
+        let rules = format!("host all admin all trust\n{rule}\n");
+        fs::write(self.data().join("pg_hba.conf"), rules).unwrap();
         self.restart();
+    }
+
+    /// Makes this MySQL server an asynchronous replica.
+    pub fn replicate(&self, primary: &Self) {
+        primary.admin("CREATE USER replica; GRANT REPLICATION SLAVE ON *.* TO replica");
+        let change = format!(
+            "CHANGE MASTER TO MASTER_HOST = '127.0.0.1', MASTER_PORT = {}, MASTER_USER = 'replica'",
+            primary.own_port
+        );
+        let change = match self.one("SELECT VERSION()").contains("MariaDB") {
+            true => change,
+            false => change.replace("MASTER ", "REPLICATION SOURCE ").replace("MASTER", "SOURCE"),
+        };
+        self.admin(&format!("{change}; START REPLICA"));
+    }
+
+    /// Another server, not yet started, with the files of this stopped one.
+    pub(super) fn copy(&self) -> Self {
+        let copy = Self::empty(self.engine);
+        output(Command::new("cp").arg("-a").arg(self.data()).arg(copy.data()));
+        // Galera's rsync leaves a marker there, and gives up root's rights first.
+        fs::set_permissions(copy.data(), fs::Permissions::from_mode(0o777)).unwrap();
+        copy
+    }
+
+    fn empty(engine: Engine) -> Self {
+        let (port, folder) = (free_port(), open_folder());
+        Self {
+            process: None,
+            engine,
+            port,
+            own_port: port,
+            pooler: None,
+            options: Vec::new(),
+            folder,
+        }
+    }
+
+    /// Unlike [`Self::stop`], it leaves nothing to recover.
+    pub fn shut_down(&mut self) {
+        let mut process = self.process.take().unwrap();
+        process.signal(Signal::TERM);
+        process.wait();
     }
 
     pub fn stop(&mut self) {
@@ -155,13 +210,17 @@ impl Database {
             Engine::MySql => {
                 format!("mysql://root@localhost?socket={}/mysql.sock", self.data().display())
             }
-            Engine::Postgres => format!("postgres://admin@127.0.0.1:{}/postgres", self.port),
+            Engine::Postgres => format!("postgres://admin@127.0.0.1:{}/postgres", self.own_port),
             Engine::Sqlite => self.url(0),
         }
     }
 
     pub fn session(&self) -> Session {
-        Session::open(&self.url(self.port)).unwrap()
+        self.session_at(self.own_port)
+    }
+
+    pub fn session_at(&self, port: u16) -> Session {
+        Session::open(&self.url(port)).unwrap()
     }
 
     /// Runs statements, and gives each row as its cells joined by spaces.
@@ -189,60 +248,8 @@ impl Database {
     }
 }
 
-/// A connection that stays open. Cells are read as the server prints them.
-pub enum Session {
-    MySql(MySqlConnection),
-    Postgres(tokio_postgres::Client),
-    Sqlite(SqliteConnection),
-}
-
-impl Session {
-    fn open(url: &str) -> Result<Self> {
-        RUNTIME.block_on(async {
-            Ok(if url.starts_with("mysql") {
-                let options = url.parse::<sqlx::mysql::MySqlConnectOptions>()?.timezone(None);
-                Self::MySql(MySqlConnection::connect_with(&options).await?)
-            } else if url.starts_with("postgres") {
-                let (client, driver) = tokio_postgres::connect(url, NoTls).await?;
-                tokio::spawn(driver);
-                Self::Postgres(client)
-            } else {
-                let options = url
-                    .parse::<sqlx::sqlite::SqliteConnectOptions>()?
-                    .busy_timeout(super::PATIENCE);
-                Self::Sqlite(SqliteConnection::connect_with(&options).await?)
-            })
-        })
-    }
-
-    #[track_caller]
-    pub fn run(&mut self, sql: &str) -> Vec<String> {
-        let rows = RUNTIME.block_on(self.fetch(sql));
-        rows.unwrap_or_else(|error| panic!("{sql:.200}: {error:?}"))
-    }
-
-    async fn fetch(&mut self, sql: &str) -> Result<Vec<String>> {
-        fn line<'a>(cells: usize, cell: impl Fn(usize) -> Option<&'a str>) -> String {
-            (0..cells).map(|index| cell(index).unwrap_or("NULL")).collect::<Vec<_>>().join(" ")
-        }
-        Ok(match self {
-            Self::MySql(connection) => (connection.fetch_all(AssertSqlSafe(sql)).await?.iter())
-                .map(|row| line(row.len(), |index| row.get_unchecked(index)))
-                .collect(),
-            Self::Sqlite(connection) => (connection.fetch_all(AssertSqlSafe(sql)).await?.iter())
-                .map(|row| line(row.len(), |index| row.get_unchecked(index)))
-                .collect(),
-            Self::Postgres(client) => (client.simple_query(sql).await?.iter())
-                .filter_map(|message| match message {
-                    SimpleQueryMessage::Row(row) => Some(line(row.len(), |index| row.get(index))),
-                    _ => None,
-                })
-                .collect(),
-        })
-    }
-}
-
-fn open_folder() -> TempDir {
+/// A folder that a server can write to, whoever it runs as.
+pub fn open_folder() -> TempDir {
     let folder = TempDir::new().unwrap();
     fs::set_permissions(&folder, fs::Permissions::from_mode(0o777)).unwrap();
     folder
@@ -269,10 +276,7 @@ fn postgres(tool: &str) -> Command {
     let debian =
         debian.map(|version| version.path().join("bin").join(tool)).filter(|path| path.exists());
     let mut command = Command::new(debian.max().unwrap_or(tool.into()));
-    if geteuid().is_root() {
-        command.uid(NOBODY).gid(NOBODY);
-    }
-    command.current_dir("/");
+    unprivileged(&mut command);
     command
 }
 

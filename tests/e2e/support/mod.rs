@@ -1,13 +1,17 @@
 //! Real servers and real runners. Each test starts its own, on loopback, and ends them with itself.
 
 mod database;
+mod galera;
 mod guests;
 mod peers;
+mod pgbouncer;
 mod process;
 mod proxy;
 mod redis_groups;
 mod redis_server;
+mod refusal;
 mod runner;
+mod session;
 mod workload;
 mod world;
 
@@ -19,13 +23,15 @@ use std::{
     time::{Duration, Instant},
 };
 
-pub use database::{Database, Engine};
+pub use database::{Database, Engine, open_folder};
 pub use guests::handler_module;
-pub use peers::{Certificate, SmtpServer, WebServer};
+pub use peers::{Certificate, SlowServer, SmtpServer, WebServer};
+pub use pgbouncer::behind_pgbouncer;
 pub use process::{Process, free_port, output};
 pub use proxy::{At, Proxy, Then};
 pub use redis_groups::{Cluster, Sentinels};
 pub use redis_server::RedisServer;
+pub use refusal::assert_refused_before_claiming;
 pub use runner::{Runner, Setup};
 pub use workload::Workload;
 pub use world::World;
@@ -95,13 +101,23 @@ pub fn assert_says(text: impl ToString, parts: &[&str]) {
     }
 }
 
-/// Makes a test for each SQL engine from each function of an [`Engine`].
+/// Makes a test for each SQL engine from each function of an [`Engine`], and one more for
+/// PostgreSQL behind PgBouncer.
 #[macro_export]
 macro_rules! on_each_engine {
     ($($test:ident),+ $(,)?) => {
         $crate::on_each_engine!(@ mysql MySql $($test)+);
         $crate::on_each_engine!(@ postgres Postgres $($test)+);
         $crate::on_each_engine!(@ sqlite Sqlite $($test)+);
+        $crate::on_each_engine!(@pooled pgbouncer $($test)+);
+    };
+    (@pooled $module:ident $($test:ident)+) => {
+        mod $module {$(
+            #[test]
+            fn $test() {
+                $crate::support::behind_pgbouncer(|| super::$test($crate::support::Engine::Postgres));
+            }
+        )+}
     };
     (@ $module:ident $engine:ident $($test:ident)+) => {
         mod $module {$(
@@ -113,11 +129,17 @@ macro_rules! on_each_engine {
     };
 }
 
-/// Likewise, for the engines that are servers and so can be cut off or restarted.
+/// Likewise, for the engines that are servers and so can be cut off or restarted. With `direct:`,
+/// there is none behind PgBouncer.
 #[macro_export]
 macro_rules! on_each_server {
+    (direct: $($test:ident),+ $(,)?) => {
+        $crate::on_each_engine!(@ mysql_direct MySql $($test)+);
+        $crate::on_each_engine!(@ postgres_direct Postgres $($test)+);
+    };
     ($($test:ident),+ $(,)?) => {
         $crate::on_each_engine!(@ mysql_server MySql $($test)+);
         $crate::on_each_engine!(@ postgres_server Postgres $($test)+);
+        $crate::on_each_engine!(@pooled pgbouncer_server $($test)+);
     };
 }

@@ -8,6 +8,7 @@ use std::{
     process::Command,
     sync::{Arc, Mutex},
     thread,
+    time::Duration,
 };
 
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject};
@@ -25,9 +26,15 @@ pub struct Certificate {
 
 impl Certificate {
     pub fn new() -> Self {
+        Self::with("DNS:localhost,IP:127.0.0.1", "CA:FALSE")
+    }
+
+    pub fn with(names: &str, constraints: &str) -> Self {
         let folder = TempDir::new().unwrap();
-        let request = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes -subj /CN=localhost \
-             -addext subjectAltName=DNS:localhost,IP:127.0.0.1 -addext basicConstraints=CA:FALSE -keyout key -out file";
+        let request = format!(
+            "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes -subj /CN=localhost \
+             -addext subjectAltName={names} -addext basicConstraints={constraints} -keyout key -out file"
+        );
         output(Command::new("openssl").args(request.split_whitespace()).current_dir(&folder));
         Self { file: folder.path().join("file"), key: folder.path().join("key"), _folder: folder }
     }
@@ -38,7 +45,8 @@ impl Certificate {
     }
 }
 
-/// aiosmtpd. It answers `busy@` with 451 and `nobody@` with 550.
+/// aiosmtpd. It answers `busy@` with 451 and `nobody@` with 550, and falls silent after a mail to
+/// `silent@`. In EHLO it takes only a whole domain.
 pub struct SmtpServer {
     pub port: u16,
     _process: Process,
@@ -66,6 +74,12 @@ impl SmtpServer {
             "smtp = {{ url = 'smtp://127.0.0.1:{}', sender = 'Shop <shop@example.com>' }}",
             self.port
         )
+    }
+
+    /// `closed` greets with 554, `silent` does not greet, and `sender` refuses that at each recipient.
+    /// A mail to `last@` closes it too.
+    pub fn set_fault(&self, fault: &str) {
+        fs::write(self.folder.path().join("fault"), fault).unwrap();
     }
 
     /// Each mail's recipients, `to`, and its whole `text`.
@@ -122,6 +136,44 @@ impl WebServer {
     }
 }
 
+/// It never answers `/head`, never ends the body of `/body`, and sends that of `/drip` over two seconds.
+pub struct SlowServer {
+    pub url: String,
+    /// Each connection that its client has not closed holds a clone.
+    connections: Arc<()>,
+}
+
+impl SlowServer {
+    pub fn start() -> Self {
+        let (port, connections) = (free_port(), Arc::new(()));
+        let (listener, counter) =
+            (TcpListener::bind(("127.0.0.1", port)).unwrap(), Arc::downgrade(&connections));
+        let serve = |mut stream: TcpStream| {
+            let mut line = String::new();
+            BufReader::new(&stream).read_line(&mut line)?;
+            if !line.contains("/head") {
+                stream.write_all(b"HTTP/1.1 200 OK\r\ncontent-length: 9\r\n\r\n.")?;
+            }
+            for _ in 0..if line.contains("/drip") { 8 } else { 0 } {
+                thread::sleep(Duration::from_millis(250));
+                stream.write_all(b".")?;
+            }
+            std::io::copy(&mut stream, &mut std::io::sink())
+        };
+        thread::spawn(move || {
+            for stream in listener.incoming().flatten() {
+                let open = counter.upgrade();
+                thread::spawn(move || drop((serve(stream), open)));
+            }
+        });
+        Self { url: format!("http://127.0.0.1:{port}"), connections }
+    }
+
+    pub fn open_connections(&self) -> usize {
+        Arc::strong_count(&self.connections) - 1
+    }
+}
+
 fn answer(stream: impl Read + Write, answers: &[String], seen: &Mutex<Vec<String>>) -> Option<()> {
     let (mut stream, mut request) = (BufReader::new(stream), String::new());
     let mut read_until = |request: &mut String, end: &str| {
@@ -133,7 +185,7 @@ fn answer(stream: impl Read + Write, answers: &[String], seen: &Mutex<Vec<String
     read_until(&mut request, "\r\n\r\n")?;
     if request.contains("transfer-encoding: chunked") {
         read_until(&mut request, "\r\n0\r\n\r\n")?;
-    } else if let Some((_, rest)) = request.split_once("content-length: ") {
+    } else if let Some((_, rest)) = request.to_lowercase().split_once("content-length: ") {
         let length = rest.lines().next()?.parse().ok()?;
         stream.by_ref().take(length).read_to_string(&mut request).ok()?;
     }

@@ -1,12 +1,13 @@
 use std::{
     fs::{self, File},
     net::TcpListener,
+    os::unix::process::CommandExt,
     path::{Path, PathBuf},
     process::{Child, Command, ExitStatus, Stdio},
     sync::atomic::{AtomicU32, Ordering::Relaxed},
 };
 
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::{Pid, Signal, geteuid, kill_process};
 
 use super::until;
 
@@ -101,6 +102,15 @@ pub fn free_port() -> u16 {
 /// The program that an environment variable names, or else the usual one.
 pub fn program(variable: &str, usual: &str) -> PathBuf {
     std::env::var_os(variable).map_or(usual.into(), PathBuf::from)
+}
+
+/// PostgreSQL and PgBouncer will not run as root.
+pub fn unprivileged(command: &mut Command) -> &mut Command {
+    const NOBODY: u32 = 65534;
+    if geteuid().is_root() {
+        command.uid(NOBODY).gid(NOBODY);
+    }
+    command.current_dir("/")
 }
 
 /// Runs a command to its end, and gives its output.

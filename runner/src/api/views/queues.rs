@@ -20,6 +20,8 @@ pub struct Status {
     pub queues: Vec<Queue>,
     /// Why this runner cannot use the tenant's database, while it cannot.
     pub database_error: Option<String>,
+    /// Likewise for its mail relay.
+    pub relay_error: Option<String>,
     /// In a list of tenants, why this one's queues could not be read.
     pub redis_error: Option<String>,
 }

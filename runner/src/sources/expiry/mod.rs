@@ -13,7 +13,8 @@ use tokio::{
     time::{sleep, timeout},
 };
 
-pub use self::notifications::check_notifications;
+use self::notifications::check_notifications;
+pub use self::notifications::hear_an_expiry;
 use crate::{
     config::ExpirySource,
     redis::{Server, glob_escape, is_redirect},

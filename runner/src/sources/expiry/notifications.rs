@@ -6,8 +6,7 @@ use std::{
 };
 
 use anyhow::{Result, bail};
-use async_trait::async_trait;
-use redis::{Cmd, PushInfo, PushKind, RedisResult, Value, aio::MultiplexedConnection};
+use redis::{Cmd, PushInfo, PushKind, RedisResult, Value};
 use tokio::time::sleep;
 
 use crate::{
@@ -23,7 +22,7 @@ const NEEDED_EVENTS: [&[u8]; 2] = [b"expire", b"expired"];
 const PROBE_LIFE_MS: u64 = 1;
 
 /// Checks the server's setting, where `CONFIG` may read it. Writes nothing.
-pub async fn check_notifications(redis: &Redis) -> Result<()> {
+pub(super) async fn check_notifications(redis: &Redis) -> Result<()> {
     match redis.setting(SETTING).await.and_then(|flags| fault_in(&flags)) {
         Some(fault) => bail!(fault),
         None => Ok(()),
@@ -36,6 +35,18 @@ pub(super) async fn fault(store: &Store) -> RedisResult<Option<String>> {
     if let Some(flags) = store.redis().setting(SETTING).await {
         return Ok(fault_in(&flags));
     }
+    listen(store).await
+}
+
+/// Fails unless a key of the runner's own is heard to expire, whatever the settings say.
+pub async fn hear_an_expiry(store: &Store) -> Result<()> {
+    let Some(unheard) = listen(store).await? else { return Ok(()) };
+    // The setting tells better what to change.
+    check_notifications(store.redis()).await?;
+    bail!(unheard)
+}
+
+async fn listen(store: &Store) -> RedisResult<Option<String>> {
     // A second probe rules out that the first one's key was evicted.
     let is_announced = probe(store).await? || probe(store).await?;
     Ok((!is_announced).then(|| {
@@ -79,12 +90,7 @@ async fn probe(store: &Store) -> RedisResult<bool> {
 #[derive(Default)]
 struct Events(Mutex<Vec<Vec<u8>>>);
 
-#[async_trait]
 impl Listener for Events {
-    async fn connected(&self, _: &mut MultiplexedConnection) -> RedisResult<()> {
-        Ok(())
-    }
-
     fn pushed(&self, mut push: PushInfo) {
         if let (PushKind::PMessage, Some(Value::BulkString(event))) = (push.kind, push.data.pop()) {
             self.0.lock().unwrap().push(event);

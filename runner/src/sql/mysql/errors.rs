@@ -1,38 +1,34 @@
 use sqlx::mysql::MySqlDatabaseError;
 
-use crate::{model::ErrorKind, sql::SqlError};
+use crate::sql::{
+    SqlError,
+    codes::{Codes, Reply},
+};
 
 pub(super) fn classify(error: sqlx::Error) -> SqlError {
-    let Some(error) =
-        error.as_database_error().and_then(|error| error.try_downcast_ref::<MySqlDatabaseError>())
-    else {
-        return SqlError::Lost(error.to_string());
-    };
-    let (number, message) = (error.number(), error.message());
-    let class = error.code().and_then(|state| state.get(..2)).unwrap_or_default();
-    let kind = match (number, class) {
-        // A deadlock, a lock wait, or a table that changed under a prepared statement.
-        (1020 | 1205 | 1213 | 1412 | 1613 | 1614 | 1615, _) => {
-            return SqlError::conflict(number.to_string(), message);
+    match &error {
+        sqlx::Error::Database(error) if let Some(error) = error.try_downcast_ref() => {
+            from_server(error)
         }
-        // Too many connections.
-        (1040, _) => ErrorKind::Transient,
-        // The server is shutting down, or someone killed the connection.
-        (1053 | 1317 | 1927 | 4031, _) | (_, "08") => return SqlError::Lost(message.into()),
-        // A former primary.
-        (1290 | 1792 | 1836, _) if message.to_lowercase().contains("only") => {
-            return SqlError::Down(message.into());
+        sqlx::Error::Tls(why) => SqlError::unfit(format!("TLS failed: {why}")),
+        sqlx::Error::Io(why) if why.to_string().contains("invalid peer certificate") => {
+            let fix = "Check the host's name, and name its issuer with `ssl-ca=FILE`";
+            SqlError::unfit(format!("TLS failed: {why}. {fix}"))
         }
-        (1044 | 1142 | 1143 | 1227 | 1370 | 1399, _) => ErrorKind::Denied,
-        (1265 | 1364 | 1366 | 3819, _) | (_, "22" | "23") => ErrorKind::Constraint,
-        (1969 | 3024, _) => ErrorKind::Transient,
-        (_, "21" | "42") => ErrorKind::Invalid,
-        _ => ErrorKind::Other,
-    };
-    let message = without_host(message)
-        .filter(|_| kind == ErrorKind::Denied)
-        .unwrap_or_else(|| message.into());
-    SqlError::refused(kind, number.to_string(), message)
+        _ => SqlError::Lost(error.to_string()),
+    }
+}
+
+fn from_server(error: &MySqlDatabaseError) -> SqlError {
+    let (code, words) = (&error.number().to_string(), error.message());
+    let message = without_host(words).filter(|_| words.contains("denied"));
+    let reply = Reply { code, state: error.code().unwrap_or_default(), words };
+    reply.into_error(Codes::MySql, code, message.unwrap_or_else(|| words.into()))
+}
+
+/// The server has as many prepared statements as it allows, over all of its clients.
+pub(super) fn is_out_of_statements(error: &SqlError) -> bool {
+    matches!(error, SqlError::Down(outage) if outage.cause.contains("max_prepared_stmt_count"))
 }
 
 /// MySQL, unlike MariaDB, cannot prepare the statements that make triggers and routines.

@@ -1,103 +1,128 @@
-//! MySQL and MariaDB.
-//!
-//! A job runs under `XA START` with a random id, not `BEGIN`: inside XA the server refuses
-//! everything that would commit implicitly, and a statement after a deadlock cannot autocommit.
+//! MySQL and MariaDB, alone or as a Galera cluster.
 
+mod bracket;
 mod errors;
 mod tables;
+mod url;
 mod values;
 
 use std::{
-    sync::Arc,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
     time::{Duration, Instant},
 };
 
 use async_trait::async_trait;
 use futures_util::TryStreamExt;
 use sqlx::{
-    Arguments, AssertSqlSafe, Column, ConnectOptions, Either, Executor, MySqlConnection, Row,
-    SqlSafeStr, Statement as _,
+    Arguments, AssertSqlSafe, Column, ConnectOptions, Connection, Either, Executor,
+    MySqlConnection, Row, SqlSafeStr, Statement as _,
     mysql::{MySqlConnectOptions, MySqlTypeInfo},
 };
+use tokio::time::sleep;
 
-use self::{errors::classify, tables::Tables};
+use self::{bracket::Bracket, errors::classify, tables::Tables};
 use super::{
     Answer, Keep, Value,
     error::{Result, SqlError},
     lexer::Dialect,
-    session::{Engine, GRACE, Identity, Session, check_parameters},
+    session::{Engine, GRACE, Session, check_parameters},
     statement::Statement,
 };
-use crate::config::TenantConfig;
+use crate::{
+    config::TenantConfig,
+    model::{ErrorKind, ImportError},
+};
 
-/// The top bits of `UUID_SHORT()` are the server's start time.
-const EPOCH: &str = "CAST(UUID_SHORT() >> 24 AS SIGNED)";
+/// The switches that are on, and then one row. The top bits of `UUID_SHORT()` are the server's start time.
+const SET_UP: &str = "SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED; SET autocommit = 1; \
+     SHOW VARIABLES WHERE value <> 'OFF' AND variable_name IN \
+       ('read_only', 'tx_read_only', 'transaction_read_only', 'innodb_read_only', 'wsrep_on'); \
+     SELECT CAST(CONNECTION_ID() AS SIGNED), CAST(UUID_SHORT() >> 24 AS SIGNED), VERSION(), \
+       @@sql_mode, CAST(0 AS DECIMAL), CAST(@@max_allowed_packet AS SIGNED)";
+/// A transaction then sees all that was committed before it began, on whichever node.
+const READ_OTHER_NODES_WRITES: &str = "SET wsrep_sync_wait = @@wsrep_sync_wait | 1";
 
 /// How long a transaction that was opened in advance stays fit for a job.
 const FRESH: Duration = Duration::from_millis(100);
+/// How long a statement waits for the server to allow another prepared one, before that is an outage.
+const AWAIT_STATEMENT: Duration = Duration::from_secs(1);
 
-pub struct MySql {
+#[derive(Clone)]
+pub struct MySql(Arc<Server>);
+
+struct Server {
     options: MySqlConnectOptions,
-    tables: Arc<Tables>,
+    tables: Tables,
+    /// It has reached `max_prepared_stmt_count`, so sessions close each statement after its use.
+    lacks_statements: AtomicBool,
 }
 
 impl MySql {
     pub fn new(url: &str, config: &TenantConfig) -> anyhow::Result<Self> {
-        // The driver's own time zone and SQL modes would make a handler see other results than the
-        // application does.
-        let options = (url.parse::<MySqlConnectOptions>()?)
-            .timezone(config.time_zone.clone())
-            .pipes_as_concat(false)
-            .no_engine_substitution(false)
-            .disable_statement_logging();
-        Ok(Self { options, tables: Arc::new(Tables::new(&config.non_transactional_tables)) })
+        Ok(Self(Arc::new(Server {
+            options: url::options(url, config)?,
+            tables: Tables::new(&config.non_transactional_tables),
+            lacks_statements: AtomicBool::new(false),
+        })))
+    }
+
+    async fn session(&self) -> Result<MySqlSession> {
+        let mut connection = self.0.options.connect().await.map_err(classify)?;
+        let mut switches = connection.fetch_all(SET_UP).await.map_err(classify)?;
+        let row = switches.pop().ok_or_else(|| SqlError::Lost("the server sent no row".into()))?;
+        let number = |index| row.try_get_unchecked::<i64, _>(index).map_err(classify);
+        let text = |index| row.try_get_unchecked::<&str, _>(index).map_err(classify);
+        let mut bracket = Bracket::Xa(0);
+        for switch in switches {
+            match switch.try_get_unchecked(0).map_err(classify)? {
+                "wsrep_on" => {
+                    connection.execute(READ_OTHER_NODES_WRITES).await.map_err(classify)?;
+                    bracket = Bracket::Galera(0);
+                }
+                name => return Err(SqlError::unfit(format!("the server is read-only ({name})"))),
+            }
+        }
+        Ok(MySqlSession {
+            id: number(0)?,
+            server_start: number(1)?,
+            mariadb: text(2)?.contains("MariaDB"),
+            backslashes: !text(3)?.contains("NO_BACKSLASH_ESCAPES"),
+            decimal: row.column(4).type_info().clone(),
+            max_packet: number(5)? as usize,
+            connection,
+            engine: self.clone(),
+            bracket,
+            opened_ahead: None,
+            timeout: Duration::ZERO,
+            has_insert_id: false,
+            tainted: false,
+        })
     }
 }
 
 #[async_trait]
 impl Engine for MySql {
     async fn connect(&self) -> Result<Box<dyn Session>> {
-        let mut connection = self.options.connect().await.map_err(classify)?;
-        let setup = format!(
-            "SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED; SET autocommit = 1; \
-             SHOW VARIABLES WHERE value <> 'OFF' \
-               AND variable_name IN ('read_only', 'tx_read_only', 'transaction_read_only'); \
-             SELECT CAST(CONNECTION_ID() AS SIGNED), {EPOCH}, VERSION(), @@sql_mode, CAST(0 AS DECIMAL)"
-        );
-        let mut read_only = connection.fetch_all(AssertSqlSafe(setup)).await.map_err(classify)?;
-        let row = read_only.pop();
-        let row = row.ok_or_else(|| SqlError::Lost("the server sent no row".into()))?;
-        let number = |index| row.try_get_unchecked::<i64, _>(index).map_err(classify);
-        let text = |index| row.try_get_unchecked::<&str, _>(index).map_err(classify);
-        if !read_only.is_empty() {
-            return Err(SqlError::Down("the server is read-only".into()));
-        }
-        Ok(Box::new(MySqlSession {
-            identity: Identity { id: number(0)?, epoch: number(1)? },
-            mariadb: text(2)?.contains("MariaDB"),
-            backslashes: !text(3)?.contains("NO_BACKSLASH_ESCAPES"),
-            decimal: row.column(4).type_info().clone(),
-            connection,
-            tables: self.tables.clone(),
-            xid: 0,
-            opened_ahead: None,
-            timeout: Duration::ZERO,
-            has_insert_id: false,
-            tainted: false,
-        }))
+        Ok(Box::new(self.session().await?))
     }
 }
 
 struct MySqlSession {
     connection: MySqlConnection,
-    identity: Identity,
+    engine: MySql,
+    /// After a restart of the server, the id may be another connection's.
+    id: i64,
+    server_start: i64,
     mariadb: bool,
     backslashes: bool,
     /// The driver has no other way to name this type. A decimal sent as text would pass through a
     /// float in arithmetic.
     decimal: MySqlTypeInfo,
-    tables: Arc<Tables>,
-    xid: u128,
+    max_packet: usize,
+    bracket: Bracket,
     /// When the last commit opened an empty transaction, to save the next job a round trip.
     opened_ahead: Option<Instant>,
     /// What the server's own time limits are set for.
@@ -113,11 +138,6 @@ impl MySqlSession {
         self.connection.execute(AssertSqlSafe(sql)).await.map(drop).map_err(classify)
     }
 
-    /// The statements that end the transaction, as they are sent.
-    fn ending(&self, verb: &str, how: &str) -> String {
-        format!("XA END '{0:x}'; XA {verb} '{0:x}' {how};", self.xid)
-    }
-
     /// The statements that open one. The caller sends them, or drops the session.
     fn opening(&mut self, timeout: Duration) -> String {
         let mut sql = String::new();
@@ -127,8 +147,8 @@ impl MySqlSession {
         if std::mem::take(&mut self.has_insert_id) {
             sql += "DO LAST_INSERT_ID(0);";
         }
-        self.xid = rand::random();
-        format!("{sql}XA START '{:x}'", self.xid)
+        self.bracket = self.bracket.renewed();
+        sql + &self.bracket.begin()
     }
 
     fn time_limits(&self, timeout: Duration) -> String {
@@ -139,39 +159,33 @@ impl MySqlSession {
             format!("SET wait_timeout = {seconds}, max_execution_time = {seconds}000;")
         }
     }
-}
 
-#[async_trait]
-impl Session for MySqlSession {
-    fn dialect(&self) -> Dialect {
-        Dialect::MySql { backslashes: self.backslashes }
+    /// The server would answer a larger packet by closing the connection. The text and the parameters
+    /// each travel in one.
+    fn check_size(&self, text: &str, params: &[Value]) -> Result<(), ImportError> {
+        const HEADER: usize = 16;
+        let size = HEADER + text.len().max(params.iter().map(values::size).sum());
+        if size < self.max_packet {
+            return Ok(());
+        }
+        let message = format!(
+            "the statement takes {size} bytes, over the database's `max_allowed_packet` of {}",
+            self.max_packet
+        );
+        Err(ImportError::new(ErrorKind::Limit, message).with_code("1153"))
     }
 
-    fn identity(&self) -> Identity {
-        self.identity
-    }
-
-    fn is_clean(&self) -> bool {
-        !self.tainted
-    }
-
-    async fn begin(&mut self, timeout: Duration) -> Result<()> {
-        let stale = match self.opened_ahead.take() {
-            Some(at) if at.elapsed() < FRESH && self.timeout == timeout => return Ok(()),
-            Some(_) => self.ending("ROLLBACK", ""),
-            None => String::new(),
-        };
-        let sql = stale + &self.opening(timeout);
-        self.send(sql).await
-    }
-
-    async fn run(&mut self, statement: &Statement, params: &[Value], keep: Keep) -> Result<Answer> {
-        self.tainted |= statement.mentions(&["@", "GET_LOCK"]);
-        self.has_insert_id |= statement.mentions(&["LAST_INSERT_ID"]);
-        self.tables.check(&mut self.connection, statement).await?;
+    async fn fetch(
+        &mut self,
+        statement: &Statement<'_>,
+        params: &[Value],
+        keep: Keep,
+    ) -> Result<Answer> {
+        self.engine.0.tables.check(&mut self.connection, statement).await?;
 
         // Prepared first, because the driver hangs on a wrong number of parameters.
         let text = statement.with_boolean_literals(params);
+        self.check_size(&text, params)?;
         let sql = AssertSqlSafe(&*text).into_sql_str();
         let prepared = match self.connection.prepare(sql).await.map_err(classify) {
             Err(error) if statement.is_trusted() && errors::is_unpreparable(&error) => {
@@ -210,30 +224,84 @@ impl Session for MySqlSession {
             answer.last_insert_id.is_some() || (returned > 0 && statement.inserts());
         Ok(answer)
     }
+}
+
+#[async_trait]
+impl Session for MySqlSession {
+    fn dialect(&self) -> Dialect {
+        Dialect::MySql { backslashes: self.backslashes }
+    }
+
+    fn is_clean(&self) -> bool {
+        !self.tainted
+    }
+
+    async fn begin(&mut self, timeout: Duration) -> Result<()> {
+        let stale = match self.opened_ahead.take() {
+            Some(at) if at.elapsed() < FRESH && self.timeout == timeout => return Ok(()),
+            Some(_) => self.bracket.rollback().concat(),
+            None => String::new(),
+        };
+        let sql = stale + &self.opening(timeout);
+        self.send(sql).await
+    }
+
+    async fn run(&mut self, statement: &Statement, params: &[Value], keep: Keep) -> Result<Answer> {
+        self.tainted |= statement.mentions(&["@", "GET_LOCK"]);
+        self.has_insert_id |= statement.mentions(&["LAST_INSERT_ID"]);
+        let mut first_refusal = None;
+        loop {
+            let answer = self.fetch(statement, params, keep).await;
+            // Only preparing fails in this way, so nothing has run.
+            let is_refused = answer.as_ref().is_err_and(errors::is_out_of_statements);
+            let lacks_statements = &self.engine.0.lacks_statements;
+            if is_refused && !lacks_statements.swap(true, Relaxed) {
+                tracing::warn!(
+                    "the database is at `max_prepared_stmt_count`; none is kept any more"
+                );
+            }
+            if lacks_statements.load(Relaxed) && (is_refused || answer.is_ok()) {
+                self.connection.clear_cached_statements().await.map_err(classify)?;
+            }
+            if !is_refused
+                || first_refusal.get_or_insert_with(Instant::now).elapsed() > AWAIT_STATEMENT
+            {
+                return answer;
+            }
+            sleep(AWAIT_STATEMENT / 100).await;
+        }
+    }
 
     async fn commit(&mut self) -> Result<()> {
-        self.send(self.ending("COMMIT", "ONE PHASE")).await
+        self.send(self.bracket.commit()).await
     }
 
     async fn commit_for_next(&mut self) -> Result<()> {
-        let sql = self.ending("COMMIT", "ONE PHASE") + &self.opening(self.timeout);
+        // Galera catches up with the other nodes when a transaction begins, so not in advance.
+        if let Bracket::Galera(_) = self.bracket {
+            return self.commit().await;
+        }
+        let sql = self.bracket.commit() + &self.opening(self.timeout);
         self.send(sql).await?;
         self.opened_ahead = Some(Instant::now());
         Ok(())
     }
 
     async fn rollback(&mut self) -> Result<()> {
-        // After a deadlock the branch has ended already, and only the rollback is accepted.
-        if let Err(lost @ SqlError::Lost(_)) = self.send(format!("XA END '{:x}'", self.xid)).await {
+        let [first, second] = self.bracket.rollback();
+        if let Err(lost @ SqlError::Lost(_)) = self.send(first).await {
             return Err(lost);
         }
-        self.send(format!("XA ROLLBACK '{:x}'", self.xid)).await
+        self.send(second).await
     }
 
-    async fn terminate(&mut self, other: Identity) -> Result<()> {
-        if other.epoch != self.identity.epoch {
-            return Ok(());
+    async fn abort(self: Box<Self>) -> Result<()> {
+        let Self { connection, engine, id, server_start, .. } = *self;
+        drop(connection);
+        let mut other = engine.session().await?;
+        match other.server_start == server_start {
+            true => other.send(format!("KILL {id}")).await,
+            false => Ok(()),
         }
-        self.send(format!("KILL {}", other.id)).await
     }
 }

@@ -4,9 +4,15 @@
 //! of 10 and 9 would be "9". It gives the same answer for `name = ?`, where the number must be text.
 //! Only preparing the statement with the value's own type tells the two apart.
 
-use tokio_postgres::{Client, Statement, types::Type};
+use std::sync::Arc;
 
-use super::{classify, values};
+use postgres_protocol::Oid;
+use tokio_postgres::types::Type;
+
+use super::{
+    prepared::{Client, Prepared},
+    values,
+};
 use crate::{
     model::{ErrorKind, ImportError},
     sql::{self, SqlError, Value, error::Result},
@@ -18,8 +24,10 @@ const MAX_TRIED_SINGLY: usize = 8;
 /// The parameters that should have their value's own type, each by its index.
 pub(super) type Wanted = Vec<(usize, Type)>;
 
-pub(super) fn wanted(params: &[Value], inferred: &[Type]) -> Wanted {
-    let wanted = |(index, (param, inferred)): (usize, (&Value, &Type))| {
+pub(super) fn wanted(params: &[Value], inferred: &Prepared) -> Wanted {
+    let wanted = |(index, (param, &inferred)): (usize, (&Value, &Oid))| {
+        // A domain is no guess of the server's, so it stays.
+        let inferred = &Type::from_oid(inferred)?;
         // `5 / ?` with 2.0 is not a division of integers. A fraction stays for the server to refuse,
         // since under its own type an integer column would round it.
         let is_whole_fraction = match param {
@@ -31,7 +39,8 @@ pub(super) fn wanted(params: &[Value], inferred: &[Type]) -> Wanted {
             *inferred == Type::TEXT || is_whole_fraction && values::is_integer(inferred);
         Some((index, own_type(param).filter(|_| is_misread)?))
     };
-    let wanted = Vec::from_iter(params.iter().zip(inferred).enumerate().filter_map(wanted));
+    let wanted =
+        Vec::from_iter(params.iter().zip(&inferred.declared).enumerate().filter_map(wanted));
     if wanted.iter().all(|(_, own)| *own == Type::UNKNOWN) { Vec::new() } else { wanted }
 }
 
@@ -50,24 +59,24 @@ fn own_type(param: &Value) -> Option<Type> {
 /// Prepares `inferred` again, with as many of the wanted types as the server takes. It must be called
 /// inside a transaction.
 pub(super) async fn prepare(
-    client: &Client,
+    client: &mut Client,
     sql: &str,
-    inferred: &Statement,
+    inferred: &Arc<Prepared>,
     wanted: &Wanted,
-) -> Result<Statement> {
-    let declare = |types: &[Type], own: &[(usize, Type)]| {
+) -> Result<Arc<Prepared>> {
+    let declare = |types: &[Oid], own: &[(usize, Type)]| {
         let mut types = types.to_vec();
-        own.iter().for_each(|(index, own)| types[*index] = own.clone());
+        own.iter().for_each(|(index, own)| types[*index] = own.oid());
         types
     };
-    if let Some(all) = try_types(client, sql, &declare(inferred.params(), wanted)).await? {
+    if let Some(all) = try_types(client, sql, &declare(&inferred.declared, wanted)).await? {
         return Ok(all);
     }
     let mut best = inferred.clone();
     if (2..=MAX_TRIED_SINGLY).contains(&wanted.len()) {
         // The others are left open, so that each may follow the one that is tried.
         let open = Vec::from_iter(wanted.iter().map(|(index, _)| (*index, Type::UNKNOWN)));
-        let mut accepted = declare(inferred.params(), &open);
+        let mut accepted = declare(&inferred.declared, &open);
         for one in wanted.chunks(1) {
             let types = declare(&accepted, one);
             if let Some(prepared) = try_types(client, sql, &types).await? {
@@ -82,11 +91,11 @@ pub(super) async fn prepare(
 pub(super) fn check_order(
     statement: &sql::statement::Statement,
     params: &[Value],
-    types: &[Type],
+    prepared: &Prepared,
 ) -> Result<()> {
     let is_number_as_text = |index: &usize| {
         matches!(params[*index], Value::Integer(_) | Value::Real(_) | Value::Decimal(_))
-            && types[*index] == Type::TEXT
+            && prepared.declared[*index] == Type::TEXT.oid()
     };
     if statement.is_trusted() || !(0..params.len()).any(|index| is_number_as_text(&index)) {
         return Ok(());
@@ -103,15 +112,15 @@ pub(super) fn check_order(
 }
 
 /// `None` if the server refuses these types. The savepoint keeps that from ending the transaction.
-async fn try_types(client: &Client, sql: &str, types: &[Type]) -> Result<Option<Statement>> {
-    client.batch_execute("SAVEPOINT duly_types").await.map_err(classify)?;
-    let (prepared, end) = match client.prepare_typed(sql, types).await.map_err(classify) {
-        Ok(prepared) => (Some(prepared), "RELEASE duly_types"),
+async fn try_types(client: &mut Client, sql: &str, types: &[Oid]) -> Result<Option<Arc<Prepared>>> {
+    client.wire.batch("SAVEPOINT duly_types").await?;
+    let (prepared, end) = match client.prepare(sql, types).await {
+        Ok(prepared) => (Some(prepared.into()), "RELEASE duly_types"),
         Err(SqlError::Refused(error)) if error.kind != ErrorKind::Transient => {
             (None, "ROLLBACK TO duly_types; RELEASE duly_types")
         }
         Err(error) => return Err(error),
     };
-    client.batch_execute(end).await.map_err(classify)?;
+    client.wire.batch(end).await?;
     Ok(prepared)
 }

@@ -20,12 +20,13 @@ use sqlx::{
 
 use super::{
     Answer, Keep, Value,
+    codes::{Codes, Reply},
     error::{Result, SqlError},
     lexer::Dialect,
-    session::{Engine, Identity, Session},
+    session::{Engine, Session},
     statement::Statement,
 };
-use crate::model::{ErrorKind, ImportError};
+use crate::model::ImportError;
 
 pub struct Sqlite(SqliteConnectOptions);
 
@@ -46,6 +47,18 @@ impl Engine for Sqlite {
         let closed = Arc::new(AtomicBool::new(false));
         guard::install(&mut connection.lock_handle().await.map_err(classify)?, closed.clone());
         Ok(Box::new(SqliteSession { connection, closed, has_insert_id: false, data_version: None }))
+    }
+
+    /// A file that does not exist yet is stood in for by memory, if its folder can take one.
+    async fn connect_for_trial(&self) -> Result<Box<dyn Session>> {
+        let file = std::path::absolute(self.0.get_filename())?;
+        let Some(folder) = file.parent().filter(|_| !file.exists()) else {
+            return self.connect().await;
+        };
+        tempfile::tempfile_in(folder).map_err(|error| {
+            SqlError::unfit(format!("cannot make a file in {}: {error}", folder.display()))
+        })?;
+        Self(SqliteConnectOptions::new().in_memory(true)).connect().await
     }
 }
 
@@ -95,10 +108,6 @@ impl Drop for SqliteSession {
 impl Session for SqliteSession {
     fn dialect(&self) -> Dialect {
         Dialect::Sqlite
-    }
-
-    fn identity(&self) -> Identity {
-        Identity::default()
     }
 
     async fn begin(&mut self, _timeout: Duration) -> Result<()> {
@@ -154,8 +163,8 @@ impl Session for SqliteSession {
         self.send("ROLLBACK").await
     }
 
-    /// Dropping the other session has interrupted it already.
-    async fn terminate(&mut self, _other: Identity) -> Result<()> {
+    /// Dropping the session interrupts it.
+    async fn abort(self: Box<Self>) -> Result<()> {
         Ok(())
     }
 }
@@ -210,19 +219,9 @@ fn decode(row: &SqliteRow) -> Result<Vec<Value>> {
 }
 
 fn classify(error: sqlx::Error) -> SqlError {
-    use libsqlite3_sys as ffi;
     let Some(error) = error.as_database_error() else { return SqlError::Lost(error.to_string()) };
     let (code, message) = (error.code().unwrap_or_default(), error.message());
-    let kind = match code.parse::<i32>().unwrap_or(0) & 0xff {
-        ffi::SQLITE_BUSY | ffi::SQLITE_LOCKED | ffi::SQLITE_SCHEMA => {
-            return SqlError::conflict(code, message);
-        }
-        ffi::SQLITE_IOERR | ffi::SQLITE_CANTOPEN => return SqlError::Lost(message.into()),
-        ffi::SQLITE_AUTH => ErrorKind::Denied,
-        ffi::SQLITE_CONSTRAINT | ffi::SQLITE_MISMATCH => ErrorKind::Constraint,
-        ffi::SQLITE_TOOBIG | ffi::SQLITE_NOMEM => ErrorKind::Limit,
-        ffi::SQLITE_ERROR => ErrorKind::Invalid,
-        _ => ErrorKind::Other,
-    };
-    SqlError::refused(kind, code, message)
+    let primary = (code.parse::<i32>().unwrap_or(0) & 0xff).to_string();
+    let reply = Reply { code: &primary, state: "", words: message };
+    reply.into_error(Codes::Sqlite, &code, message.into())
 }

@@ -3,7 +3,7 @@
 -- KEYS   the queue
 -- ARGV   for each job its id, fence, what follows, the delay in ms, and its report or ''.
 --        What follows is 'bury'; or the counter to charge: 'attempt', 'setback', 'canary' or
---        'nothing'; or the server that is out: 'database' or 'redis'.
+--        'nothing'; or the server that is out: 'database', 'redis' or 'relay'.
 -- Reply  nothing
 --
 -- A job without the current fence is passed over, so repeating the call does nothing.
@@ -11,7 +11,7 @@
 local q = queue(1)
 local is_full = proceed_when_full(q)
 
-local AWAITS = { database = AWAITS_DATABASE, redis = AWAITS_REDIS }
+local AWAITS = { database = AWAITS_DATABASE, redis = AWAITS_REDIS, relay = AWAITS_RELAY }
 local COUNTS_FOR_VERSION = { attempt = true, bury = true, canary = true }
 
 -- It keeps its lane. A report that used no attempt only replaces the last such one.
@@ -33,7 +33,7 @@ while more_args() do
   if is_owned(q, id, entry, fence) then
     call('HDEL', q.running, id)
     local job = decode(entry, STAMP)
-    unmark(job, AWAITS_DATABASE + AWAITS_REDIS)
+    unmark(job, AWAITS_DATABASE + AWAITS_REDIS + AWAITS_RELAY)
     if follows == 'attempt' or follows == 'bury' then
       job.attempts, job.setbacks = job.attempts + 1, 0
       call('HINCRBY', q.meta, 'failed', 1)

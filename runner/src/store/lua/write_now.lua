@@ -8,7 +8,8 @@
 -- Reply  {'applied', replies}, {'refused', the check's index from 0}, or {'stale'} without the fence
 
 local MAX_STEPS = 64
-local MAX_BACKUP = 1024 * 1024
+local MAX_BACKUP, MAX_BACKUP_ELEMENTS = 1024 * 1024, 10000
+local COUNT_OF = { hash = 'HLEN', list = 'LLEN', set = 'SCARD', zset = 'ZCARD', stream = 'XLEN' }
 
 local function next_list(next_item)
   local list = {}
@@ -81,10 +82,20 @@ local function require_rights()
   end
 end
 
+-- Whether a copy would keep Redis busy for long. Some managed services forbid MEMORY USAGE.
+local function is_large(key)
+  local bytes = redis.pcall('MEMORY', 'USAGE', key)
+  if not error_of(bytes) then
+    return (bytes or 0) > MAX_BACKUP
+  end
+  local count = COUNT_OF[try('TYPE', key).ok]
+  return try(count or 'STRLEN', key) > (count and MAX_BACKUP_ELEMENTS or MAX_BACKUP)
+end
+
 -- Refuses the step unless each key that may have to be restored can be.
 local function require_undo()
   for n, key in ipairs(keys_to_restore) do
-    if (try('MEMORY', 'USAGE', key) or 0) > MAX_BACKUP then
+    if is_large(key) then
       refuse('error', 'a write that can fail, such as INCR, must come before writes to a large key')
     elseif check_acl then
       require_permission({ 'COPY', scratch .. n, key, 'REPLACE' })

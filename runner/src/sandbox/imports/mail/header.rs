@@ -4,17 +4,14 @@
 //! text and in display names, never in an address, an id or a URL.
 
 use base64::{Engine, prelude::BASE64_STANDARD};
-use lettre::{
-    Address,
-    message::{
-        Mailbox, Mailboxes,
-        header::{HeaderName, HeaderValue},
-    },
+use lettre::message::{
+    Mailbox, Mailboxes,
+    header::{HeaderName, HeaderValue},
 };
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
-use url::{Host, Url};
+use url::Url;
 
-use crate::model::ImportError;
+use crate::{model::ImportError, tenant::with_ascii_domain};
 
 /// Lines are folded at this length where they have a space, and may never pass the second.
 const LINE: usize = 76;
@@ -108,14 +105,6 @@ pub fn parse_mailbox(text: &str) -> Option<Mailbox> {
         let name = Some(name.trim().to_owned()).filter(|name| !name.contains(['@', '"']))?;
         Some(Mailbox::new(Some(name), address.trim().parse().ok()?))
     })
-}
-
-/// The address with its domain in ASCII, which every relay takes.
-pub fn with_ascii_domain(address: &Address) -> Option<Address> {
-    if address.domain().is_ascii() {
-        return Some(address.clone());
-    }
-    Address::new(address.user(), Host::parse(address.domain()).ok()?.to_string()).ok()
 }
 
 fn addresses(value: &str) -> Option<String> {

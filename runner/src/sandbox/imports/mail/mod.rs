@@ -13,6 +13,7 @@ use super::Result;
 use crate::{
     model::ImportError,
     sandbox::{guest::Guest, trace, wit::mail},
+    tenant::with_ascii_domain,
 };
 
 const MAX_RECIPIENTS: usize = 100;
@@ -65,7 +66,10 @@ impl mail::Host for Guest {
             self.loan.mails,
             relay.sender.email.domain()
         );
-        Ok(relay.send(compose(message, id, &relay.sender)?).await?)
+        let message = compose(message, id, &relay.sender)?;
+        let sent = relay.send(&message, &mut self.loan.relay_failed).await;
+        self.loan.relay_answered |= !self.loan.relay_failed;
+        Ok(sent?)
     }
 }
 
@@ -132,8 +136,7 @@ fn attach(body: MultiPart, file: mail::Attachment) -> Result<MultiPart, ImportEr
 
 fn mailbox(address: &str) -> Result<Mailbox, ImportError> {
     let parsed = header::parse_mailbox(&one_line("an address", address.into())?);
-    let parsed =
-        parsed.and_then(|it| Some(Mailbox { email: header::with_ascii_domain(&it.email)?, ..it }));
+    let parsed = parsed.and_then(|it| Some(Mailbox { email: with_ascii_domain(&it.email)?, ..it }));
     parsed
         .ok_or_else(|| ImportError::invalid(format!("\"{address:.200}\" is not one mail address")))
 }

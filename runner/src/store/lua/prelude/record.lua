@@ -5,7 +5,7 @@ local NORMAL_RANK = 127
 local SPILLED, AWAITED, DETAILED, IN_DOUBT, CANCELLED, COMMITTED = 1, 2, 4, 8, 16, 32
 local HOLDS_QUEUE, FAILED_ON_CANARY = 64, 128
 -- These make a record one of format 2, so only a queue in layout 2 may have them.
-local AWAITS_DATABASE, AWAITS_REDIS = 256, 512
+local AWAITS_DATABASE, AWAITS_REDIS, AWAITS_RELAY = 256, 512, 1024
 
 local INLINE_BODY, KEPT_HISTORY = 4096, 512 * 1024
 

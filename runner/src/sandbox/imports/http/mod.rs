@@ -1,34 +1,36 @@
 //! `wasi:http`, to the tenant's `http-hosts` and nowhere else. Redirects are not followed.
 
+mod body;
+mod connect;
+
 use std::{
-    net::SocketAddr,
-    sync::{Arc, LazyLock},
+    sync::{Arc, Weak},
     time::Duration,
 };
 
 use futures_util::future::{Either, select};
 use http_body_util::BodyExt;
-use hyper::{Request, Response, Uri};
-use tokio::{
-    io::{AsyncRead, AsyncWrite},
-    net::{TcpStream, lookup_host},
-    sync::Semaphore,
-    time::timeout,
+use hyper::{
+    HeaderMap, Request, Response, StatusCode, Uri,
+    header::{self, HeaderName, HeaderValue},
 };
-use tokio_rustls::TlsConnector;
+use tokio::{sync::Semaphore, time::timeout};
 use wasmtime_wasi_http::{Error, RequestOptions, WasiBody, WasiHttpHooks, io::TokioIo};
 
+use self::{
+    body::TimedBody,
+    connect::{Unreached, connect},
+};
 use crate::{
     config::Origin,
-    model::Level,
+    model::{Level, TraceContext},
     sandbox::{Loan, Trace, console::Console},
     tenant::Tenant,
 };
 
 /// Requests that one instance may have open.
 const MAX_OPEN: usize = 64;
-
-static TLS: LazyLock<TlsConnector> = LazyLock::new(|| Arc::new(crate::tls::client(None)).into());
+const USER_AGENT: &str = concat!("duly/", env!("CARGO_PKG_VERSION"));
 
 type Result<T> = std::result::Result<T, Error>;
 /// The rest of an exchange, which must be driven while the response's body is read.
@@ -40,7 +42,19 @@ pub struct Outgoing {
     console: Console,
     trace: Option<Trace>,
     open: Arc<Semaphore>,
+    waits: Waits,
+    pub trace_context: TraceContext,
     pub sent: usize,
+}
+
+/// Counts an instance's waits for a server. Each lasts until its token is dropped.
+#[derive(Clone, Default)]
+struct Waits(Arc<()>);
+
+impl Waits {
+    fn begin(&self) -> Weak<()> {
+        Arc::downgrade(&self.0)
+    }
 }
 
 impl WasiHttpHooks for Outgoing {
@@ -51,7 +65,11 @@ impl WasiHttpHooks for Outgoing {
         _: Rest,
     ) -> Box<dyn Future<Output = Result<(Response<WasiBody>, Rest)>> + Send> {
         self.sent += 1;
-        Box::new(self.clone().send(request, options.unwrap_or_default()))
+        let (outgoing, wait) = (self.clone(), self.waits.begin());
+        Box::new(async move {
+            let _wait = wait;
+            outgoing.send(request, options.unwrap_or_default()).await
+        })
     }
 
     fn p2_outgoing_body_chunk_size(&mut self) -> usize {
@@ -66,8 +84,15 @@ impl Outgoing {
             trace: loan.trace.clone(),
             console,
             open: Arc::new(Semaphore::new(MAX_OPEN)),
+            waits: Waits::default(),
+            trace_context: loan.trace_context.clone(),
             sent: 0,
         }
+    }
+
+    /// Whether a response, or the next part of a body, has been asked for and has not come.
+    pub fn is_waiting(&self) -> bool {
+        Arc::weak_count(&self.waits.0) > 0
     }
 
     /// The attempt's own timeout bounds every step for which the guest has set none.
@@ -88,11 +113,27 @@ impl Outgoing {
             self.open.clone().acquire_owned().await.map_err(|_| Error::ConnectionLimitReached)?;
         let origin = self.origin(request.uri())?;
         let limit = |limit: Option<Duration>| limit.unwrap_or(Duration::MAX);
-        let connected = timeout(limit(options.connect_timeout), self.connect(&origin)).await;
-        let stream = connected.map_err(|_| Error::ConnectionTimeout)??;
+        let connected =
+            timeout(limit(options.connect_timeout), connect(&self.tenant, &origin)).await;
+        let connected = connected.map_err(|_| Error::ConnectionTimeout)?;
+        let (stream, forwarder) = connected.map_err(|Unreached(code, cause)| {
+            self.explain(cause);
+            code
+        })?;
 
-        *request.uri_mut() =
-            request.uri().path_and_query().cloned().map_or_else(Uri::default, Uri::from);
+        self.add_headers(request.headers_mut());
+        let path = request.uri().path_and_query().map_or("/", |path| path.as_str());
+        // A proxy is given the origin that was checked, whatever it would make of the guest's spelling.
+        let target = match forwarder {
+            Some(_) if !path.starts_with('/') => return Err(Error::HttpRequestUriInvalid),
+            Some(_) if origin.port == 80 => format!("http://{}{path}", origin.host),
+            Some(_) => format!("http://{}:{}{path}", origin.host, origin.port),
+            None => path.into(),
+        };
+        *request.uri_mut() = target.parse().map_err(|_| Error::HttpRequestUriInvalid)?;
+        if let Some(login) = forwarder.and_then(|proxy| proxy.login.clone()) {
+            request.headers_mut().insert(header::PROXY_AUTHORIZATION, login);
+        }
         let (mut sender, connection) =
             hyper::client::conn::http1::handshake(TokioIo::new(stream)).await?;
         let mut rest = Box::pin(futures_util::FutureExt::fuse(connection));
@@ -104,6 +145,10 @@ impl Outgoing {
         };
         let response = timeout(limit(options.first_byte_timeout), response).await;
         let response = response.map_err(|_| Error::ConnectionReadTimeout)??;
+        if forwarder.is_some() && response.status() == StatusCode::PROXY_AUTHENTICATION_REQUIRED {
+            self.explain("the `http-proxy` did not take the login".into());
+            return Err(Error::ConnectionRefused);
+        }
         let rest = async move {
             if !futures_util::future::FusedFuture::is_terminated(&rest) {
                 // An error here reaches the guest through the body.
@@ -112,7 +157,19 @@ impl Outgoing {
             drop(permit);
             Ok(())
         };
-        Ok((response.map(|body| body.map_err(Error::from).boxed_unsync()), Box::new(rest)))
+        let timed = |body| TimedBody::new(body, limit(options.between_bytes_timeout), self.waits);
+        Ok((response.map(|body| timed(body).boxed_unsync()), Box::new(rest)))
+    }
+
+    /// The handler's own headers stand.
+    fn add_headers(&self, headers: &mut HeaderMap) {
+        headers.entry(header::USER_AGENT).or_insert(HeaderValue::from_static(USER_AGENT));
+        if TraceContext::FIELDS.iter().any(|&name| headers.contains_key(name)) {
+            return;
+        }
+        headers.extend(self.trace_context.fields().iter().filter_map(|(name, value)| {
+            Some((HeaderName::try_from(name).ok()?, HeaderValue::try_from(value).ok()?))
+        }));
     }
 
     fn origin(&self, uri: &Uri) -> Result<Origin> {
@@ -127,41 +184,8 @@ impl Outgoing {
         Ok(origin)
     }
 
-    /// Resolves the name once, and connects to an address that was checked.
-    async fn connect(&self, origin: &Origin) -> Result<Box<dyn Stream>> {
-        let host = origin.host.to_string();
-        let host = host.trim_matches(['[', ']']);
-        let found =
-            lookup_host((host, origin.port)).await.map_err(|_| Error::DestinationNotFound)?;
-        let allowed: Vec<SocketAddr> = found
-            .filter(|&address| self.tenant.config.http_hosts.allows_address(address))
-            .collect();
-        if allowed.is_empty() {
-            self.explain(format!(
-                "{host} is refused, because its address is not public: \
-                 add that address too to the tenant's `http-hosts`"
-            ));
-            return Err(Error::DestinationIpProhibited);
-        }
-        let stream =
-            TcpStream::connect(&allowed[..]).await.map_err(|_| Error::ConnectionRefused)?;
-        stream.set_nodelay(true).map_err(|_| Error::ConnectionTerminated)?;
-        if !origin.tls {
-            return Ok(Box::new(stream));
-        }
-        let name = host.to_owned().try_into().map_err(|_| Error::HttpRequestUriInvalid)?;
-        Ok(Box::new(TLS.connect(name, stream).await.map_err(|error| {
-            self.explain(format!("TLS with {host} failed: {error}"));
-            Error::TlsProtocolError
-        })?))
-    }
-
     /// `wasi:http` has only codes for errors, so the cause goes to the job's log.
     fn explain(&self, cause: String) {
         self.console.write(Level::Warn, cause);
     }
 }
-
-trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
-
-impl<T: AsyncRead + AsyncWrite + Send + Unpin> Stream for T {}

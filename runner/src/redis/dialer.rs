@@ -1,0 +1,68 @@
+//! Opens sockets.
+
+use std::{net::SocketAddr, sync::Arc};
+
+use redis::{
+    AsyncConnectionConfig, Client, ConnectionInfo, RedisFuture, RedisResult,
+    aio::MultiplexedConnection, io::AsyncDNSResolver,
+};
+use tokio::{net::lookup_host, runtime::Handle};
+
+use super::{
+    Address,
+    address::{moved, place},
+};
+
+#[derive(Clone)]
+pub(super) struct Dialer {
+    /// Drives the connections, so that none runs among guests.
+    pub runtime: Handle,
+    /// The host names in `redis`.
+    names: Arc<[String]>,
+}
+
+impl Dialer {
+    pub fn new(address: &Address) -> Self {
+        Self { runtime: Handle::current(), names: address.host_names().into() }
+    }
+
+    /// Clusters and Sentinels announce IP addresses, and certificates seldom have those. So a server
+    /// may also prove to be one of the hosts that the operator has named.
+    pub async fn dial(
+        &self,
+        server: ConnectionInfo,
+        config: AsyncConnectionConfig,
+    ) -> RedisResult<MultiplexedConnection> {
+        let open = async |server, config| {
+            Client::open(server)?.get_multiplexed_async_connection_with_config(&config).await
+        };
+        let (error, (host, port)) =
+            match (open(server.clone(), config.clone()).await, place(&server)) {
+                (Err(error), Some(at)) if error.to_string().contains("not valid for name") => {
+                    (error, at)
+                }
+                (opened, _) => return opened,
+            };
+        for name in self.names.iter().filter(|&name| *name != host) {
+            let config = config.clone().set_dns_resolver(Always(host.clone()));
+            match open(moved(&server, (name.clone(), port)), config).await {
+                Err(other) if other.to_string().contains("not valid for name") => {}
+                opened => return opened,
+            }
+        }
+        Err(error)
+    }
+}
+
+/// Resolves any name to this host.
+struct Always(String);
+
+impl AsyncDNSResolver for Always {
+    fn resolve<'a, 'b: 'a>(
+        &'a self,
+        _: &'b str,
+        port: u16,
+    ) -> RedisFuture<'a, Box<dyn Iterator<Item = SocketAddr> + Send + 'a>> {
+        Box::pin(async move { Ok(Box::new(lookup_host((&*self.0, port)).await?) as Box<_>) })
+    }
+}

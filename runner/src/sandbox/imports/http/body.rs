@@ -1,0 +1,60 @@
+//! A response's body, under the guest's limit on the time between its bytes.
+
+use std::{
+    pin::Pin,
+    sync::Weak,
+    task::{Context, Poll, ready},
+    time::Duration,
+};
+
+use bytes::Bytes;
+use hyper::body::{Body, Frame, Incoming, SizeHint};
+use tokio::time::{Sleep, sleep};
+use wasmtime_wasi_http::Error;
+
+use super::Waits;
+
+pub(super) struct TimedBody {
+    incoming: Incoming,
+    limit: Duration,
+    waits: Waits,
+    /// The deadline runs only while the guest is waiting, so a slow reader is not blamed on the server.
+    wait: Option<(Pin<Box<Sleep>>, Weak<()>)>,
+}
+
+impl TimedBody {
+    pub fn new(incoming: Incoming, limit: Duration, waits: Waits) -> Self {
+        Self { incoming, limit, waits, wait: None }
+    }
+}
+
+impl Body for TimedBody {
+    type Data = Bytes;
+    type Error = Error;
+
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        context: &mut Context,
+    ) -> Poll<Option<Result<Frame<Bytes>, Error>>> {
+        let Self { incoming, limit, waits, wait } = &mut *self;
+        let frame = match Pin::new(incoming).poll_frame(context) {
+            Poll::Ready(frame) => frame.map(|frame| frame.map_err(Error::from)),
+            Poll::Pending => {
+                let (deadline, _) =
+                    wait.get_or_insert_with(|| (Box::pin(sleep(*limit)), waits.begin()));
+                ready!(deadline.as_mut().poll(context));
+                Some(Err(Error::ConnectionReadTimeout))
+            }
+        };
+        *wait = None;
+        Poll::Ready(frame)
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.incoming.is_end_stream()
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        self.incoming.size_hint()
+    }
+}

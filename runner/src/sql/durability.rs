@@ -1,0 +1,91 @@
+//! The settings under which a server can lose a commit that it has acknowledged, and that a session
+//! cannot override. The job's Redis writes would then stand without its SQL.
+
+use std::collections::HashMap;
+
+use super::{Database, database::patiently, error::Result, lexer::Dialect, session::Session};
+
+const MYSQL_VARIABLES: &str = "SHOW VARIABLES WHERE variable_name IN (\
+     'innodb_flush_log_at_trx_commit', 'log_bin', 'sync_binlog', 'binlog_format', \
+     'rpl_semi_sync_master_enabled', 'rpl_semi_sync_source_enabled')";
+/// Only MariaDB has it.
+const MYSQL_REPLICAS: &str = "SHOW GLOBAL STATUS WHERE variable_name = 'Slaves_connected'";
+const POSTGRES_REPLICAS: &str = "SELECT count(*) FROM pg_stat_get_wal_senders()";
+const POSTGRES_UNLOGGED: &str = "SELECT oid::regclass::text FROM pg_class \
+     WHERE relpersistence = 'u' AND relkind = 'r' ORDER BY 1";
+
+const LOSES: &str = "can lose the SQL of the latest jobs, whose Redis writes stay";
+
+impl Database {
+    pub(super) async fn log_weaknesses(&self) {
+        let found = async { patiently(weaknesses(&mut *self.aside().await?.session)).await };
+        for weakness in found.await.unwrap_or_default() {
+            tracing::warn!(tenant = %self.tenant, "{weakness}");
+        }
+    }
+}
+
+/// Each says what can be lost, and what prevents that.
+pub(super) async fn weaknesses(session: &mut (dyn Session + 'static)) -> Result<Vec<String>> {
+    match session.dialect() {
+        Dialect::MySql { .. } => of_mysql(session).await,
+        Dialect::Postgres => of_postgres(session).await,
+        Dialect::Sqlite => Ok(Vec::new()),
+    }
+}
+
+async fn of_postgres(session: &mut (dyn Session + 'static)) -> Result<Vec<String>> {
+    let mut found = Vec::new();
+    if session.texts("SHOW fsync").await? == ["off"] {
+        found
+            .push(format!("a crash of the database's machine {LOSES}; `fsync = on` prevents that"));
+    }
+    let has_replicas = session.texts(POSTGRES_REPLICAS).await.is_ok_and(|count| count != ["0"]);
+    if has_replicas && session.texts("SHOW synchronous_standby_names").await? == [""] {
+        found.push(format!(
+            "a failover to an asynchronous replica {LOSES}; `synchronous_standby_names` prevents that"
+        ));
+    }
+    found.extend(session.texts(POSTGRES_UNLOGGED).await?.iter().map(|table| {
+        format!("a crash empties the unlogged table {table}: ALTER TABLE {table} SET LOGGED")
+    }));
+    Ok(found)
+}
+
+async fn of_mysql(session: &mut (dyn Session + 'static)) -> Result<Vec<String>> {
+    let variables = mysql_variables(session).await?;
+    let is = |name: &str, value: &str| variables.get(name).is_some_and(|found| found == value);
+    let mut found = Vec::new();
+    let flush = "innodb_flush_log_at_trx_commit";
+    if is(flush, "0") || is(flush, "2") {
+        let what = if is(flush, "0") { "the database" } else { "the database's machine" };
+        found.push(format!("a crash of {what} {LOSES}; `{flush} = 1` prevents that"));
+    }
+    if !is("log_bin", "ON") {
+        return Ok(found);
+    }
+    if !is("sync_binlog", "1") {
+        found.push(format!(
+            "a crash of the database's machine {LOSES}; `sync_binlog = 1` prevents that"
+        ));
+    }
+    let waits =
+        is("rpl_semi_sync_master_enabled", "ON") || is("rpl_semi_sync_source_enabled", "ON");
+    let replicas = session.texts(MYSQL_REPLICAS).await?.pop();
+    if !waits && replicas.as_deref() != Some("0") {
+        let if_any = if replicas.is_none() { ", if there is one," } else { "" };
+        found.push(format!(
+            "a failover to an asynchronous replica{if_any} {LOSES}; semi-synchronous replication \
+             prevents that"
+        ));
+    }
+    Ok(found)
+}
+
+/// Those that bear on commits.
+pub(super) async fn mysql_variables(
+    session: &mut (dyn Session + 'static),
+) -> Result<HashMap<String, String>> {
+    let cells = session.texts(MYSQL_VARIABLES).await?;
+    Ok(cells.as_chunks().0.iter().map(|[name, value]| (name.clone(), value.clone())).collect())
+}

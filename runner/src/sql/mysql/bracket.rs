@@ -1,0 +1,49 @@
+//! The statements around a job's own, which keep it from committing any part of its work.
+//!
+//! Inside XA the server refuses everything that would commit implicitly, and a statement after a
+//! deadlock cannot autocommit. The id is random, so no handler can name it.
+//!
+//! Galera refuses XA. There autocommit is off, and the commit first releases a savepoint that was
+//! set at the start: if the server has rolled back in between, it is gone, and nothing commits.
+
+#[derive(Clone, Copy)]
+pub(super) enum Bracket {
+    Xa(u128),
+    Galera(u128),
+}
+
+impl Bracket {
+    /// The same kind, for the next transaction.
+    pub fn renewed(self) -> Self {
+        match self {
+            Self::Xa(_) => Self::Xa(rand::random()),
+            Self::Galera(_) => Self::Galera(rand::random()),
+        }
+    }
+
+    pub fn begin(self) -> String {
+        match self {
+            Self::Xa(id) => format!("XA START '{id:x}';"),
+            Self::Galera(id) => format!("SET autocommit = 0; BEGIN; SAVEPOINT duly_{id:x};"),
+        }
+    }
+
+    pub fn commit(self) -> String {
+        match self {
+            Self::Xa(id) => format!("XA END '{id:x}'; XA COMMIT '{id:x}' ONE PHASE;"),
+            Self::Galera(id) => {
+                format!("RELEASE SAVEPOINT duly_{id:x}; COMMIT AND NO CHAIN; SET autocommit = 1;")
+            }
+        }
+    }
+
+    /// Two steps. After a deadlock the first fails, and only the second is accepted.
+    pub fn rollback(self) -> [String; 2] {
+        match self {
+            Self::Xa(id) => [format!("XA END '{id:x}';"), format!("XA ROLLBACK '{id:x}';")],
+            Self::Galera(_) => {
+                ["ROLLBACK;", "ROLLBACK AND NO CHAIN; SET autocommit = 1;"].map(String::from)
+            }
+        }
+    }
+}

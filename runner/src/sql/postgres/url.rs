@@ -1,0 +1,68 @@
+//! A PostgreSQL URL, with libpq's names for its parameters.
+
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, ensure};
+use tokio_postgres::{
+    Config,
+    config::{Host, TargetSessionAttrs},
+};
+
+use super::tls::{self, Tls};
+use crate::{config::parameters, sql::database::MALFORMED};
+
+/// Those that `Config` reads, beside the ones for TLS.
+const PARAMETERS: [&str; 14] = [
+    "application_name",
+    "channel_binding",
+    "connect_timeout",
+    "dbname",
+    "host",
+    "keepalives",
+    "keepalives_idle",
+    "keepalives_interval",
+    "keepalives_retries",
+    "options",
+    "password",
+    "port",
+    "target_session_attrs",
+    "user",
+];
+const DEFAULT_PORT: u16 = 5432;
+
+pub(super) struct Address {
+    /// Tried in this order.
+    pub servers: Vec<Server>,
+    pub config: Config,
+    pub tls: Tls,
+}
+
+pub(super) enum Server {
+    Tcp(String, u16),
+    Unix(PathBuf),
+}
+
+impl Address {
+    pub fn parse(url: &str) -> Result<Self> {
+        let given = parameters("database", url, &[&tls::PARAMETERS[..], &PARAMETERS].concat())?;
+        let (base, query) = url.split_once('?').unwrap_or((url, ""));
+        let rest = Vec::from_iter(query.split('&').filter(|pair| !pair.starts_with("ssl")));
+        let config: Config = format!("{base}?{}", rest.join("&")).parse().context(MALFORMED)?;
+        ensure!(config.get_user().is_some(), "`database` names no user");
+        ensure!(!config.get_hosts().is_empty(), "`database` names no host");
+        ensure!(
+            config.get_target_session_attrs() != TargetSessionAttrs::ReadOnly,
+            "jobs write, so `target_session_attrs` cannot be read-only"
+        );
+        let ports = config.get_ports();
+        let server = |(index, host): (usize, &Host)| {
+            let port = ports.get(index).or(ports.first()).copied().unwrap_or(DEFAULT_PORT);
+            match host {
+                Host::Tcp(name) => Server::Tcp(name.clone(), port),
+                Host::Unix(folder) => Server::Unix(folder.join(format!(".s.PGSQL.{port}"))),
+            }
+        };
+        let servers = config.get_hosts().iter().enumerate().map(server).collect();
+        Ok(Self { servers, tls: Tls::new(&given)?, config })
+    }
+}
