@@ -15,7 +15,7 @@ import {
   until,
 } from "./measure.mjs";
 import { cli, Runner } from "./runner.mjs";
-import { connectRedis, folder, startPostgres, startRedis } from "./servers.mjs";
+import { connectRedis, folder, startPgBouncer, startPostgres, startRedis } from "./servers.mjs";
 import { cancelOrder, drain, noop, payload } from "./work.mjs";
 
 const NOOPS = {
@@ -71,7 +71,9 @@ export async function run() {
     { ...noop, add, manifest: { sources: [{ kind: "list", key: "in", push: "right" }] } },
     160_000,
   );
-  await report("cancel-order on PostgreSQL", cancelOrder(await startPostgres()), 4000);
+  const postgres = await startPostgres();
+  await report("cancel-order on PostgreSQL", cancelOrder(postgres), 4000);
+  await report("the same behind PgBouncer", cancelOrder(await startPgBouncer(postgres)), 4000);
   await report(
     "cancel-order on SQLite",
     cancelOrder({ url: `sqlite://${folder()}/shop.db` }),

@@ -2,7 +2,15 @@
 
 import { execFileSync, spawn } from "node:child_process";
 import { once } from "node:events";
-import { chmodSync, existsSync, mkdtempSync, openSync, readdirSync, rmSync } from "node:fs";
+import {
+  chmodSync,
+  existsSync,
+  mkdtempSync,
+  openSync,
+  readdirSync,
+  rmSync,
+  writeFileSync,
+} from "node:fs";
 import { createServer } from "node:net";
 import { tmpdir } from "node:os";
 import Redis from "ioredis";
@@ -14,6 +22,7 @@ chmodSync(scratch, 0o755);
 const children = new Set();
 const clients = [];
 const isRoot = process.getuid() === 0;
+const unprivileged = { cwd: "/", ...(isRoot ? { uid: 65534, gid: 65534 } : {}) };
 
 export const folder = () => mkdtempSync(`${scratch}/`);
 
@@ -87,17 +96,35 @@ export async function startMariaDb() {
 export async function startPostgres() {
   const [port, data, debian] = [await freePort(), folder(), "/usr/lib/postgresql"];
   const bin = existsSync(debian) ? `${debian}/${readdirSync(debian).sort().at(-1)}/bin/` : "";
-  const as = { cwd: "/", ...(isRoot ? { uid: 65534, gid: 65534 } : {}) };
   chmodSync(data, 0o777);
   execFileSync(`${bin}initdb`, ["-U", "shop", "-A", "trust", "--no-locale", `${data}/data`], {
-    ...as,
+    ...unprivileged,
     stdio: "ignore",
   });
-  start(`${bin}postgres`, ["-D", `${data}/data`, "-h", "127.0.0.1", "-k", "", "-p", port], as);
+  start(
+    `${bin}postgres`,
+    ["-D", `${data}/data`, "-h", "127.0.0.1", "-k", "", "-p", port],
+    unprivileged,
+  );
   await until(
     "PostgreSQL",
     () => execFileSync(`${bin}pg_isready`, ["-h", "127.0.0.1", "-p", port]),
     100,
   );
   return { url: `postgres://shop@127.0.0.1:${port}/postgres` };
+}
+
+/** In transaction mode, in front of a server from `startPostgres`. */
+export async function startPgBouncer({ url }) {
+  const [port, data, pooled] = [await freePort(), folder(), new URL(url)];
+  chmodSync(data, 0o777);
+  writeFileSync(
+    `${data}/ini`,
+    `[databases]\n* = host=127.0.0.1 port=${pooled.port} user=shop\n[pgbouncer]\nauth_type = any
+listen_addr = 127.0.0.1\nlisten_port = ${port}\nunix_socket_dir =\npool_mode = transaction\n`,
+  );
+  start("pgbouncer", [`${data}/ini`], unprivileged);
+  await until("PgBouncer", () => execFileSync("pg_isready", ["-h", "127.0.0.1", "-p", port]), 100);
+  pooled.port = port;
+  return { url: pooled.href };
 }

@@ -93,6 +93,7 @@ fn a_parameter_that_is_not_understood_is_refused_in_every_url() {
         (mysql("ssl-mode=verify-full"), "verify_identity"),
         (mysql("ssl-mode=verify_identity&ssl-mode=disabled"), "twice"),
         (mysql("ssl-mode=verify_identity&sslmode=disabled"), "twice"),
+        (mysql("charset=latin1"), "utf8mb4"),
         (mysql("ssl-ca=nowhere"), "cannot read `ssl-ca`"),
         (database("mysql://u:a?hunter2@127.0.0.1:1/shop"), "%XX"),
         (postgres("ssl=true"), r#"no parameter "ssl": it takes sslmode,"#),

@@ -127,3 +127,14 @@ fn roots_that_are_given_are_used() {
     trusting(&certificate).duly(&["sql", "SELECT 1"]);
     assert_says(trusting(&stranger).failing_doctor(), &["`ssl-ca=FILE`"]);
 }
+
+#[test]
+fn a_url_needs_a_database_and_its_utf8_has_emoji() {
+    let world = World::new(Engine::MySql);
+    let with = |end: &str| Setup::with_config(&world.config(None, None).replace("/shop?", end));
+    assert_says(with("/?").failing_doctor(), &["with the name of one"]);
+    assert_says(
+        with("/shop?charset=utf8&").duly(&["sql", "SELECT @@character_set_client"]),
+        &["utf8mb4"],
+    );
+}

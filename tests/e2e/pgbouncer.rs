@@ -124,6 +124,19 @@ fn its_limit_on_clients_is_a_smaller_pool() {
 }
 
 #[test]
+fn in_session_mode_a_small_pool_is_shared_and_given_back() {
+    let world = world("pool_mode=session", "default_pool_size = 4");
+    let runner = world.probe();
+    runner.enqueue_copies("probe", 100, json!([query("SELECT pg_sleep(0.1)")]));
+    runner.until_done("probe", 100);
+    let log = runner.process.log();
+    assert!(log.contains("allows fewer connections") && !log.contains("unavailable"), "{log}");
+
+    let mut applications = [(); 4].map(|()| world.db().session_at(world.db().port));
+    applications.iter_mut().for_each(|session| assert_eq!(session.run("SELECT 1"), ["1"]));
+}
+
+#[test]
 fn statement_mode_is_refused() {
     assert_refused_before_claiming(&world("pool_mode=statement", ""), "`pool_mode`");
 }

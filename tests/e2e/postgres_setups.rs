@@ -56,6 +56,13 @@ fn what_can_still_lose_a_commit_is_named() {
 }
 
 #[test]
+fn a_synchronous_standby_that_is_away_is_named() {
+    let mut world = World::new(Engine::Postgres);
+    world.db_mut().restart_with(&["--synchronous-standby-names=*"]);
+    assert_refused_before_claiming(&world, "wait for a standby");
+}
+
+#[test]
 fn tls_is_used_when_it_is_offered_and_verified_as_far_as_the_url_asks() {
     let (mut world, stranger) = (World::new(Engine::Postgres), Certificate::new());
     let at_ip = |world: &World, query: &str| with_url(world, "127.0.0.1", query);
@@ -92,7 +99,8 @@ fn tls_is_used_when_it_is_offered_and_verified_as_far_as_the_url_asks() {
 
 #[test]
 fn a_server_may_demand_a_client_certificate() {
-    let (mut world, certificate) = (World::new(Engine::Postgres), Certificate::new());
+    let (mut world, certificate) =
+        (World::new(Engine::Postgres), Certificate::new().of_version_1());
     world.db_mut().require_tls(&certificate);
     world.db_mut().admit("hostssl all shop all scram-sha-256 clientcert=verify-ca");
     assert_refused_before_claiming(&world, "requires a valid client certificate");
@@ -138,6 +146,7 @@ fn a_url_may_name_a_socket_or_several_hosts() {
     world.db_mut().restart_with(&["-k", sockets.path().to_str().unwrap()]);
     let (port, closed, folder) = (world.db().port, free_port(), sockets.path().display());
     for url in [
+        format!("postgres://shop@127.0.0.1/shop?port={port}&target_session_attrs=primary"),
         format!("postgres://shop@/shop?host={folder}&port={port}"),
         format!(
             "postgresql://shop@127.0.0.1:{closed},127.0.0.1:{port}/shop?target_session_attrs=read-write"

@@ -50,6 +50,7 @@ const TABLE: &[(Meaning, [&str; 3])] = &[
     (Down,                ["1461",                           "08P01:pooling",                 ""]),
 
     // A refused login; a missing grant.
+    (Suspect(Denied),     ["",                               "08P01:startup 08P01:such",      ""]),
     (Suspect(Denied),     ["1045 1129 1130 1820 1862 3159",  "28* 08P01:authentication",      ""]),
     (Suspect(Denied),     ["1044 1142 1143 1227 1370",       "42501",                         ""]),
     // A read-only table; a full disk or quota; no memory; damage; a binary log that cannot take it.
@@ -74,7 +75,8 @@ const TABLE: &[(Meaning, [&str; 3])] = &[
 ];
 
 /// What an operator can do about an error, where its message does not say.
-const FIXES: [(&str, &str); 3] = [
+const FIXES: [(&str, &str); 4] = [
+    ("1046", "End `database` with the name of one"),
     ("1461", "Raise the server's `max_prepared_stmt_count`"),
     ("1665", NEEDS_ROW_LOGGING),
     ("08P01:pooling", "Set PgBouncer's `pool_mode` to transaction or session"),

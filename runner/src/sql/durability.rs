@@ -3,7 +3,9 @@
 
 use std::collections::HashMap;
 
-use super::{Database, database::patiently, error::Result, lexer::Dialect, session::Session};
+use super::{
+    Database, SqlError, database::patiently, error::Result, lexer::Dialect, session::Session,
+};
 
 const MYSQL_VARIABLES: &str = "SHOW VARIABLES WHERE variable_name IN (\
      'innodb_flush_log_at_trx_commit', 'log_bin', 'sync_binlog', 'binlog_format', \
@@ -32,6 +34,20 @@ pub(super) async fn weaknesses(session: &mut (dyn Session + 'static)) -> Result<
         Dialect::Postgres => of_postgres(session).await,
         Dialect::Sqlite => Ok(Vec::new()),
     }
+}
+
+/// Fails if a commit on PostgreSQL would wait for a standby, and none is connected.
+pub(super) async fn check_standby(session: &mut (dyn Session + 'static)) -> Result<()> {
+    if session.dialect() == Dialect::Postgres
+        && session.texts("SHOW synchronous_standby_names").await? != [""]
+        && session.texts(POSTGRES_REPLICAS).await.is_ok_and(|count| count == ["0"])
+    {
+        return Err(SqlError::unfit(
+            "commits would wait for a standby, and none is connected: start one, or empty \
+             `synchronous_standby_names`",
+        ));
+    }
+    Ok(())
 }
 
 async fn of_postgres(session: &mut (dyn Session + 'static)) -> Result<Vec<String>> {

@@ -24,7 +24,7 @@ pub enum SqlError {
     #[error("{0}")]
     ConnectionLimit(String),
     /// A pooler took the connection, and then left it waiting for one of its own.
-    #[error("the pooler has had no server connection free for several seconds")]
+    #[error("the pooler has no server connection free")]
     Queued,
     /// No transaction can start at present.
     #[error("the database is unavailable: {}", .0.cause)]

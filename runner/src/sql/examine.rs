@@ -59,6 +59,7 @@ async fn try_transaction(session: &mut (dyn Session + 'static), tenant: &Name) -
     if !exists && matches!(dialect, Dialect::MySql { .. }) {
         return try_without_table(session).await;
     }
+    durability::check_standby(session).await?;
     session.begin(PATIENCE).await?;
     let tried = async {
         if !exists {
@@ -73,10 +74,12 @@ async fn try_transaction(session: &mut (dyn Session + 'static), tenant: &Name) -
 
 /// MySQL cannot undo DDL, so no receipt can be written before a runner has made the table.
 async fn try_without_table(session: &mut (dyn Session + 'static)) -> Result<()> {
+    const DUPLICATE_COLUMN: &str = "1060";
     // The server checks the privilege before it looks at the definition, which it then refuses.
     match session.host("CREATE TABLE duly_receipts (a INT, a INT)", &[]).await {
-        Err(SqlError::Refused(_)) | Ok(_) => {}
-        Err(why) => return Err(receipts::unusable(session, why)),
+        Err(SqlError::Refused(error)) if error.code.as_deref() == Some(DUPLICATE_COLUMN) => {}
+        Err(why @ SqlError::Refused(_)) => return Err(why),
+        answer => drop(answer.map_err(|why| receipts::unusable(session, why))?),
     }
     let variables = durability::mysql_variables(session).await?;
     let is = |name: &str, value: &str| variables.get(name).is_some_and(|found| found == value);

@@ -12,6 +12,7 @@ mod instant;
 mod lexer;
 mod mysql;
 mod outage;
+mod pool;
 mod postgres;
 mod receipts;
 mod script;

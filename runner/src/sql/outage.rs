@@ -75,7 +75,7 @@ impl Database {
 
     /// Writes a receipt on a new connection, and rolls it back. A connection from the pool would not
     /// make the table again, nor see a privilege that has been granted since it was opened.
-    async fn try_receipt(&self) -> Result<()> {
+    async fn try_receipt(self: &Arc<Self>) -> Result<()> {
         self.close_idle();
         let tried = async {
             let mut session = self.open(PATIENCE).await?;

@@ -10,9 +10,10 @@ use std::{
 
 use super::{
     Aside, Database, Value,
-    database::{Connection, patiently},
+    database::patiently,
     error::{Result, SqlError},
     lexer::Dialect,
+    pool::Connection,
     session::Session,
 };
 use crate::model::{Effects, ErrorKind, Fence, ImportError, JobId, Name};

@@ -7,8 +7,9 @@ use std::{
 
 use super::{
     Answer, Database, Keep, Receipt, Value,
-    database::{Connection, patiently},
+    database::patiently,
     error::{Result, SqlError},
+    pool::Connection,
     receipts,
     session::Session,
     statement::Statement,

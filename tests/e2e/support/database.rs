@@ -275,7 +275,8 @@ fn postgres(tool: &str) -> Command {
     let debian = fs::read_dir("/usr/lib/postgresql").into_iter().flatten().flatten();
     let debian =
         debian.map(|version| version.path().join("bin").join(tool)).filter(|path| path.exists());
-    let mut command = Command::new(debian.max().unwrap_or(tool.into()));
+    let named = std::env::var_os("DULY_TEST_POSTGRES").map(|folder| Path::new(&folder).join(tool));
+    let mut command = Command::new(named.or(debian.max()).unwrap_or(tool.into()));
     unprivileged(&mut command);
     command
 }

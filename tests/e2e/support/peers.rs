@@ -21,7 +21,7 @@ use super::{Process, free_port, output, repository};
 pub struct Certificate {
     pub file: PathBuf,
     pub key: PathBuf,
-    _folder: TempDir,
+    folder: TempDir,
 }
 
 impl Certificate {
@@ -36,7 +36,18 @@ impl Certificate {
              -addext subjectAltName={names} -addext basicConstraints={constraints} -keyout key -out file"
         );
         output(Command::new("openssl").args(request.split_whitespace()).current_dir(&folder));
-        Self { file: folder.path().join("file"), key: folder.path().join("key"), _folder: folder }
+        Self { file: folder.path().join("file"), key: folder.path().join("key"), folder }
+    }
+
+    /// Reissues it as X.509 version 1, which the commands in PostgreSQL's manual give.
+    pub fn of_version_1(self) -> Self {
+        for command in [
+            "req -new -key key -subj /CN=localhost -out request",
+            "x509 -req -in request -key key -out file",
+        ] {
+            output(Command::new("openssl").args(command.split(' ')).current_dir(&self.folder));
+        }
+        self
     }
 
     /// The environment variable that makes a runner trust it.

@@ -65,6 +65,10 @@ async fn examine_database(
             Err(error @ SqlError::Lost(_)) => {
                 return add(Severity::Failure, format!("{error}. Start it, or mend `database`"));
             }
+            Err(error @ (SqlError::ConnectionLimit(_) | SqlError::Queued)) => {
+                let fix = "If runners hold them all, lower `max-db-connections`";
+                return add(Severity::Failure, format!("{error}. {fix}"));
+            }
             Err(error) => return add(Severity::Failure, error.to_string()),
         };
     add(Severity::Ok, server);

@@ -2,53 +2,22 @@
 
 mod bracket;
 mod errors;
+mod session;
 mod tables;
 mod url;
 mod values;
 
-use std::{
-    sync::{
-        Arc,
-        atomic::{AtomicBool, Ordering::Relaxed},
-    },
-    time::{Duration, Instant},
-};
+use std::sync::{Arc, atomic::AtomicBool};
 
 use async_trait::async_trait;
-use futures_util::TryStreamExt;
-use sqlx::{
-    Arguments, AssertSqlSafe, Column, ConnectOptions, Connection, Either, Executor,
-    MySqlConnection, Row, SqlSafeStr, Statement as _,
-    mysql::{MySqlConnectOptions, MySqlTypeInfo},
-};
-use tokio::time::sleep;
+use sqlx::mysql::MySqlConnectOptions;
 
-use self::{bracket::Bracket, errors::classify, tables::Tables};
+use self::{errors::classify, session::MySqlSession, tables::Tables};
 use super::{
-    Answer, Keep, Value,
-    error::{Result, SqlError},
-    lexer::Dialect,
-    session::{Engine, GRACE, Session, check_parameters},
-    statement::Statement,
+    error::Result,
+    session::{Engine, Session},
 };
-use crate::{
-    config::TenantConfig,
-    model::{ErrorKind, ImportError},
-};
-
-/// The switches that are on, and then one row. The top bits of `UUID_SHORT()` are the server's start time.
-const SET_UP: &str = "SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED; SET autocommit = 1; \
-     SHOW VARIABLES WHERE value <> 'OFF' AND variable_name IN \
-       ('read_only', 'tx_read_only', 'transaction_read_only', 'innodb_read_only', 'wsrep_on'); \
-     SELECT CAST(CONNECTION_ID() AS SIGNED), CAST(UUID_SHORT() >> 24 AS SIGNED), VERSION(), \
-       @@sql_mode, CAST(0 AS DECIMAL), CAST(@@max_allowed_packet AS SIGNED)";
-/// A transaction then sees all that was committed before it began, on whichever node.
-const READ_OTHER_NODES_WRITES: &str = "SET wsrep_sync_wait = @@wsrep_sync_wait | 1";
-
-/// How long a transaction that was opened in advance stays fit for a job.
-const FRESH: Duration = Duration::from_millis(100);
-/// How long a statement waits for the server to allow another prepared one, before that is an outage.
-const AWAIT_STATEMENT: Duration = Duration::from_secs(1);
+use crate::config::TenantConfig;
 
 #[derive(Clone)]
 pub struct MySql(Arc<Server>);
@@ -68,240 +37,11 @@ impl MySql {
             lacks_statements: AtomicBool::new(false),
         })))
     }
-
-    async fn session(&self) -> Result<MySqlSession> {
-        let mut connection = self.0.options.connect().await.map_err(classify)?;
-        let mut switches = connection.fetch_all(SET_UP).await.map_err(classify)?;
-        let row = switches.pop().ok_or_else(|| SqlError::Lost("the server sent no row".into()))?;
-        let number = |index| row.try_get_unchecked::<i64, _>(index).map_err(classify);
-        let text = |index| row.try_get_unchecked::<&str, _>(index).map_err(classify);
-        let mut bracket = Bracket::Xa(0);
-        for switch in switches {
-            match switch.try_get_unchecked(0).map_err(classify)? {
-                "wsrep_on" => {
-                    connection.execute(READ_OTHER_NODES_WRITES).await.map_err(classify)?;
-                    bracket = Bracket::Galera(0);
-                }
-                name => return Err(SqlError::unfit(format!("the server is read-only ({name})"))),
-            }
-        }
-        Ok(MySqlSession {
-            id: number(0)?,
-            server_start: number(1)?,
-            mariadb: text(2)?.contains("MariaDB"),
-            backslashes: !text(3)?.contains("NO_BACKSLASH_ESCAPES"),
-            decimal: row.column(4).type_info().clone(),
-            max_packet: number(5)? as usize,
-            connection,
-            engine: self.clone(),
-            bracket,
-            opened_ahead: None,
-            timeout: Duration::ZERO,
-            has_insert_id: false,
-            tainted: false,
-        })
-    }
 }
 
 #[async_trait]
 impl Engine for MySql {
     async fn connect(&self) -> Result<Box<dyn Session>> {
-        Ok(Box::new(self.session().await?))
-    }
-}
-
-struct MySqlSession {
-    connection: MySqlConnection,
-    engine: MySql,
-    /// After a restart of the server, the id may be another connection's.
-    id: i64,
-    server_start: i64,
-    mariadb: bool,
-    backslashes: bool,
-    /// The driver has no other way to name this type. A decimal sent as text would pass through a
-    /// float in arithmetic.
-    decimal: MySqlTypeInfo,
-    max_packet: usize,
-    bracket: Bracket,
-    /// When the last commit opened an empty transaction, to save the next job a round trip.
-    opened_ahead: Option<Instant>,
-    /// What the server's own time limits are set for.
-    timeout: Duration,
-    has_insert_id: bool,
-    /// It may hold user variables or named locks, which outlive a transaction.
-    tainted: bool,
-}
-
-impl MySqlSession {
-    /// XA statements cannot be prepared, and several in one text save round trips.
-    async fn send(&mut self, sql: String) -> Result<()> {
-        self.connection.execute(AssertSqlSafe(sql)).await.map(drop).map_err(classify)
-    }
-
-    /// The statements that open one. The caller sends them, or drops the session.
-    fn opening(&mut self, timeout: Duration) -> String {
-        let mut sql = String::new();
-        if std::mem::replace(&mut self.timeout, timeout) != timeout {
-            sql += &self.time_limits(timeout);
-        }
-        if std::mem::take(&mut self.has_insert_id) {
-            sql += "DO LAST_INSERT_ID(0);";
-        }
-        self.bracket = self.bracket.renewed();
-        sql + &self.bracket.begin()
-    }
-
-    fn time_limits(&self, timeout: Duration) -> String {
-        let seconds = (timeout + GRACE).as_secs();
-        if self.mariadb {
-            format!("SET idle_transaction_timeout = {seconds}, max_statement_time = {seconds};")
-        } else {
-            format!("SET wait_timeout = {seconds}, max_execution_time = {seconds}000;")
-        }
-    }
-
-    /// The server would answer a larger packet by closing the connection. The text and the parameters
-    /// each travel in one.
-    fn check_size(&self, text: &str, params: &[Value]) -> Result<(), ImportError> {
-        const HEADER: usize = 16;
-        let size = HEADER + text.len().max(params.iter().map(values::size).sum());
-        if size < self.max_packet {
-            return Ok(());
-        }
-        let message = format!(
-            "the statement takes {size} bytes, over the database's `max_allowed_packet` of {}",
-            self.max_packet
-        );
-        Err(ImportError::new(ErrorKind::Limit, message).with_code("1153"))
-    }
-
-    async fn fetch(
-        &mut self,
-        statement: &Statement<'_>,
-        params: &[Value],
-        keep: Keep,
-    ) -> Result<Answer> {
-        self.engine.0.tables.check(&mut self.connection, statement).await?;
-
-        // Prepared first, because the driver hangs on a wrong number of parameters.
-        let text = statement.with_boolean_literals(params);
-        self.check_size(&text, params)?;
-        let sql = AssertSqlSafe(&*text).into_sql_str();
-        let prepared = match self.connection.prepare(sql).await.map_err(classify) {
-            Err(error) if statement.is_trusted() && errors::is_unpreparable(&error) => {
-                return self.send(text.into()).await.map(|()| Answer::default());
-            }
-            prepared => prepared?,
-        };
-        let arguments = values::encode(params, &self.decimal)?;
-        let wanted = prepared.parameters().and_then(Either::right).unwrap_or(0);
-        check_parameters(wanted, arguments.len())?;
-        let query = prepared.query_with(arguments);
-
-        let mut answer = Answer::default();
-        let mut returned = 0;
-        let mut results = self.connection.fetch_many(query);
-        while let Some(result) = results.try_next().await.map_err(classify)? {
-            match result {
-                Either::Left(done) => {
-                    // With RETURNING, MariaDB reports the rows and no count.
-                    answer.rows_affected = done.rows_affected().max(returned);
-                    answer.last_insert_id = Some(done.last_insert_id()).filter(|&id| id != 0);
-                }
-                Either::Right(row) => {
-                    returned += 1;
-                    answer.push(keep, || values::decode(&row, self.mariadb))?;
-                    if returned == 1 {
-                        answer.columns = row.columns().iter().map(|c| c.name().into()).collect();
-                    }
-                }
-            }
-        }
-        if returned == 0 {
-            answer.columns = prepared.columns().iter().map(|c| c.name().into()).collect();
-        }
-        self.has_insert_id |=
-            answer.last_insert_id.is_some() || (returned > 0 && statement.inserts());
-        Ok(answer)
-    }
-}
-
-#[async_trait]
-impl Session for MySqlSession {
-    fn dialect(&self) -> Dialect {
-        Dialect::MySql { backslashes: self.backslashes }
-    }
-
-    fn is_clean(&self) -> bool {
-        !self.tainted
-    }
-
-    async fn begin(&mut self, timeout: Duration) -> Result<()> {
-        let stale = match self.opened_ahead.take() {
-            Some(at) if at.elapsed() < FRESH && self.timeout == timeout => return Ok(()),
-            Some(_) => self.bracket.rollback().concat(),
-            None => String::new(),
-        };
-        let sql = stale + &self.opening(timeout);
-        self.send(sql).await
-    }
-
-    async fn run(&mut self, statement: &Statement, params: &[Value], keep: Keep) -> Result<Answer> {
-        self.tainted |= statement.mentions(&["@", "GET_LOCK"]);
-        self.has_insert_id |= statement.mentions(&["LAST_INSERT_ID"]);
-        let mut first_refusal = None;
-        loop {
-            let answer = self.fetch(statement, params, keep).await;
-            // Only preparing fails in this way, so nothing has run.
-            let is_refused = answer.as_ref().is_err_and(errors::is_out_of_statements);
-            let lacks_statements = &self.engine.0.lacks_statements;
-            if is_refused && !lacks_statements.swap(true, Relaxed) {
-                tracing::warn!(
-                    "the database is at `max_prepared_stmt_count`; none is kept any more"
-                );
-            }
-            if lacks_statements.load(Relaxed) && (is_refused || answer.is_ok()) {
-                self.connection.clear_cached_statements().await.map_err(classify)?;
-            }
-            if !is_refused
-                || first_refusal.get_or_insert_with(Instant::now).elapsed() > AWAIT_STATEMENT
-            {
-                return answer;
-            }
-            sleep(AWAIT_STATEMENT / 100).await;
-        }
-    }
-
-    async fn commit(&mut self) -> Result<()> {
-        self.send(self.bracket.commit()).await
-    }
-
-    async fn commit_for_next(&mut self) -> Result<()> {
-        // Galera catches up with the other nodes when a transaction begins, so not in advance.
-        if let Bracket::Galera(_) = self.bracket {
-            return self.commit().await;
-        }
-        let sql = self.bracket.commit() + &self.opening(self.timeout);
-        self.send(sql).await?;
-        self.opened_ahead = Some(Instant::now());
-        Ok(())
-    }
-
-    async fn rollback(&mut self) -> Result<()> {
-        let [first, second] = self.bracket.rollback();
-        if let Err(lost @ SqlError::Lost(_)) = self.send(first).await {
-            return Err(lost);
-        }
-        self.send(second).await
-    }
-
-    async fn abort(self: Box<Self>) -> Result<()> {
-        let Self { connection, engine, id, server_start, .. } = *self;
-        drop(connection);
-        let mut other = engine.session().await?;
-        match other.server_start == server_start {
-            true => other.send(format!("KILL {id}")).await,
-            false => Ok(()),
-        }
+        Ok(Box::new(MySqlSession::open(self.clone()).await?))
     }
 }

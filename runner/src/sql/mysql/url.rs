@@ -42,6 +42,12 @@ pub(super) fn options(url: &str, config: &TenantConfig) -> Result<MySqlConnectOp
         None if get("ssl-ca").is_some() => MySqlSslMode::VerifyCa,
         None => MySqlSslMode::Preferred,
     };
+    // Handlers' text is UTF-8, which the server converts for each column. `utf8` lacks emoji.
+    ensure!(
+        get("charset").is_none_or(|it| it.to_lowercase().starts_with("utf8"))
+            && get("collation").is_none_or(|it| it.to_lowercase().starts_with("utf8mb4")),
+        "the connection's `charset` is utf8mb4, whatever the tables have: remove it and `collation`"
+    );
     ensure!(
         get("ssl-cert").is_some() == get("ssl-key").is_some(),
         "`database` needs both `ssl-cert` and `ssl-key`"
@@ -55,6 +61,7 @@ pub(super) fn options(url: &str, config: &TenantConfig) -> Result<MySqlConnectOp
     // application does.
     Ok((url.parse::<MySqlConnectOptions>().context(MALFORMED)?)
         .ssl_mode(mode)
+        .charset("utf8mb4")
         .timezone(config.time_zone.clone())
         .pipes_as_concat(false)
         .no_engine_substitution(false)

@@ -3,7 +3,10 @@
 use std::{collections::BTreeMap, io, sync::Arc};
 
 use anyhow::{Context, Result, bail, ensure};
-use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, pem::PemObject};
+use rustls::{
+    pki_types::{CertificateDer, PrivateKeyDer, ServerName, pem::PemObject},
+    sign::{CertifiedKey, SingleCertAndKey},
+};
 use sha2::{Digest, Sha256, Sha384, Sha512};
 use tokio::net::TcpStream;
 use tokio_rustls::{TlsConnector, client::TlsStream};
@@ -55,10 +58,14 @@ impl Tls {
         let config = match (get("sslcert"), get("sslkey")) {
             (None, None) => builder.with_no_client_auth(),
             (Some(certificate), Some(key)) => {
-                let unreadable = || format!("cannot read `sslkey`, {key}, as a PEM key");
+                let unreadable =
+                    || format!("cannot use `sslkey`, {key}: it must be PEM, with no passphrase");
                 let key = PrivateKeyDer::from_pem_file(key).with_context(unreadable)?;
-                (builder.with_client_auth_cert(certificates("sslcert", certificate)?, key))
-                    .context("`sslcert` and `sslkey` cannot be used together")?
+                let key =
+                    tls::provider().key_provider.load_private_key(key).with_context(unreadable)?;
+                // Not `with_client_auth_cert`, which reads only certificates of version 3.
+                let own = CertifiedKey::new(certificates("sslcert", certificate)?, key);
+                builder.with_client_cert_resolver(Arc::new(SingleCertAndKey::from(own)))
             }
             _ => bail!("`database` needs both `sslcert` and `sslkey`"),
         };
@@ -76,12 +83,19 @@ impl Tls {
                 return error.into();
             }
             let fix = match error.to_string() {
+                text if text.contains("UnsupportedCertVersion") => {
+                    "Only a certificate of X.509 version 3 can be verified: reissue it with a \
+                     subjectAltName, or use `sslmode=prefer` without `sslrootcert`"
+                }
+                text if text.contains("not valid for any names") => {
+                    "Reissue it with a subjectAltName, or use `sslmode=verify-ca` with `sslrootcert=FILE`"
+                }
                 text if text.contains("not valid for name") => {
                     "Use that name, or `sslmode=verify-ca` with `sslrootcert=FILE`"
                 }
                 _ => {
                     "Name its issuer with `sslrootcert=FILE`, or encrypt without verifying, with \
-                     `sslmode=prefer`"
+                     `sslmode=prefer` and no roots"
                 }
             };
             SqlError::unfit(format!("TLS failed: {error}. {fix}"))

@@ -3,15 +3,12 @@
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
-use tokio_postgres::{
-    Config,
-    config::{Host, TargetSessionAttrs},
-};
+use tokio_postgres::{Config, config::Host};
 
 use super::tls::{self, Tls};
 use crate::{config::parameters, sql::database::MALFORMED};
 
-/// Those that `Config` reads, beside the ones for TLS.
+/// Beside those for TLS.
 const PARAMETERS: [&str; 14] = [
     "application_name",
     "channel_binding",
@@ -46,15 +43,23 @@ impl Address {
     pub fn parse(url: &str) -> Result<Self> {
         let given = parameters("database", url, &[&tls::PARAMETERS[..], &PARAMETERS].concat())?;
         let (base, query) = url.split_once('?').unwrap_or((url, ""));
-        let rest = Vec::from_iter(query.split('&').filter(|pair| !pair.starts_with("ssl")));
+        let is_read_here = |pair: &&str| ["ssl", "target_"].iter().any(|it| pair.starts_with(it));
+        let rest = Vec::from_iter(query.split('&').filter(|pair| !is_read_here(pair)));
         let config: Config = format!("{base}?{}", rest.join("&")).parse().context(MALFORMED)?;
         ensure!(config.get_user().is_some(), "`database` names no user");
         ensure!(!config.get_hosts().is_empty(), "`database` names no host");
+        let wanted = given.get("target_session_attrs").map_or("any", String::as_str);
         ensure!(
-            config.get_target_session_attrs() != TargetSessionAttrs::ReadOnly,
-            "jobs write, so `target_session_attrs` cannot be read-only"
+            matches!(wanted, "any" | "read-write" | "primary"),
+            "jobs write, so `target_session_attrs` is any, read-write or primary"
         );
-        let ports = config.get_ports();
+        // `Config` adds a parameter's hosts and ports to those before the `?`, which libpq replaces.
+        let replaced = |name, all: usize| {
+            given.get(name).map_or(0, |it| all.saturating_sub(it.split(',').count()))
+        };
+        let (hosts, ports) = (config.get_hosts(), config.get_ports());
+        let hosts = &hosts[replaced("host", hosts.len())..];
+        let ports = &ports[replaced("port", ports.len())..];
         let server = |(index, host): (usize, &Host)| {
             let port = ports.get(index).or(ports.first()).copied().unwrap_or(DEFAULT_PORT);
             match host {
@@ -62,7 +67,7 @@ impl Address {
                 Host::Unix(folder) => Server::Unix(folder.join(format!(".s.PGSQL.{port}"))),
             }
         };
-        let servers = config.get_hosts().iter().enumerate().map(server).collect();
+        let servers = hosts.iter().enumerate().map(server).collect();
         Ok(Self { servers, tls: Tls::new(&given)?, config })
     }
 }

@@ -3,14 +3,20 @@
 use std::sync::Arc;
 
 use rustls::{
-    DigitallySignedStruct, Error, RootCertStore, SignatureScheme,
+    CertificateError, DigitallySignedStruct, Error, RootCertStore, SignatureScheme,
     client::{
         danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier},
         verify_server_cert_signed_by_trust_anchor, verify_server_name,
     },
-    crypto::{WebPkiSupportedAlgorithms, verify_tls12_signature, verify_tls13_signature},
+    crypto::{
+        WebPkiSupportedAlgorithms, verify_tls12_signature, verify_tls13_signature_with_raw_key,
+    },
     pki_types::{CertificateDer, ServerName, UnixTime},
     server::ParsedCertificate,
+};
+use x509_cert::{
+    Certificate,
+    der::{Decode, Encode},
 };
 
 use crate::tls;
@@ -55,17 +61,17 @@ impl ServerCertVerifier for Verifier {
         now: UnixTime,
     ) -> Result<ServerCertVerified, Error> {
         let Self { verify, given, roots, algorithms } = self;
-        let parsed = ParsedCertificate::try_from(certificate)?;
-        if *verify != Verify::Nothing {
-            let all = algorithms.all;
-            let issued =
-                verify_server_cert_signed_by_trust_anchor(&parsed, roots, intermediates, now, all);
-            // `openssl req -x509` marks a self-signed certificate as a CA's, and libpq takes that.
-            let is_own_root = |error: &Error| {
-                given.contains(certificate) && error.to_string().contains("CaUsedAsEndEntity")
-            };
-            issued.or_else(|error| if is_own_root(&error) { Ok(()) } else { Err(error) })?;
+        if *verify == Verify::Nothing {
+            return Ok(ServerCertVerified::assertion());
         }
+        let (parsed, all) = (ParsedCertificate::try_from(certificate)?, algorithms.all);
+        let issued =
+            verify_server_cert_signed_by_trust_anchor(&parsed, roots, intermediates, now, all);
+        // `openssl req -x509` marks a self-signed certificate as a CA's, and libpq takes that.
+        let is_own_root = |error: &Error| {
+            given.contains(certificate) && error.to_string().contains("CaUsedAsEndEntity")
+        };
+        issued.or_else(|error| if is_own_root(&error) { Ok(()) } else { Err(error) })?;
         if *verify == Verify::IssuerAndName {
             verify_server_name(&parsed, name)?;
         }
@@ -87,7 +93,11 @@ impl ServerCertVerifier for Verifier {
         certificate: &CertificateDer,
         signature: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
-        verify_tls13_signature(message, certificate, signature, &self.algorithms)
+        // By its key alone, since rustls reads no certificate of version 1, which OpenSSL still makes.
+        let key = Certificate::from_der(certificate)
+            .and_then(|it| it.tbs_certificate.subject_public_key_info.to_der())
+            .or(Err(CertificateError::BadEncoding))?;
+        verify_tls13_signature_with_raw_key(message, &key.into(), signature, &self.algorithms)
     }
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
