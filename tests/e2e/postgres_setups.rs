@@ -1,7 +1,5 @@
 //! PostgreSQL as people configure it: without waiting for the disk, with TLS, with other logins.
 
-use std::process::Command;
-
 use serde_json::json;
 
 use crate::support::*;
@@ -44,9 +42,7 @@ fn what_can_still_lose_a_commit_is_named() {
 
     world.db_mut().restart_with(&["--fsync=off"]);
     world.db().run("CREATE UNLOGGED TABLE hits (n INT)");
-    let mut receive = Command::new("pg_receivewal");
-    receive.args(["-h", "127.0.0.1", "-U", "admin", "-p", &world.db().port.to_string(), "-D"]);
-    let _replica = Process::start(receive.arg(&setup.folder), &setup.folder.join("replica.log"));
+    let _replica = world.db().stream_wal();
     eventually(|| world.db().admin("SELECT count(*) FROM pg_stat_replication"), ["1"]);
 
     let weaknesses = ["`fsync = on`", "asynchronous replica", "hits SET LOGGED"];

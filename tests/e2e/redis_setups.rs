@@ -97,8 +97,9 @@ fn a_forbidden_command_that_the_scripts_need_stops_the_start() {
 fn doctor_hears_an_expiry_without_config_and_leaves_no_key() {
     let world = world(&[]);
     let setup = Setup::with_config(&world.config(None, None));
-    world.redis.run("ACL SETUSER default -config|get");
+    world.redis.run("ACL SETUSER default -config");
     assert_says(setup.duly(&["doctor"]), &["expired unheard"]);
+    world.redis.run("ACL SETUSER default +config");
     world.redis.run("CONFIG SET notify-keyspace-events Kgx");
     assert!(!setup.duly(&["doctor"]).contains("expiry"));
     assert_eq!(world.redis.ask::<u64>("DBSIZE"), 0);

@@ -89,6 +89,13 @@ impl Store {
             .extend(is_refused(&format!("SUBSCRIBE {channel}")).await?.then_some("SUBSCRIBE"));
         Ok(forbidden)
     }
+
+    /// Makes a write that needs memory, and waits until a replica has it, if there is one.
+    pub async fn try_write(&self) -> RedisResult<()> {
+        let (link, key) = (&self.redis().jobs, self.keys.probe());
+        let written = link.write::<()>(redis::cmd("SET").arg((&key, "", "EX", 10))).await;
+        written.and(link.query(&Cmd::unlink(&key)).await)
+    }
 }
 
 fn name(line: &str) -> &str {

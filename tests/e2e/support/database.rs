@@ -143,6 +143,13 @@ impl Database {
         self.restart();
     }
 
+    /// An asynchronous replica of this PostgreSQL server, which only stores what it is sent.
+    pub fn stream_wal(&self) -> Process {
+        let mut receive = postgres("pg_receivewal");
+        receive.args(["-h", "127.0.0.1", "-U", "admin", "-p", &self.own_port.to_string(), "-D"]);
+        Process::start(receive.arg(self.folder.path()), &self.folder.path().join("replica.log"))
+    }
+
     /// Makes this MySQL server an asynchronous replica.
     pub fn replicate(&self, primary: &Self) {
         primary.admin("CREATE USER replica; GRANT REPLICATION SLAVE ON *.* TO replica");

@@ -1,6 +1,6 @@
 use std::{
     fs::{self, File},
-    net::TcpListener,
+    net::SocketAddr,
     os::unix::process::CommandExt,
     path::{Path, PathBuf},
     process::{Child, Command, ExitStatus, Stdio},
@@ -8,6 +8,7 @@ use std::{
 };
 
 use rustix::process::{Pid, Signal, geteuid, kill_process};
+use socket2::{Domain, Socket, Type};
 
 use super::until;
 
@@ -95,7 +96,10 @@ pub fn free_port() -> u16 {
     until("a free port", || {
         let offset = std::process::id().wrapping_mul(97).wrapping_add(NEXT.fetch_add(1, Relaxed));
         let port = 12_000 + (offset % 20_000) as u16;
-        TcpListener::bind(("127.0.0.1", port)).ok().map(|_| port)
+        // It does not listen: a child that is forked just now would keep the port until it execs.
+        let socket = Socket::new(Domain::IPV4, Type::STREAM, None).unwrap();
+        socket.set_reuse_address(true).unwrap();
+        socket.bind(&SocketAddr::from(([127, 0, 0, 1], port)).into()).ok().map(|()| port)
     })
 }
 

@@ -5,7 +5,6 @@ use std::sync::Arc;
 use super::{Diagnosis, Severity};
 use crate::{
     config::Config,
-    model::Name,
     redis::{Profile, Redis},
     sources,
     store::{Registry, Store},
@@ -71,7 +70,7 @@ async fn examine_settings(redis: &Redis, profile: Profile, found: &mut Diagnosis
     profile.forgets().inspect(|warning| found.add(Severity::Warning, SUBJECT, warning));
 }
 
-async fn try_out(store: &Arc<Store>, found: &mut Diagnosis) {
+async fn try_out(store: &Store, found: &mut Diagnosis) {
     let redis = store.redis();
     let forbidden = match store.try_commands().await {
         Ok(forbidden) => forbidden,
@@ -83,8 +82,7 @@ async fn try_out(store: &Arc<Store>, found: &mut Diagnosis) {
     for (command, effect) in forbidden.optional {
         found.add(Severity::Note, SUBJECT, format!("{command} is forbidden, so {effect}"));
     }
-    // A write that needs memory, and a replica's word that it has it.
-    if let Err(error) = store.queue(&Name::imports()).probe().await {
+    if let Err(error) = store.try_write().await {
         return found.add(Severity::Failure, SUBJECT, redis.explain(&error));
     }
     if let Err(error) = sources::hear_an_expiry(store).await {
