@@ -172,6 +172,28 @@ fn a_swap_with_sockets_left_open_and_an_ack_lost() {
 }
 
 #[test]
+fn an_ack_is_lost_and_the_rest_of_its_batch_reaches_the_new_primary() {
+    let mut managed = Managed::start();
+    let Managed { world, replica, address, runner, .. } = &mut managed;
+    let job = |gate| {
+        let steps = json!([{ "gate": gate }, { "write": ["RPUSH", "ran", gate] }]);
+        json!({ "payload": steps.to_string() })
+    };
+    runner.enqueue_all("restock", ["first", "second"].map(job));
+    eventually(|| replica.ask::<u64>("HLEN duly:{default}:default:restock:running.2"), 2);
+
+    replica.run("REPLICAOF NO ONE");
+    world.redis.run("SET first 1");
+    eventually(|| world.redis.list("ran"), ["first"]);
+    address.switch_to(replica.port);
+    world.redis.process.kill();
+    replica.run("MSET first 1 second 1");
+
+    runner.until_done("restock", 2);
+    assert_eq!(replica.list("ran").len(), 2);
+}
+
+#[test]
 fn a_claim_that_no_replica_has_is_not_run() {
     let mut managed = Managed::start();
     managed.claim_unconfirmed();

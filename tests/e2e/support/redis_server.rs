@@ -16,9 +16,10 @@ pub struct RedisServer {
 }
 
 impl RedisServer {
-    /// One that keeps what it has acknowledged when its process is killed.
+    /// One that keeps what it has acknowledged when its process is killed. Under `everysec` it would
+    /// not: while an fsync is under way, it answers before it writes.
     pub fn start() -> Self {
-        Self::with(&["--appendonly", "yes"])
+        Self::with(&["--appendonly", "yes", "--appendfsync", "no"])
     }
 
     pub fn with(options: &[&str]) -> Self {

@@ -91,6 +91,7 @@ while more_args() do
   }
 end
 
+local ended_under = {} -- how many jobs, by fence
 local ended, epitaphs, blocked, overshoot = {}, {}, {}, 0
 local plain_epitaph, no_details = epitaph('d', '', ''), { effects = '', refused = '', report = '' }
 
@@ -119,7 +120,7 @@ for i = 1, count do
   -- Most jobs have no mark, key or lane, and so nothing to release or forget.
   local is_plain = entry and find(entry, PLAIN_HEADER, STAMP + ID + 1) and sub(entry, 1, FENCE) == fence
   if is_plain or is_owned(q, id, entry, fence) then
-    ended[#ended + 1] = id
+    ended[#ended + 1], ended_under[fence] = id, (ended_under[fence] or 0) + 1
     complete(id, entry, is_plain, details[i] or no_details)
   end
 end
@@ -138,8 +139,29 @@ end
 if overshoot ~= 0 then
   call('HINCRBY', q.meta, 'overshoot', overshoot)
 end
+
+-- The runner has acked every job of the batch, but after a failover Redis may lack an earlier ack.
+local function has_job_left(batch)
+  local fence, ids = sub(batch, 1, FENCE), {}
+  if (#batch - FENCE) / ID == ended_under[fence] then
+    return false
+  end
+  for at = FENCE + 1, #batch, ID do
+    ids[#ids + 1] = sub(batch, at, at + ID - 1)
+  end
+  for _, entry in ipairs(call('HMGET', q.running, unpack(ids))) do
+    if entry and sub(entry, 1, FENCE) == fence then
+      return true
+    end
+  end
+end
+
+-- A lease that stays runs out, and its jobs are then settled.
 for token in string.gmatch(ended_leases, '......') do
-  call('ZREM', q.leases, token)
-  call('HDEL', q.holders, 'batch' .. token)
+  local batch = call('HGET', q.holders, 'batch' .. token)
+  if not (batch and has_job_left(batch)) then
+    call('ZREM', q.leases, token)
+    call('HDEL', q.holders, 'batch' .. token)
+  end
 end
 return blocked
