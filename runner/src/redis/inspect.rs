@@ -57,12 +57,12 @@ impl Profile {
         match (self.append_only, self.fsync.as_deref()) {
             (true, Some("always")) => None,
             (true, Some(_)) => Some(
-                "Redis does not fsync every write, so a crash of its machine loses the latest \
+                "Redis does not fsync every write, so a crash can lose the latest \
                  jobs and acks; `appendfsync always` prevents that",
             ),
             (true, None) => Some(
-                "Redis hides its `appendfsync`; unless that is `always`, a crash of its machine \
-                 loses the latest jobs and acks",
+                "Redis hides its `appendfsync`; unless that is `always`, a crash \
+                 can lose the latest jobs and acks",
             ),
             (false, _) => Some(
                 "Redis has no append-only file, so a crash loses all since its last snapshot; \
