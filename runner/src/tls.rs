@@ -3,12 +3,18 @@
 use std::sync::{Arc, LazyLock};
 
 use rustls::{ClientConfig, ConfigBuilder, RootCertStore, WantsVerifier, crypto::CryptoProvider};
+use tokio::io::{AsyncRead, AsyncWrite};
 
 pub static SYSTEM_ROOTS: LazyLock<Arc<RootCertStore>> = LazyLock::new(|| {
     let mut roots = RootCertStore::empty();
     roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
     Arc::new(roots)
 });
+
+/// A connection, with or without TLS.
+pub trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
+
+impl<T: AsyncRead + AsyncWrite + Send + Unpin> Stream for T {}
 
 /// Chooses the cryptography for every library that makes TLS connections.
 #[expect(deprecated, reason = "sqlx brings ring, and one provider is enough")]

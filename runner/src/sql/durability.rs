@@ -1,8 +1,6 @@
 //! The settings under which a server can lose a commit that it has acknowledged, and that a session
 //! cannot override. The job's Redis writes would then stand without its SQL.
 
-use std::collections::HashMap;
-
 use super::{
     Database, SqlError, database::patiently, error::Result, lexer::Dialect, session::Session,
 };
@@ -69,8 +67,7 @@ async fn of_postgres(session: &mut (dyn Session + 'static)) -> Result<Vec<String
 }
 
 async fn of_mysql(session: &mut (dyn Session + 'static)) -> Result<Vec<String>> {
-    let variables = mysql_variables(session).await?;
-    let is = |name: &str, value: &str| variables.get(name).is_some_and(|found| found == value);
+    let is = mysql_variables(session).await?;
     let mut found = Vec::new();
     let flush = "innodb_flush_log_at_trx_commit";
     if is(flush, "0") || is(flush, "2") {
@@ -98,10 +95,10 @@ async fn of_mysql(session: &mut (dyn Session + 'static)) -> Result<Vec<String>> 
     Ok(found)
 }
 
-/// Those that bear on commits.
+/// Reads those that bear on commits, and gives a test of whether one has a value.
 pub(super) async fn mysql_variables(
     session: &mut (dyn Session + 'static),
-) -> Result<HashMap<String, String>> {
+) -> Result<impl Fn(&str, &str) -> bool + use<>> {
     let cells = session.texts(MYSQL_VARIABLES).await?;
-    Ok(cells.as_chunks().0.iter().map(|[name, value]| (name.clone(), value.clone())).collect())
+    Ok(move |name: &str, value: &str| cells.chunks(2).any(|row| row == [name, value]))
 }

@@ -55,12 +55,9 @@ impl SqlError {
         }
     }
 
-    /// What the server or the runner's guard had against a statement, if that is what went wrong.
-    pub fn refusal(&self) -> Option<&ImportError> {
-        match self {
-            Self::Refused(error) | Self::Suspect(error) => Some(error),
-            _ => None,
-        }
+    /// Whether the server or the runner's guard refused the statement itself.
+    pub(super) fn is_refusal(&self) -> bool {
+        matches!(self, Self::Refused(_) | Self::Suspect(_))
     }
 
     pub(super) fn unreadable(column: &str, why: impl std::fmt::Display, cast: &str) -> Self {

@@ -81,8 +81,7 @@ async fn try_without_table(session: &mut (dyn Session + 'static)) -> Result<()> 
         Err(why @ SqlError::Refused(_)) => return Err(why),
         answer => drop(answer.map_err(|why| receipts::unusable(session, why))?),
     }
-    let variables = durability::mysql_variables(session).await?;
-    let is = |name: &str, value: &str| variables.get(name).is_some_and(|found| found == value);
+    let is = durability::mysql_variables(session).await?;
     if is("log_bin", "ON") && is("binlog_format", "STATEMENT") {
         return Err(SqlError::unfit(codes::NEEDS_ROW_LOGGING));
     }

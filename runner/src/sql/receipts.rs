@@ -103,14 +103,14 @@ pub(super) fn unusable(session: &dyn Session, why: SqlError) -> SqlError {
 pub(super) async fn ensure_table(session: &mut (dyn Session + 'static)) -> Result<()> {
     let probe = probe(session.receipts_table());
     match session.host(&probe, &[]).await {
-        Err(why) if why.refusal().is_some() => {}
+        Err(why) if why.is_refusal() => {}
         found => return found.map(drop),
     }
     let created =
         session.host(&create_table(session.dialect(), session.receipts_table()), &[]).await;
     // Asked again, because another connection may have made it at the same moment.
     match session.host(&probe, &[]).await {
-        Err(why) if why.refusal().is_some() => Err(unusable(session, created.err().unwrap_or(why))),
+        Err(why) if why.is_refusal() => Err(unusable(session, created.err().unwrap_or(why))),
         found => found.map(drop),
     }
 }

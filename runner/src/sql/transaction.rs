@@ -92,7 +92,7 @@ impl Transaction {
     pub(super) fn record_failure(&mut self, error: &SqlError) {
         self.database.iter().for_each(|database| database.notice(error));
         self.failure = Some(error.clone());
-        if error.refusal().is_none() {
+        if !error.is_refusal() {
             self.mishap = Some(error.clone());
         }
     }

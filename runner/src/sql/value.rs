@@ -21,12 +21,16 @@ impl Value {
     }
 
     fn size(&self) -> usize {
-        size_of::<Self>()
-            + match self {
-                Self::Decimal(text) | Self::Text(text) => text.len(),
-                Self::Bytes(bytes) => bytes.len(),
-                Self::Null | Self::Boolean(_) | Self::Integer(_) | Self::Real(_) => 0,
-            }
+        size_of::<Self>() + self.content_len()
+    }
+
+    /// The bytes of its text or data, and 0 for a value of fixed size.
+    pub(super) fn content_len(&self) -> usize {
+        match self {
+            Self::Decimal(text) | Self::Text(text) => text.len(),
+            Self::Bytes(bytes) => bytes.len(),
+            Self::Null | Self::Boolean(_) | Self::Integer(_) | Self::Real(_) => 0,
+        }
     }
 
     /// Servers turn a malformed decimal into 0 with no more than a warning.

@@ -105,7 +105,7 @@ impl MySqlSession {
         self.connection.execute(AssertSqlSafe(sql)).await.map(drop).map_err(classify)
     }
 
-    /// The statements that open one. The caller sends them, or drops the session.
+    /// The statements that open a transaction. The caller sends them, or drops the session.
     fn opening(&mut self, timeout: Duration) -> String {
         let mut sql = String::new();
         if std::mem::replace(&mut self.timeout, timeout) != timeout {

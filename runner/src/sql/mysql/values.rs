@@ -42,11 +42,7 @@ pub(super) fn encode(params: &[Value], decimal: &MySqlTypeInfo) -> Result<MySqlA
 
 /// The most bytes that a parameter takes in a packet, with its type and its length.
 pub(super) fn size(param: &Value) -> usize {
-    12 + match param {
-        Value::Decimal(text) | Value::Text(text) => text.len(),
-        Value::Bytes(bytes) => bytes.len(),
-        Value::Null | Value::Boolean(_) | Value::Integer(_) | Value::Real(_) => 0,
-    }
+    12 + param.content_len()
 }
 
 struct Decimal<'a>(&'a str, &'a MySqlTypeInfo);

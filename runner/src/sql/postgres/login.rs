@@ -20,9 +20,12 @@ use tokio_postgres::{Config, config};
 use super::{
     tls::{self, Mode},
     url::{Address, Server},
-    wire::{Stream, Wire},
+    wire::Wire,
 };
-use crate::sql::{SqlError, error::Result};
+use crate::{
+    sql::{SqlError, error::Result},
+    tls::Stream,
+};
 
 /// A connection that is ready for statements.
 pub(super) struct Login {

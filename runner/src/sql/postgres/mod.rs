@@ -251,7 +251,10 @@ impl Session for PostgresSession {
 
     /// The connection stays open meanwhile, so a pooler cannot have given its backend to another.
     async fn abort(mut self: Box<Self>) -> Result<()> {
-        for _ in 0..if self.client.wire.is_busy { CANCELS } else { 0 } {
+        if !self.client.wire.is_busy {
+            return Ok(());
+        }
+        for _ in 0..CANCELS {
             self.canceller.cancel().await?;
             if timeout(CANCEL_AGAIN, self.client.wire.drain()).await.is_ok() {
                 break;

@@ -5,7 +5,7 @@ use postgres_protocol::message::{
     backend::{DataRowBody, ErrorResponseBody, Message},
     frontend,
 };
-use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio_postgres::fallible_iterator::FallibleIterator;
 
 use crate::{
@@ -15,15 +15,12 @@ use crate::{
         codes::{Codes, Reply},
         error::Result,
     },
+    tls::Stream,
 };
 
 const READ_SIZE: usize = 8 << 10;
 /// A buffer that a large value has grown past this is not kept for the next job.
 const KEPT_BUFFER: usize = 64 << 10;
-
-pub(super) trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
-
-impl<T: AsyncRead + AsyncWrite + Send + Unpin> Stream for T {}
 
 pub(super) struct Wire {
     stream: Box<dyn Stream>,

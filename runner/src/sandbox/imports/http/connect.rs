@@ -9,10 +9,7 @@ use bytes::Bytes;
 use http_body_util::Empty;
 use hyper::{Request, client::conn::http1, header};
 use hyper_util::rt::TokioIo;
-use tokio::{
-    io::{AsyncRead, AsyncWrite},
-    net::{TcpStream, lookup_host},
-};
+use tokio::net::{TcpStream, lookup_host};
 use tokio_rustls::TlsConnector;
 use tokio_util::task::AbortOnDropHandle;
 use wasmtime_wasi_http::Error;
@@ -20,13 +17,10 @@ use wasmtime_wasi_http::Error;
 use crate::{
     config::Origin,
     tenant::{Proxy, Tenant},
+    tls::Stream,
 };
 
 static TLS: LazyLock<TlsConnector> = LazyLock::new(|| Arc::new(crate::tls::client()).into());
-
-pub(super) trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
-
-impl<T: AsyncRead + AsyncWrite + Send + Unpin> Stream for T {}
 
 /// The code for the guest, and the cause for the job's log.
 pub(super) struct Unreached(pub Error, pub String);
