@@ -138,3 +138,12 @@ fn a_url_needs_a_database_and_its_utf8_has_emoji() {
         &["utf8mb4"],
     );
 }
+
+#[test]
+fn a_refusal_in_another_language_shows_no_address() {
+    let world = world(&["--lc-messages=de_DE"]);
+    let steps = json!([{ "query": ["SELECT * FROM mysql.db", []] }]);
+    let error = world.probe().probe_error("probe", steps);
+    assert!(error.contains("'shop'") && error.contains("1142"), "{error}");
+    assert!(!error.contains("denied") && !error.contains("127.0.0.1"), "{error}");
+}

@@ -1,8 +1,11 @@
 use sqlx::mysql::MySqlDatabaseError;
 
-use crate::sql::{
-    SqlError,
-    codes::{Codes, Reply},
+use crate::{
+    model::ErrorKind,
+    sql::{
+        SqlError,
+        codes::{Codes, Reply},
+    },
 };
 
 pub(super) fn classify(error: sqlx::Error) -> SqlError {
@@ -21,9 +24,15 @@ pub(super) fn classify(error: sqlx::Error) -> SqlError {
 
 fn from_server(error: &MySqlDatabaseError) -> SqlError {
     let (code, words) = (&error.number().to_string(), error.message());
-    let message = without_host(words).filter(|_| words.contains("denied"));
     let reply = Reply { code, state: error.code().unwrap_or_default(), words };
-    reply.into_error(Codes::MySql, code, message.unwrap_or_else(|| words.into()))
+    let mut error = reply.into_error(Codes::MySql, code, words.into());
+    if let SqlError::Refused(refusal) | SqlError::Suspect(refusal) = &mut error
+        && refusal.kind == ErrorKind::Denied
+        && let Some(message) = without_host(&refusal.message)
+    {
+        refusal.message = message;
+    }
+    error
 }
 
 /// The server has as many prepared statements as it allows, over all of its clients.
