@@ -1,7 +1,5 @@
 //! Redis as managed services run it: with commands forbidden, replicas, and a limit on clients.
 
-use std::{net::TcpStream, thread};
-
 use rustix::process::Signal;
 use serde_json::json;
 
@@ -110,17 +108,13 @@ fn doctor_hears_an_expiry_without_config_and_leaves_no_key() {
 
 #[test]
 fn too_many_clients_is_an_outage() {
-    let world = world(&["--maxclients", "32"]);
-    let proxy = Proxy::to(world.redis.port);
-    let runner = world.runner_via(Some(proxy.port), None);
-    runner.deploy("probe", "attempts = 1");
+    let world = world(&[]);
+    let runner = world.probe();
+    let mut only_client = world.redis.connect();
+    let mut run = |words: &[&str]| redis::Cmd::new().arg(words).exec(&mut only_client).unwrap();
 
-    runner.process.signal(Signal::STOP);
-    proxy.cut_all();
-    eventually(|| world.redis.info("connected_clients").unwrap(), "1");
-    let connect = |_| TcpStream::connect(("127.0.0.1", world.redis.port)).unwrap();
-    let crowd = Vec::from_iter((0..64).map(connect));
-    runner.process.signal(Signal::CONT);
+    run(&["CONFIG", "SET", "maxclients", "1"]);
+    run(&["CLIENT", "KILL", "TYPE", "normal"]);
 
     // The refusal and the close of the connection race, so it is asked until it has met the first.
     until("the cause", || {
@@ -128,7 +122,7 @@ fn too_many_clients_is_an_outage() {
         assert_eq!(status, 503, "{body}");
         body.contains("`maxclients`").then_some(())
     });
-    thread::spawn(|| drop(crowd));
+    run(&["CONFIG", "SET", "maxclients", "100"]);
     eventually(|| readiness(&runner).0, 200);
     runner.probe("probe", json!([]));
 }

@@ -47,6 +47,10 @@ impl RedisServer {
         assert_eq!(confirmed, Ok(replicas));
     }
 
+    pub fn connect(&self) -> redis::Connection {
+        connect(self.port).unwrap()
+    }
+
     pub fn restart(&mut self) {
         self.process.kill();
         self.process = launch(&self.folder, self.port, &self.options);
