@@ -34,8 +34,8 @@ pub fn client() -> ClientConfig {
     builder().with_root_certificates(SYSTEM_ROOTS.clone()).with_no_client_auth()
 }
 
-/// What mends a refused certificate, if that is what the error's text tells of.
-pub fn mend(error: &str) -> Option<&'static str> {
+/// What fixes a refused certificate, if that is what the error's text tells of.
+pub fn fix(error: &str) -> Option<&'static str> {
     match error.contains("invalid peer certificate") {
         true if error.contains("CaUsedAsEndEntity") => Some(
             "The server's certificate is marked as a CA's: make it with \

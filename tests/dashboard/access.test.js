@@ -1,14 +1,14 @@
 import assert from "node:assert/strict";
 import { describe, it } from "node:test";
-import { button, heading, link, region, sees, setStage, visit } from "./support/stage.js";
+import { button, heading, link, region, sees, useFixture, visit } from "./support/fixture.js";
 
 const ACTIONS = /Retry|Purge|Pause|Resume|Upload a|Promote|Roll back|Redeploy|Cancel job/;
 
 describe("access", () => {
-  const stage = setStage();
+  const fixture = useFixture();
 
   it("refuses a wrong token, signs the admin in, and signs out", async (t) => {
-    const page = await stage.tab(t, { refusals: /401/ });
+    const page = await fixture.tab(t, { refusals: /401/ });
     await page.goto("/");
     await page.getByLabel("Token").fill("wrong");
     await button(page, "Sign in").click();
@@ -18,7 +18,7 @@ describe("access", () => {
     await sees(page.getByRole("alert"), "The token is missing, wrong, expired");
 
     await page.getByLabel("Tenant").clear();
-    await page.getByLabel("Token").fill(stage.runner.token);
+    await page.getByLabel("Token").fill(fixture.runner.token);
     await button(page, "Sign in").click();
     await sees(page, "No handler is deployed yet");
     await page.reload();
@@ -31,8 +31,8 @@ describe("access", () => {
   });
 
   it("takes a token from a link, and keeps it only in sessionStorage", async (t) => {
-    const { token } = stage.runner;
-    const page = await stage.tab(t);
+    const { token } = fixture.runner;
+    const page = await fixture.tab(t);
     await page.goto(`/#token=${token}`);
     await heading(page, "Welcome to duly").waitFor();
 
@@ -51,13 +51,13 @@ describe("access", () => {
   });
 
   it("shows a tenant its own and nothing else, until its token is revoked", async (t) => {
-    const [ours, theirs] = [stage.tenant(), stage.tenant()];
+    const [ours, theirs] = [fixture.tenant(), fixture.tenant()];
     await ours.deploy("our-queue");
     await theirs.deploy("their-queue");
     const [theirJob] = await theirs.bury("their-queue", "their secret");
     const { token, id } = await ours.token();
 
-    const page = await stage.tab(t, { refusals: /401|404/ });
+    const page = await fixture.tab(t, { refusals: /401|404/ });
     await page.goto("/");
     await page.getByLabel("Token").fill(token);
     await button(page, "Sign in").click();
@@ -78,11 +78,11 @@ describe("access", () => {
   });
 
   it("tells the admin which tenants need attention", async (t) => {
-    const [calm, troubled] = [stage.tenant(), stage.tenant()];
+    const [calm, troubled] = [fixture.tenant(), fixture.tenant()];
     await troubled.deploy("refund");
     await troubled.bury("refund", "declined");
 
-    const page = await stage.open(t, calm, "tenants", { token: stage.runner.token });
+    const page = await fixture.open(t, calm, "tenants", { token: fixture.runner.token });
     const row = (tenant) => page.getByRole("row").filter({ has: link(page, tenant.name) });
     await sees(row(troubled), "refund has 1 dead letter");
     await sees(row(calm), "All is well");
@@ -93,26 +93,26 @@ describe("access", () => {
   });
 
   it("does not call a tenant well that fails every attempt", async (t) => {
-    const [broken, quiet] = [stage.tenant(), stage.tenant()];
+    const [broken, quiet] = [fixture.tenant(), fixture.tenant()];
     const failing = [{ retry: ["timed out", 3_600_000] }];
     for (const tenant of [broken, quiet]) await tenant.deploy("mail");
     await broken.enqueue("mail", [], ...Array(9).fill(failing));
     await quiet.enqueue("mail", failing);
 
-    const page = await stage.open(t, broken, "tenants", { token: stage.runner.token });
+    const page = await fixture.open(t, broken, "tenants", { token: fixture.runner.token });
     const row = (tenant) => page.getByRole("row").filter({ has: link(page, tenant.name) });
     await sees(row(broken), "mail failed 90% of its attempts");
     await sees(row(quiet), "mail failed 100% of its attempts");
   });
 
   it("offers a scoped token only what it may do", async (t) => {
-    const tenant = stage.tenant();
+    const tenant = fixture.tenant();
     await tenant.deploy("mail");
     await tenant.deploy("mail", { attempts: 2 });
     const [job] = await tenant.bury("mail", "no such mailbox");
     const offers = (page) => page.getByRole("button", { name: ACTIONS }).allInnerTexts();
 
-    const reader = await stage.open(t, tenant, "", { scope: "read" });
+    const reader = await fixture.open(t, tenant, "", { scope: "read" });
     for (const path of [
       "",
       "dead",
@@ -126,28 +126,28 @@ describe("access", () => {
       assert.deepEqual(await offers(reader), [], path);
     }
 
-    const deployer = await stage.open(t, tenant, "", { scope: "deploy" });
+    const deployer = await fixture.open(t, tenant, "", { scope: "deploy" });
     await link(deployer, "mail").click();
     await region(deployer, "Active").waitFor();
     assert.deepEqual(await offers(deployer), ["Upload a version", "Roll back"]);
 
-    const producer = await stage.tab(t);
+    const producer = await fixture.tab(t);
     await producer.goto(`/#token=${(await tenant.token("enqueue")).token}&tenant=${tenant.name}`);
     await sees(producer.getByRole("alert"), "This token can only enqueue jobs");
   });
 
   it("says when the runner is gone, keeps what it knew, and recovers", async (t) => {
-    const tenant = stage.tenant();
+    const tenant = fixture.tenant();
     await tenant.deploy("mail");
-    const page = await stage.open(t, tenant, "", { refusals: /net::ERR_|503/ });
+    const page = await fixture.open(t, tenant, "", { refusals: /net::ERR_|503/ });
     await heading(page, "All is well").waitFor();
 
-    await stage.runner.stop();
+    await fixture.runner.stop();
     await sees(page.getByRole("alert"), "The runner does not answer");
     await heading(page, "The last known state").waitFor();
     assert.ok(await link(page, "mail").isVisible());
 
-    await stage.runner.serve();
+    await fixture.runner.serve();
     await heading(page, "All is well").waitFor();
     assert.equal(await page.getByRole("alert").count(), 0);
   });

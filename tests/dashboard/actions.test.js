@@ -10,15 +10,15 @@ import {
   problem,
   region,
   sees,
-  setStage,
+  useFixture,
   visit,
-} from "./support/stage.js";
+} from "./support/fixture.js";
 
 describe("actions", () => {
-  const stage = setStage();
+  const fixture = useFixture();
 
   async function tenantWith(...queues) {
-    const tenant = stage.tenant();
+    const tenant = fixture.tenant();
     for (const name of queues) await tenant.deploy(name);
     return tenant;
   }
@@ -30,7 +30,7 @@ describe("actions", () => {
     it(`spares those of a ${what} that died after it asked`, async (t) => {
       const tenant = await tenantWith("ship");
       const [first] = await tenant.bury("ship", ...Array(3).fill("no address"));
-      const page = await stage.open(t, tenant, "dead");
+      const page = await fixture.open(t, tenant, "dead");
       await purgeButton(page).click();
       await tenant.call("POST", `jobs/${first}/purge`);
       const [late] = await tenant.bury("ship", "no address");
@@ -43,7 +43,7 @@ describe("actions", () => {
   it("spares a job that was retried after it asked, even if it has died again", async (t) => {
     const tenant = await tenantWith("ship");
     const [id] = await tenant.bury("ship", "no address");
-    const page = await stage.open(t, tenant, `jobs/${id}`, { refusals: /409/ });
+    const page = await fixture.open(t, tenant, `jobs/${id}`, { refusals: /409/ });
     const purgeAfterRetry = async (figures) => {
       await button(page, "Purge").click();
       await tenant.call("POST", `jobs/${id}/retry`);
@@ -68,7 +68,7 @@ describe("actions", () => {
       await tenant.bury(name, "no address", "no address", "no address");
       await tenant.call("POST", `queues/${name}/pause`);
     }
-    const page = await stage.open(t, tenant);
+    const page = await fixture.open(t, tenant);
     await page.clock.install();
     let posts = 0;
     page.on("request", (request) => (posts += Number(request.method() === "POST")));
@@ -98,7 +98,7 @@ describe("actions", () => {
 
   it("disables a button for a moment when it changes under the pointer", async (t) => {
     const tenant = await tenantWith("ship");
-    const page = await stage.open(t, tenant, "handlers/ship");
+    const page = await fixture.open(t, tenant, "handlers/ship");
     await page.clock.install();
     await page.clock.pauseAt(Date.now() + 5000);
     await button(page, "Pause").click({ force: true });
@@ -131,7 +131,7 @@ describe("actions", () => {
 
     it("counts and lists them, and retries them all once the key is fixed", async (t) => {
       const [tenant, ids] = await blocked(2);
-      const page = await stage.open(t, tenant);
+      const page = await fixture.open(t, tenant);
       await sees(problem(page, "ship has 2 blocked jobs"), "WRONGTYPE");
       await link(page.getByRole("row", { name: "ship" }), "2").click();
       for (const id of ids) await link(region(page, "Jobs"), id).waitFor();
@@ -145,7 +145,7 @@ describe("actions", () => {
 
     it("retries one, skips its write, or purges it after saying what is lost", async (t) => {
       const [tenant, [skipped, purged]] = await blocked(2);
-      const page = await stage.open(t, tenant, `jobs/${skipped}`, { refusals: /404/ });
+      const page = await fixture.open(t, tenant, `jobs/${skipped}`, { refusals: /404/ });
       await button(page, "Skip this write").click();
       await sees(page.getByRole("dialog"), "RPUSH");
       await answer(page, "Skip the refused write?", "Skip the write");

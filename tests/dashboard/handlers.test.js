@@ -1,15 +1,15 @@
 import assert from "node:assert/strict";
 import { describe, it } from "node:test";
 import { until } from "./support/runner.js";
-import { answer, button, heading, link, region, sees, setStage } from "./support/stage.js";
+import { answer, button, heading, link, region, sees, useFixture } from "./support/fixture.js";
 import { manifest, upload } from "./support/upload.js";
 
 describe("handlers", () => {
-  const stage = setStage();
+  const fixture = useFixture();
 
   it("uploads, tries a canary, promotes, rolls back, pauses and resumes", async (t) => {
-    const tenant = stage.tenant();
-    const page = await stage.open(t, tenant, "handlers");
+    const tenant = fixture.tenant();
+    const page = await fixture.open(t, tenant, "handlers");
     await upload(page, "Upload a handler", { name: "greet" });
     await link(page, "greet").click();
     await sees(region(page, "Active"), "v1");
@@ -37,9 +37,9 @@ describe("handlers", () => {
   });
 
   it("does not roll back a version that the button did not show", async (t) => {
-    const tenant = stage.tenant();
+    const tenant = fixture.tenant();
     for (const attempts of [1, 2]) await tenant.deploy("greet", { attempts });
-    const page = await stage.open(t, tenant, "handlers/greet", { refusals: /422/ });
+    const page = await fixture.open(t, tenant, "handlers/greet", { refusals: /422/ });
     await button(page, "Roll back").click();
     await tenant.deploy("greet", { attempts: 3 });
     await answer(page, "Roll back greet?", "Roll back");
@@ -48,10 +48,10 @@ describe("handlers", () => {
   });
 
   it("keeps an undeployed handler on the list, though it has no jobs", async (t) => {
-    const tenant = stage.tenant();
+    const tenant = fixture.tenant();
     await tenant.deploy("greet");
     await tenant.call("DELETE", "handlers/greet");
-    const page = await stage.open(t, tenant, "handlers", { scope: "deploy" });
+    const page = await fixture.open(t, tenant, "handlers", { scope: "deploy" });
     await sees(page.getByRole("row", { name: "greet" }), "undeployed");
     await link(page, "greet").click();
     await button(page, "Redeploy").click();
@@ -59,20 +59,20 @@ describe("handlers", () => {
   });
 
   it("compares a canary with the active version over the same period", async (t) => {
-    const tenant = stage.tenant();
+    const tenant = fixture.tenant();
     await tenant.deploy("greet");
     await tenant.bury("greet", ...Array(20).fill("the database was down"));
     await tenant.deploy("greet", { attempts: 5 }, 50);
     await tenant.enqueue("greet", ...Array(40).fill([]));
     await tenant.reaches("greet", { done: 40 });
 
-    const page = await stage.open(t, tenant, "handlers/greet");
+    const page = await fixture.open(t, tenant, "handlers/greet");
     for (const role of ["Active", "Canary"]) await sees(region(page, role), /^Failure rate0%$/);
     await sees(page.getByRole("row", { name: "v1" }), /^20$/);
   });
 
   it("tells of a canary that fails, and then of its withdrawal", async (t) => {
-    const tenant = stage.tenant();
+    const tenant = fixture.tenant();
     await tenant.deploy("greet", { config: { steps: "[]" } });
     // Old failures of the active version must not excuse the canary's.
     await tenant.bury("greet", ...Array(60).fill("the database was down"));
@@ -89,7 +89,7 @@ describe("handlers", () => {
       });
 
     await runUntilCanary("fails", ({ failed }) => failed > 0);
-    const page = await stage.open(t, tenant);
+    const page = await fixture.open(t, tenant);
     await sees(region(page, "Problems"), "The canary of greet is failing");
     assert.ok(await button(page, "Roll back canary").isVisible());
 

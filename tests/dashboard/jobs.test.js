@@ -11,16 +11,16 @@ import {
   region,
   search,
   sees,
-  setStage,
+  useFixture,
   visit,
-} from "./support/stage.js";
+} from "./support/fixture.js";
 
 describe("jobs", () => {
-  const stage = setStage();
+  const fixture = useFixture();
 
   /** Groups of five, two and one dead letters. The queue is paused, so retried ones wait. */
   async function graveyard() {
-    const tenant = stage.tenant();
+    const tenant = fixture.tenant();
     await tenant.deploy("ship");
     const late = [1, 2, 3, 4, 5].map((n) => `order HD${n} is not there yet`);
     await tenant.bury(
@@ -36,7 +36,7 @@ describe("jobs", () => {
 
   it("groups dead letters by error, and retries one, a group and all", async (t) => {
     const tenant = await graveyard();
-    const page = await stage.open(t, tenant, "dead");
+    const page = await fixture.open(t, tenant, "dead");
     const groups = await page
       .getByRole("button", { expanded: false })
       .filter({ has: page.locator("code") })
@@ -60,7 +60,7 @@ describe("jobs", () => {
 
   it("purges one, a group and all, each after saying how many", async (t) => {
     const tenant = await graveyard();
-    const page = await stage.open(t, tenant, "dead");
+    const page = await fixture.open(t, tenant, "dead");
     await button(page, "Purge all").click();
     await answer(page, "Purge 8 dead letters?", "Cancel");
 
@@ -78,7 +78,7 @@ describe("jobs", () => {
   });
 
   it("shows every attempt with its version, error and log, and the result", async (t) => {
-    const tenant = stage.tenant();
+    const tenant = fixture.tenant();
     await tenant.deploy("ship");
     const steps = [
       { on: [1, { log: "asking the carrier" }] },
@@ -88,7 +88,7 @@ describe("jobs", () => {
     const [id] = await tenant.enqueue("ship", steps);
     await tenant.reaches("ship", { done: 1 });
 
-    const page = await stage.open(t, tenant, `jobs/${id}`);
+    const page = await fixture.open(t, tenant, `jobs/${id}`);
     const attempts = region(page, "Attempts").getByRole("group");
     assert.equal(await attempts.count(), 2);
     assert.match(await attempts.first().innerText(), /Attempt 2\s+succeeded\s+v1/);
@@ -106,7 +106,7 @@ describe("jobs", () => {
   });
 
   it("shows a payload as it is: big numbers, bytes, and more than fits", async (t) => {
-    const tenant = stage.tenant();
+    const tenant = fixture.tenant();
     await tenant.deploy("ship");
     const huge = "0123456789".repeat(100_000);
     const payloads = [
@@ -115,7 +115,7 @@ describe("jobs", () => {
       huge,
     ];
     const ids = await tenant.enqueue("ship", ...payloads.map((payload) => ({ payload, in: "1h" })));
-    const page = await stage.open(t, tenant);
+    const page = await fixture.open(t, tenant);
     const shown = async (id) => {
       await visit(page, tenant, `jobs/${id}`);
       return region(page, "Payload").locator("pre").innerText();
@@ -135,13 +135,13 @@ describe("jobs", () => {
   });
 
   it("finds a job by its id and by its key, and cancels it", async (t) => {
-    const tenant = stage.tenant();
+    const tenant = fixture.tenant();
     const key = "order #7?a=b&c+d/é";
     await tenant.deploy("ship");
     await tenant.deploy("bill");
     const [id] = await tenant.enqueue("ship", { payload: "first", key, in: "1h" });
     await tenant.enqueue("bill", { payload: "second", key, in: "1h" });
-    const page = await stage.open(t, tenant, "", { refusals: /404/ });
+    const page = await fixture.open(t, tenant, "", { refusals: /404/ });
 
     await search(page, key);
     await link(page.getByRole("row", { name: "first" }), "ship").waitFor();
@@ -165,7 +165,7 @@ describe("jobs", () => {
   });
 
   it("finds a retried job, a key with spaces around it, and a key like an id", async (t) => {
-    const tenant = stage.tenant();
+    const tenant = fixture.tenant();
     await tenant.deploy("ship");
     const [dead] = await tenant.enqueue("ship", { payload: '[{"fatal": "lost"}]', key: "order-7" });
     await tenant.reaches("ship", { dead: 1 });
@@ -174,7 +174,7 @@ describe("jobs", () => {
     const ids = await tenant.enqueue("ship", ...keys.map((key) => ({ payload: "[]", key })));
     await tenant.call("POST", `jobs/${dead}/retry`);
 
-    const page = await stage.open(t, tenant, "", { refusals: /404/ });
+    const page = await fixture.open(t, tenant, "", { refusals: /404/ });
     for (const [index, key] of keys.entries()) {
       await search(page, key);
       await link(page, ids[index]).waitFor();
@@ -184,13 +184,13 @@ describe("jobs", () => {
   });
 
   it("reaches every error group, however many there are", async (t) => {
-    const tenant = stage.tenant();
+    const tenant = fixture.tenant();
     await tenant.deploy("ship");
     // Errors that differ only in their digits would be one group.
     const word = (n) => String(n).replace(/\d/g, (digit) => "ghijklmnop"[digit]);
     const errors = Array.from({ length: 1005 }, (_, n) => `no ${word(n)}`);
     await tenant.bury("ship", ...errors.slice(0, 130));
-    const page = await stage.open(t, tenant);
+    const page = await fixture.open(t, tenant);
     const listed = async (count) => {
       const patterns = page.locator(".disclose code");
       await until(`${count} are listed`, async () => (await patterns.count()) === count);
@@ -212,7 +212,7 @@ describe("jobs", () => {
     const markup = '<img src=x onerror="document.title=1"><script>document.title=1</script>';
     const hostile = `${markup} \u001b[31mred \u202egnp.exe`;
     const disarmed = `${markup} U+001B[31mred U+202Egnp.exe`;
-    const tenant = stage.tenant();
+    const tenant = fixture.tenant();
     await tenant.deploy("ship", {
       sources: [{ kind: "list", push: "right", key: markup }],
       config: { markup },
@@ -224,8 +224,8 @@ describe("jobs", () => {
     await tenant.enqueue("ship", { payload: hostile, key: hostile, in: "1h" });
     await tenant.reaches("ship", { dead: 1 });
 
-    const page = await stage.open(t, tenant);
-    const { headers } = await fetch(stage.runner.url);
+    const page = await fixture.open(t, tenant);
+    const { headers } = await fetch(fixture.runner.url);
     assert.match(
       headers.get("content-security-policy"),
       /default-src 'none'.*trusted-types 'none'/,

@@ -9,7 +9,7 @@ import { join } from "node:path";
 import { describe, it } from "node:test";
 import { promisify } from "node:util";
 import { BINARY, PROBE, ROOT, until } from "./support/runner.js";
-import { link, region, setStage } from "./support/stage.js";
+import { link, region, useFixture } from "./support/fixture.js";
 import { manifest, upload } from "./support/upload.js";
 
 const run = promisify(execFile);
@@ -67,10 +67,10 @@ async function largeComponent(folder) {
 }
 
 describe("behind nginx", () => {
-  const stage = setStage();
+  const fixture = useFixture();
 
   it("signs in by the CLI's link, and deploys a large component", async (t) => {
-    const [{ runner }, tenant] = [stage, stage.tenant()];
+    const [{ runner }, tenant] = [fixture, fixture.tenant()];
     const url = await startNginx(t, runner);
     const env = {
       DULY_URL: url,
@@ -79,7 +79,7 @@ describe("behind nginx", () => {
       SSL_CERT_FILE: join(runner.folder, "cert.pem"),
     };
     const duly = async (...args) => (await run(BINARY, args, { env })).stdout.trim();
-    const page = await stage.tab(t, { ignoreHTTPSErrors: true });
+    const page = await fixture.tab(t, { ignoreHTTPSErrors: true });
     const strays = [];
     page.on("request", (request) => request.url().startsWith(url) || strays.push(request.url()));
 

@@ -9,17 +9,17 @@ import {
   problem,
   region,
   sees,
-  setStage,
+  useFixture,
   visit,
-} from "./support/stage.js";
+} from "./support/fixture.js";
 
 describe("the overview", () => {
-  const stage = setStage(
+  const fixture = useFixture(
     `[tenants.cut-off]\ndatabase = "postgres://duly@%2Fnowhere/duly"\n[tenants.small]\nmax-waiting = 2\n`,
   );
 
   it("says what is wrong, and fixes each thing in one click", async (t) => {
-    const tenant = stage.tenant();
+    const tenant = fixture.tenant();
     for (const name of ["mail", "report"]) await tenant.deploy(name);
     await tenant.deploy("charge", { config: { steps: '[{"fatal": "card declined"}]' } });
     await tenant.enqueue("charge", { payload: "1" }, { payload: "2" });
@@ -30,7 +30,7 @@ describe("the overview", () => {
     await tenant.enqueue("report", { payload: "[]", in: "1h" });
     await tenant.call("DELETE", "handlers/report");
 
-    const page = await stage.open(t, tenant);
+    const page = await fixture.open(t, tenant);
     await heading(page, "3 things need attention").waitFor();
     await sees(problem(page, "charge has 2 dead letters"), "card declined");
     await button(problem(page, "charge has 2 dead letters"), "Retry all").click();
@@ -44,7 +44,7 @@ describe("the overview", () => {
   });
 
   it("tells of a broken source, a late backlog and failing attempts", async (t) => {
-    const tenant = stage.tenant();
+    const tenant = fixture.tenant();
     await tenant.deploy("import", { sources: [{ kind: "table", table: "outbox" }] });
     await tenant.deploy("slow", { rate: "1/1h" });
     await tenant.deploy("flaky");
@@ -52,7 +52,7 @@ describe("the overview", () => {
     await tenant.enqueue("slow", late, late, late);
     await tenant.enqueue("flaky", ...Array(6).fill([{ retry: ["timed out", 3_600_000] }]));
 
-    const page = await stage.open(t, tenant);
+    const page = await fixture.open(t, tenant);
     await sees(problem(page, "The table source of import is broken"), "outbox");
     await problem(page, "slow is 2 h behind, with 2 jobs due").waitFor();
     await button(problem(page, "flaky failed 100% of its attempts"), "Pause").click();
@@ -62,38 +62,38 @@ describe("the overview", () => {
   });
 
   it("counts a paused table's rows as its backlog", async (t) => {
-    const tenant = stage.tenant();
+    const tenant = fixture.tenant();
     await tenant.sql("CREATE TABLE outbox (id INTEGER PRIMARY KEY, message TEXT)");
     await tenant.deploy("mail");
     await tenant.call("POST", "queues/mail/pause");
     await tenant.deploy("mail", { sources: [{ kind: "table", table: "outbox" }] });
     await tenant.sql(`INSERT INTO outbox (message) VALUES ${Array(300).fill("('[]')")}`);
 
-    const page = await stage.open(t, tenant, "queues/mail");
+    const page = await fixture.open(t, tenant, "queues/mail");
     await sees(problem(page, "mail is paused"), "300 jobs could run now");
     await sees(page.getByRole("figure", { name: "Backlog" }).locator("strong"), /^300$/);
   });
 
   it("says why a queue is held", async (t) => {
-    const tenant = stage.tenant("small");
+    const tenant = fixture.tenant("small");
     await tenant.deploy("mail", { sources: [{ kind: "list", push: "right", key: "mails" }] });
     await tenant.enqueue("mail", ...Array(2).fill({ payload: "[]", in: "1h" }));
-    const page = await stage.open(t, tenant);
+    const page = await fixture.open(t, tenant);
     await sees(problem(page, "mail is held"), "max-waiting");
   });
 
   it("tells of a database that is down", async (t) => {
-    const tenant = stage.tenant("cut-off");
+    const tenant = fixture.tenant("cut-off");
     await tenant.deploy("charge");
     await tenant.enqueue("charge", [{ query: ["SELECT 1", []] }]);
-    const page = await stage.open(t, tenant);
+    const page = await fixture.open(t, tenant);
     await sees(problem(page, "The database cannot be used"), "duly doctor");
   });
 
   it("tells of jobs in doubt, and of a list that drains too slowly", async (t) => {
-    const tenant = stage.tenant();
+    const tenant = fixture.tenant();
     await tenant.deploy("mail");
-    const page = await stage.tab(t);
+    const page = await fixture.tab(t);
     // A real minute of either would be a minute of waiting, so the real answers are amended.
     const amend = (url, change) =>
       page.route(url, async (route) => {
@@ -111,13 +111,13 @@ describe("the overview", () => {
   });
 
   it("charts what has run, and reads a point out to the pointer and the keyboard", async (t) => {
-    const tenant = stage.tenant();
+    const tenant = fixture.tenant();
     await tenant.deploy("mail");
     await tenant.enqueue("mail", ...Array(40).fill([]), [{ fatal: "bounced" }]);
     await tenant.reaches("mail", { done: 40, dead: 1 });
     await tenant.call("POST", "queues/mail/pause");
     await tenant.enqueue("mail", []);
-    const page = await stage.open(t, tenant);
+    const page = await fixture.open(t, tenant);
     const chart = (name) =>
       page.getByRole("slider", { name: new RegExp(`^${name}: .*peak (?!0(/s| ms)?$)`) });
     for (const name of ["Throughput", "Backlog", "Lateness", "Failures"])
@@ -146,9 +146,9 @@ describe("the overview", () => {
   });
 
   it("leaves focus, typing, selection and open details alone when it refreshes", async (t) => {
-    const tenant = stage.tenant();
+    const tenant = fixture.tenant();
     await tenant.deploy("mail");
-    const page = await stage.open(t, tenant, "handlers/mail");
+    const page = await fixture.open(t, tenant, "handlers/mail");
     const search = page.getByRole("searchbox");
     const done = (count) => sees(region(page, "Active"), new RegExp(`^Done${count}$`));
 
@@ -167,11 +167,11 @@ describe("the overview", () => {
   });
 
   it("shortens, filters and sorts a long list of queues", async (t) => {
-    const tenant = stage.tenant();
+    const tenant = fixture.tenant();
     for (let n = 10; n < 65; n++) await tenant.deploy(`queue-${n}`);
     await tenant.enqueue("queue-64", { payload: "[]", in: "1h" });
     await tenant.call("POST", "queues/queue-60/pause");
-    const page = await stage.open(t, tenant);
+    const page = await fixture.open(t, tenant);
     await visit(page, tenant, "");
     const names = async () => {
       await drawn(page);

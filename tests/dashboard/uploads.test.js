@@ -1,19 +1,19 @@
 import assert from "node:assert/strict";
 import { describe, it } from "node:test";
-import { answer, button, region, sees, setStage } from "./support/stage.js";
+import { answer, button, region, sees, useFixture } from "./support/fixture.js";
 import { file, manifest, submit, upload } from "./support/upload.js";
 
 const failure = (page) => page.getByRole("dialog").getByRole("alert");
 const isUpload = (request) => request.method() === "PUT";
 
 describe("uploads", () => {
-  const stage = setStage();
+  const fixture = useFixture();
 
   /** Version 1 of `greet`, and a tab on one of its tenant's pages. */
   async function live(t, path, settings = { attempts: 2 }) {
-    const tenant = stage.tenant();
+    const tenant = fixture.tenant();
     await tenant.deploy("greet", settings);
-    return [tenant, await stage.open(t, tenant, path, { refusals: /status of 4/ })];
+    return [tenant, await fixture.open(t, tenant, path, { refusals: /status of 4/ })];
   }
 
   it("says why a component is refused, and keeps the form", async (t) => {

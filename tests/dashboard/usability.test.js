@@ -1,7 +1,7 @@
 import assert from "node:assert/strict";
 import { describe, it } from "node:test";
 import { until } from "./support/runner.js";
-import { button, heading, isFocused, link, sees, setStage, visit } from "./support/stage.js";
+import { button, heading, isFocused, link, sees, useFixture, visit } from "./support/fixture.js";
 
 async function tabTo(page, target) {
   await target.waitFor();
@@ -12,14 +12,14 @@ async function tabTo(page, target) {
 }
 
 describe("usability", () => {
-  const stage = setStage();
+  const fixture = useFixture();
 
   it("works by keyboard alone", async (t) => {
-    const tenant = stage.tenant("default");
+    const tenant = fixture.tenant("default");
     await tenant.deploy("ship");
     const [id] = await tenant.bury("ship", "no address");
     await tenant.call("POST", "queues/ship/pause");
-    const page = await stage.tab(t);
+    const page = await fixture.tab(t);
     const use = async (target) => {
       await tabTo(page, target);
       await page.keyboard.press("Enter");
@@ -27,7 +27,7 @@ describe("usability", () => {
 
     await page.goto("/");
     await tabTo(page, page.getByLabel("Token"));
-    await page.keyboard.type(`${stage.runner.token}\n`);
+    await page.keyboard.type(`${fixture.runner.token}\n`);
     await use(link(page, "Inspect").first());
     await use(button(page, "Purge all"));
     await page.getByRole("dialog").waitFor();
@@ -45,7 +45,7 @@ describe("usability", () => {
   });
 
   it("fits a phone, however long the names, errors and payloads are", async (t) => {
-    const tenant = stage.tenant();
+    const tenant = fixture.tenant();
     const [name, long] = ["q".repeat(64), "W".repeat(250)];
     await tenant.deploy(name, { sources: [{ kind: "list", push: "right", key: long }] });
     const [id] = await tenant.enqueue(name, {
@@ -57,8 +57,8 @@ describe("usability", () => {
     await tenant.deploy(name, { config: { long } }, 10);
     const { errors } = await tenant.call("GET", `queues/${name}/errors`);
 
-    const page = await stage.open(t, tenant, "", {
-      token: stage.runner.token,
+    const page = await fixture.open(t, tenant, "", {
+      token: fixture.runner.token,
       viewport: { width: 360, height: 740 },
     });
     const paths = [
@@ -86,9 +86,9 @@ describe("usability", () => {
   });
 
   it("keeps the range from page to page, and the scroll position on Back", async (t) => {
-    const tenant = stage.tenant();
+    const tenant = fixture.tenant();
     for (let n = 10; n < 22; n++) await tenant.deploy(`queue-${n}`);
-    const page = await stage.open(t, tenant, "", { viewport: { width: 1280, height: 400 } });
+    const page = await fixture.open(t, tenant, "", { viewport: { width: 1280, height: 400 } });
     const showsAnHour = () => page.getByRole("button", { name: "1 hour", pressed: true }).waitFor();
     const scrolledTo = (y) =>
       until(`it is scrolled to ${y}`, async () => (await page.evaluate(() => scrollY)) === y);
@@ -114,7 +114,7 @@ describe("usability", () => {
   });
 
   it("follows the system's theme until it is told otherwise", async (t) => {
-    const page = await stage.open(t, stage.tenant(), "", { colorScheme: "dark" });
+    const page = await fixture.open(t, fixture.tenant(), "", { colorScheme: "dark" });
     const isDark = () =>
       page.evaluate(
         () => Number(getComputedStyle(document.body).backgroundColor.match(/\d+/)) < 128,
@@ -132,8 +132,8 @@ describe("usability", () => {
   });
 
   it("asks nothing while its tab is hidden, and never the same thing twice at once", async (t) => {
-    const tenant = stage.tenant();
-    const page = await stage.open(t, tenant, "sources");
+    const tenant = fixture.tenant();
+    const page = await fixture.open(t, tenant, "sources");
     await page.clock.install();
     await page.reload();
     await sees(page, "No handler has a source");

@@ -184,7 +184,7 @@ fn a_set_up_that_cannot_work_on_a_cluster_is_refused_with_the_mend() {
     let cluster = Cluster::start();
     let (url, single) = (cluster.url(), cluster.url().replace("+cluster", ""));
     Setup::with_config(&format!("redis = '{url}'\n[tenants.a]")).serve();
-    for (config, mend) in [
+    for (config, fix) in [
         (format!("redis = '{url}'"), r#"key-prefix = "{default}:""#),
         (
             format!("redis = '{url}'\n[tenants.b]\nkey-prefix = '{{}}{{b}}'"),
@@ -194,8 +194,8 @@ fn a_set_up_that_cannot_work_on_a_cluster_is_refused_with_the_mend() {
         (format!("redis = '{single}'"), "redis+cluster://"),
     ] {
         let setup = Setup::with_config(&config);
-        assert_says(setup.refused(&["serve", "--listen", "127.0.0.1:0"]), &[mend]);
-        assert_says(String::from_utf8(setup.piped(&["doctor"], b"").stdout).unwrap(), &[mend]);
+        assert_says(setup.refused(&["serve", "--listen", "127.0.0.1:0"]), &[fix]);
+        assert_says(String::from_utf8(setup.piped(&["doctor"], b"").stdout).unwrap(), &[fix]);
     }
     assert_eq!(cluster.at("duly:prefixes").ask::<Vec<String>>("HKEYS duly:prefixes"), ["{a}:"]);
 }

@@ -13,8 +13,8 @@ use crate::support::*;
 
 fn connect(runner: &Runner, start: &str) -> TcpStream {
     let mut stream = TcpStream::connect(runner.url.trim_start_matches("http://")).unwrap();
-    stream.set_read_timeout(Some(PATIENCE)).unwrap();
-    stream.set_write_timeout(Some(PATIENCE)).unwrap();
+    stream.set_read_timeout(Some(WAIT_LIMIT)).unwrap();
+    stream.set_write_timeout(Some(WAIT_LIMIT)).unwrap();
     stream.write_all(start.as_bytes()).unwrap();
     stream
 }

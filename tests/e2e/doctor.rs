@@ -29,9 +29,9 @@ fn a_weaker_promise_is_a_finding_and_what_cannot_work_is_a_failure() {
 
     world.redis.run("CONFIG SET maxmemory-policy allkeys-lru");
     world.db_mut().stop();
-    assert_says(setup.failing_doctor(), &["noeviction", "mend `database`", "does not work"]);
+    assert_says(setup.failing_doctor(), &["noeviction", "fix `database`", "does not work"]);
     world.redis.process.kill();
-    assert_says(setup.failing_doctor(), &["mend `redis`"]);
+    assert_says(setup.failing_doctor(), &["fix `redis`"]);
     assert_says(Setup::with_config("leese = '1s'").failing_doctor(), &["did you mean `lease`?"]);
 }
 

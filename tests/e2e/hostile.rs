@@ -26,7 +26,7 @@ fn beside_a_neighbour(mut world: World, evil: &str, attack: impl FnOnce(&World, 
     thread::scope(|scope| {
         scope.spawn(|| {
             let start = Instant::now();
-            while !over.load(SeqCst) && start.elapsed() < PATIENCE {
+            while !over.load(SeqCst) && start.elapsed() < WAIT_LIMIT {
                 let path = "/v1/tenants/default/queues/neighbour/jobs?wait=true";
                 assert_eq!(
                     runner.http("POST", path, r#"[{"write": ["INCR", "n"]}]"#),

@@ -60,7 +60,7 @@ fn redis_with_mutual_tls_and_an_acl_user() {
 
     for (setup, cause) in [
         (setup(&url, &query(&stranger, &certificate)), "certificate"),
-        (setup(&url.replace("hunter2", "hunter3"), &right), "mend the user or the password"),
+        (setup(&url.replace("hunter2", "hunter3"), &right), "fix the user or the password"),
         (setup(&url.replace("rediss", "redis"), ""), "write rediss"),
     ] {
         let refusal = setup.refused(&SERVE);
@@ -105,7 +105,7 @@ fn sentinel_over_tls_with_a_password_of_its_own() {
     let url = format!("rediss+sentinel://duly:hunter2@localhost:{its_port}/shop{query}");
     work(&Setup::with_config(&format!("redis = '{url}'")).serve(), &redis, "");
     let mistyped = Setup::with_config(&format!("redis = '{}'", url.replace("/shop", "/shp")));
-    assert_says(mistyped.refused(&SERVE), &["shp", "Mend the primary's name"]);
+    assert_says(mistyped.refused(&SERVE), &["shp", "Fix the primary's name"]);
 }
 
 crate::on_each_server!(direct: a_database_over_tls_is_verified);

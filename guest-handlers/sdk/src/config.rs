@@ -1,4 +1,4 @@
-//! The handler's settings. A malformed one is retried, so that mending it loses no job.
+//! The handler's settings. A malformed one is retried, so that fixing it loses no job.
 
 use std::{fmt::Display, str::FromStr, time::Duration};
 

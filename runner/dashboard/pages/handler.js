@@ -14,7 +14,7 @@ import {
   redeploy,
   rollBack,
   serving,
-} from "../parts/releases.js";
+} from "../parts/versions.js";
 import { upload } from "../parts/upload.js";
 import {
   badge,

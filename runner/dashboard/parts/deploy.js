@@ -3,10 +3,10 @@
 /** @import { Tenant } from "../api/tenant.js" */
 /** @import { Switch, Version } from "../api/types.js" */
 /** @import { Question } from "../ui/dialog.js" */
-/** @import { Serving } from "./releases.js" */
+/** @import { Serving } from "./versions.js" */
 import { messageOf } from "../api/http.js";
 import { confirm } from "../ui/dialog.js";
-import { expecting, serving } from "./releases.js";
+import { expecting, serving } from "./versions.js";
 
 // A switch that began before the runner saw the connection close has ended by then.
 const SWITCH_MS = 1000;

@@ -8,7 +8,7 @@ import { duration, percent, plural } from "../lib/format.js";
 import { last } from "../lib/series.js";
 import { sentence } from "../ui/text.js";
 import { inState, retryMany, togglePause } from "./actions.js";
-import { attempts, endCanary, failureRate, redeploy, serving } from "./releases.js";
+import { attempts, endCanary, failureRate, redeploy, serving } from "./versions.js";
 
 /**
  * @typedef {object} Finding

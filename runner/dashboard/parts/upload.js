@@ -2,7 +2,7 @@
 
 /** @import { Tenant } from "../api/tenant.js" */
 /** @import { Action } from "../ui/button.js" */
-/** @import { Serving } from "./releases.js" */
+/** @import { Serving } from "./versions.js" */
 import { messageOf } from "../api/http.js";
 import { refresh } from "../api/live.js";
 import { h, render } from "../lib/dom.js";

@@ -82,7 +82,7 @@ pub async fn on_many(
         }
         (Some(state), None, None) => queue.act_on_all(action, state, before_ms, most).await?,
         (None, Some(key), None) => {
-            let _turn = tenant.sifting.lock().await;
+            let _turn = tenant.scanning.lock().await;
             let jobs = queue.with_key(&key, action).await?;
             if jobs.is_empty() {
                 let scope = match action {
@@ -102,8 +102,8 @@ pub async fn on_many(
             jobs.len() as u64
         }
         (None | Some(State::Dead), None, Some(group)) if action.states().contains(&State::Dead) => {
-            let _turn = tenant.sifting.lock().await;
-            let ids = queue.died_of(&group).await?;
+            let _turn = tenant.scanning.lock().await;
+            let ids = queue.ids_in_error_group(&group).await?;
             if ids.is_empty() {
                 let queue = queue.name();
                 return Err(ApiError::not_found(format!("{queue} has no error group {group:?}")));

@@ -10,11 +10,11 @@ use http_body_util::BodyExt;
 use tokio::time::{Instant, timeout_at};
 
 use super::error::{ApiError, Result};
-use crate::model::ImportError;
+use crate::model::HostError;
 
 const SMALL_BODY: u64 = 1 << 20;
 /// The longest pause, and the furthest that a sender may fall behind `SLOWEST`.
-const PATIENCE: Duration = Duration::from_secs(15);
+const HEAD_START: Duration = Duration::from_secs(15);
 /// In bytes a second.
 const SLOWEST: f64 = 500.0;
 
@@ -22,18 +22,18 @@ const SLOWEST: f64 = 500.0;
 pub struct Incoming {
     body: Body,
     /// How many more bytes it may have.
-    room: u64,
-    too_large: ImportError,
+    remaining: u64,
+    too_large: HostError,
     deadline: Instant,
 }
 
 impl Incoming {
     /// One that declares more than `limit` bytes is refused unread.
-    pub fn new(body: Body, limit: u64, too_large: ImportError) -> Result<Self> {
+    pub fn new(body: Body, limit: u64, too_large: HostError) -> Result<Self> {
         if body.size_hint().lower() > limit {
             return Err(too_large.into());
         }
-        Ok(Self { body, room: limit, too_large, deadline: Instant::now() + PATIENCE })
+        Ok(Self { body, remaining: limit, too_large, deadline: Instant::now() + HEAD_START })
     }
 
     /// The next bytes, or `None` at the end.
@@ -48,17 +48,17 @@ impl Incoming {
         let unreadable = |error| ApiError::invalid(format!("cannot read the request: {error}"));
         let Some(frame) = frame.transpose().map_err(unreadable)? else { return Ok(None) };
         let bytes = frame.into_data().unwrap_or_default();
-        self.room =
-            self.room.checked_sub(bytes.len() as u64).ok_or_else(|| self.too_large.clone())?;
+        self.remaining =
+            self.remaining.checked_sub(bytes.len() as u64).ok_or_else(|| self.too_large.clone())?;
         let earned = Duration::from_secs_f64(bytes.len() as f64 / SLOWEST);
-        self.deadline = (self.deadline + earned).min(Instant::now() + PATIENCE);
+        self.deadline = (self.deadline + earned).min(Instant::now() + HEAD_START);
         Ok(Some(bytes))
     }
 }
 
 /// For a setting or a token's description. Larger bodies go through the [`super::Spool`].
 pub async fn read_small(body: Body) -> Result<Bytes> {
-    let too_large = ImportError::invalid(format!("this request is at most {SMALL_BODY} bytes"));
+    let too_large = HostError::invalid(format!("this request is at most {SMALL_BODY} bytes"));
     let (mut incoming, mut whole) = (Incoming::new(body, SMALL_BODY, too_large)?, Vec::new());
     while let Some(bytes) = incoming.next().await? {
         whole.extend_from_slice(&bytes);

@@ -23,10 +23,10 @@ use super::{
 };
 use crate::{
     model::{
-        Due, ImportError, JobId, NewJob, State, TraceContext,
+        Due, HostError, JobId, NewJob, State, TraceContext,
         time::{self, Span},
     },
-    store::{Ending, Enqueued, Queue},
+    store::{Enqueued, Queue, Waiter},
     tenant::Tenant,
 };
 
@@ -89,19 +89,19 @@ pub async fn one(
     body: Body,
 ) -> Result<Response> {
     let limit = tenant.config.max_payload;
-    let too_large = ImportError::limit("the payload", "max-payload", limit);
+    let too_large = HostError::limit("the payload", "max-payload", limit);
     let (payload, reserved) =
         api.spool.read(Incoming::new(body, limit.as_u64(), too_large)?, &tenant).await?;
-    let Options { delay, at, key, replace, lane, priority, wait, timeout: patience } = options;
+    let Options { delay, at, key, replace, lane, priority, wait, timeout: wait_for } = options;
     let priority = priority.unwrap_or(0);
     let described = views::NewJob { payload: None, delay, at, key, replace, lane, priority };
     let job = checked(described, payload, &trace_context(&headers), &tenant)?;
 
-    let ending = if wait { Some(queue.listen().await?) } else { None };
-    let enqueued = queue.enqueue(&[job], ending.as_ref(), tenant.config.max_waiting).await?[0];
+    let waiter = if wait { Some(queue.listen().await?) } else { None };
+    let enqueued = queue.enqueue(&[job], waiter.as_ref(), tenant.config.max_waiting).await?[0];
     drop(reserved);
-    if let Some(ending) = ending {
-        let outcome = timeout(patience.unwrap_or(WAIT).0, outcome(&queue, enqueued.id, ending));
+    if let Some(waiter) = waiter {
+        let outcome = timeout(wait_for.unwrap_or(WAIT).0, outcome(&queue, enqueued.id, waiter));
         if let Some(Ok(Some(response))) = api.closing.run_until_cancelled(outcome).await {
             return Ok(([("duly-job-id", enqueued.id.to_string())], response).into_response());
         }
@@ -117,7 +117,7 @@ pub async fn bulk(
     body: Body,
 ) -> Result<(StatusCode, Json<views::Jobs<Enqueued>>)> {
     let limit = MAX_BULK_BYTES.max(6 * tenant.config.max_payload.as_u64());
-    let too_large = ImportError::invalid(format!("a bulk request is at most {limit} bytes"));
+    let too_large = HostError::invalid(format!("a bulk request is at most {limit} bytes"));
     let (body, _reserved) = api.spool.read(Incoming::new(body, limit, too_large)?, &tenant).await?;
     let parsed =
         spawn_blocking(move || serde_json::from_slice(&body)).await.map_err(ApiError::invalid)?;
@@ -170,7 +170,7 @@ fn checked(
 }
 
 /// Waits for the job to end. `None` if it has, but its whole result is no longer to be had.
-async fn outcome(queue: &Queue, id: JobId, mut ending: Ending) -> Option<Response> {
+async fn outcome(queue: &Queue, id: JobId, mut waiter: Waiter) -> Option<Response> {
     // The announcement is missed if the connection breaks, and a duplicate gets none.
     let look = async {
         for pause in (1..).map(|tries| Duration::from_millis(250) * u32::min(tries, 20)) {
@@ -186,7 +186,7 @@ async fn outcome(queue: &Queue, id: JobId, mut ending: Ending) -> Option<Respons
         }
         None
     };
-    let error = match tokio::select! { biased; heard = ending.heard() => heard, seen = look => seen }?
+    let error = match tokio::select! { biased; result = waiter.result() => result, seen = look => seen }?
     {
         (State::Done, result) => return Some(result.into_response()),
         (State::Cancelled, _) => Some("the job was cancelled".into()),

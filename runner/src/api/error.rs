@@ -1,4 +1,4 @@
-//! Every failure is answered as `{"error": "the cause and the mend"}`.
+//! Every failure is answered as `{"error": "the cause and the fix"}`.
 
 use std::fmt::Display;
 
@@ -12,7 +12,7 @@ use redis::RedisError;
 use super::views::Problem;
 use crate::{
     deploy::DeployError,
-    model::{ErrorKind, ImportError},
+    model::{ErrorKind, HostError},
     redis::{is_at_client_limit, is_outage},
     store::{EnqueueError, NoSuchQueue},
 };
@@ -76,8 +76,8 @@ impl From<RedisError> for ApiError {
     }
 }
 
-impl From<ImportError> for ApiError {
-    fn from(error: ImportError) -> Self {
+impl From<HostError> for ApiError {
+    fn from(error: HostError) -> Self {
         match error.kind {
             ErrorKind::Limit => Self::new(StatusCode::PAYLOAD_TOO_LARGE, error),
             _ => Self::invalid(error),

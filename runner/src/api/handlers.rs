@@ -17,9 +17,9 @@ use super::{
     views,
 };
 use crate::{
-    deploy::{Deployment, Expected, Switch, Wasm},
-    model::ImportError,
-    store::{Queue, Release, Version},
+    deploy::{DeployRequest, Expected, Switch, Wasm},
+    model::HostError,
+    store::{Deployment, Queue, Version},
 };
 
 pub async fn deploy(
@@ -30,7 +30,7 @@ pub async fn deploy(
     body: Body,
 ) -> Result<Json<Switch>> {
     let limit = tenant.config.max_component;
-    let too_large = ImportError::limit("the component", "max-component", limit);
+    let too_large = HostError::limit("the component", "max-component", limit);
     let encoded = limit.as_u64() / 3 * 4 + views::Upload::MAX_MANIFEST as u64;
     let (body, _reserved) =
         api.spool.read(Incoming::new(body, encoded, too_large)?, &tenant).await?;
@@ -40,7 +40,7 @@ pub async fn deploy(
         let bytes = BASE64_STANDARD
             .decode(component)
             .map_err(|e| ApiError::invalid(e).about("component"))?;
-        Result::Ok(Deployment {
+        Result::Ok(DeployRequest {
             manifest,
             wasm: Wasm::new(bytes),
             canary,
@@ -48,8 +48,8 @@ pub async fn deploy(
             by_admin: admin.is_some(),
         })
     };
-    let deployment = spawn_blocking(unpack).await.map_err(ApiError::invalid)??;
-    Ok(Json(api.deployer.deploy(&tenant, queue, deployment).await?))
+    let request = spawn_blocking(unpack).await.map_err(ApiError::invalid)??;
+    Ok(Json(api.deployer.deploy(&tenant, queue, request).await?))
 }
 
 pub async fn promote(
@@ -74,11 +74,11 @@ pub async fn undeploy(State(api): State<Arc<Api>>, target: InQueue) -> Result<Js
 
 pub async fn list(InTenant(tenant): InTenant) -> Result<Json<views::Handlers>> {
     let (mut handlers, mut undeployed) = (Vec::new(), Vec::new());
-    for (name, (_, release)) in tenant.store.releases().await? {
+    for (name, (_, deployment)) in tenant.store.deployments().await? {
         let queue = tenant.store.queue(&name);
-        match (release.active(), release.versions.last()) {
-            (Some(active), _) => handlers.push(view(&queue, &release, active).await?),
-            (None, Some(newest)) => undeployed.push(view(&queue, &release, newest).await?),
+        match (deployment.active(), deployment.versions.last()) {
+            (Some(active), _) => handlers.push(view(&queue, &deployment, active).await?),
+            (None, Some(newest)) => undeployed.push(view(&queue, &deployment, newest).await?),
             (None, None) => {}
         }
     }
@@ -87,30 +87,31 @@ pub async fn list(InTenant(tenant): InTenant) -> Result<Json<views::Handlers>> {
 
 pub async fn versions(target: InQueue) -> Result<Json<views::Versions>> {
     let queue = target.existing().await?;
-    let (_, release) = queue.release().await?;
-    let versions = release.versions.iter().rev().map(|version| view(&queue, &release, version));
+    let (_, deployment) = queue.deployment().await?;
+    let versions =
+        deployment.versions.iter().rev().map(|version| view(&queue, &deployment, version));
     Ok(Json(views::Versions { versions: try_join_all(versions).await? }))
 }
 
-async fn view(queue: &Queue, release: &Release, version: &Version) -> Result<views::Version> {
-    let tally = queue.tally(version.number).await?;
-    let active = release.active == Some(version.number);
-    let trial = match &release.canary {
-        Some(canary) if active => Some(tally.since(canary.baseline)),
-        Some(canary) if canary.version == version.number => Some(tally),
+async fn view(queue: &Queue, deployment: &Deployment, version: &Version) -> Result<views::Version> {
+    let version_stats = queue.version_stats(version.number).await?;
+    let active = deployment.active == Some(version.number);
+    let trial = match &deployment.canary {
+        Some(canary) if active => Some(version_stats.since(canary.baseline)),
+        Some(canary) if canary.version == version.number => Some(version_stats),
         _ => None,
     };
-    let canary = release.canary.as_ref().filter(|canary| canary.version == version.number);
+    let canary = deployment.canary.as_ref().filter(|canary| canary.version == version.number);
     Ok(views::Version {
         name: version.manifest.name.clone(),
         version: version.number,
         active,
-        previous: release.earlier.last() == Some(&version.number),
+        previous: deployment.earlier.last() == Some(&version.number),
         canary: canary.map(|canary| canary.percent),
         withdrawn: version.withdrawn.clone(),
-        done: tally.done,
-        failed: tally.failed,
-        mean_ms: tally.mean_ms(),
+        done: version_stats.done,
+        failed: version_stats.failed,
+        mean_ms: version_stats.mean_ms(),
         trial: trial.map(Into::into),
         digest: version.digest.clone(),
         size: version.size,

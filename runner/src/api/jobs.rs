@@ -72,8 +72,8 @@ pub async fn list(
         let found = match &listing.error {
             None => queue.list(state, limit).await?,
             Some(group) if state == State::Dead => {
-                let _turn = tenant.sifting.lock().await;
-                let latest = queue.died_of(group).await?.into_iter().rev().take(limit);
+                let _turn = tenant.scanning.lock().await;
+                let latest = queue.ids_in_error_group(group).await?.into_iter().rev().take(limit);
                 queue.summaries(&Vec::from_iter(latest)).await?
             }
             Some(_) => Vec::new(),
@@ -87,7 +87,7 @@ pub async fn search(
     InTenant(tenant): InTenant,
     Query(Search { key }): Query<Search>,
 ) -> Result<Json<views::Jobs<views::Job>>> {
-    let (_turn, mut jobs) = (tenant.sifting.lock().await, Vec::new());
+    let (_turn, mut jobs) = (tenant.scanning.lock().await, Vec::new());
     for name in tenant.store.catalog().await?.keys() {
         let queue = tenant.store.queue(name);
         jobs.extend(queue.search(&key, LISTED).await?.into_iter().map(|job| summary(&queue, job)));
@@ -98,15 +98,15 @@ pub async fn search(
 pub async fn errors(target: InQueue, Query(page): Query<Page>) -> Result<Json<views::Errors>> {
     let limit = checked(page.limit.unwrap_or(GROUPS))?;
     let (tenant, queue) = (target.0.clone(), target.existing().await?);
-    let _turn = tenant.sifting.lock().await;
+    let _turn = tenant.scanning.lock().await;
     let as_of = instant(tenant.store.redis().jobs.now_ms().await?);
-    let groups = queue.causes().await?;
+    let groups = queue.error_groups().await?;
     let total = groups.len();
     let errors = groups.into_iter().skip(page.offset).take(limit).filter_map(|group| {
         let (&(_, first), &(job, last)) = group.jobs.first().zip(group.jobs.last())?;
         Some(views::ErrorGroup {
-            id: group.cause.id(),
-            pattern: group.cause.pattern().into(),
+            id: group.pattern.id(),
+            pattern: group.pattern.pattern().into(),
             example: group.example,
             count: group.jobs.len(),
             first: instant(first),

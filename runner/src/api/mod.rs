@@ -3,12 +3,12 @@
 mod access;
 mod actions;
 mod body;
+mod charts;
 mod dashboard;
 mod enqueue;
 mod error;
 mod handlers;
 mod health;
-mod history;
 mod jobs;
 mod metrics;
 mod openapi;

@@ -28,9 +28,7 @@ pub fn document<S: Clone + Send + Sync + 'static>(routes: fn() -> ApiRouter<S>) 
             .description(env!("CARGO_PKG_DESCRIPTION"))
             .security_scheme(SCHEME, bearer)
             .security_requirement(SCHEME)
-            .default_response_with::<Json<Problem>, _>(|it| {
-                it.description("The cause and the mend")
-            })
+            .default_response_with::<Json<Problem>, _>(|it| it.description("The cause and the fix"))
     });
     for (path, item) in document.paths.iter_mut().flat_map(|paths| &mut paths.paths) {
         item.as_item_mut().into_iter().for_each(|item| declare_parameters(path, item));

@@ -18,7 +18,7 @@ use crate::{
     deploy::Share,
     model::Name,
     sources,
-    store::{Feed, Hold},
+    store::{Hold, RedisSource},
     tenant::Tenant,
 };
 
@@ -86,19 +86,20 @@ async fn of_tenant(tenant: Arc<Tenant>) -> Result<views::Status> {
 
 async fn queue(tenant: &Tenant, name: &Name) -> Result<views::Queue> {
     let queue = tenant.store.queue(name);
-    let ((_, release), counts) = tokio::try_join!(queue.release(), queue.counts())?;
-    let sources = release.sources().iter().map(|source| sources::status(source, tenant, &queue));
-    let feed = |source| Feed::new(source, &tenant.keys()).ok()?;
-    let feeds: Vec<_> = release.sources().iter().filter_map(feed).collect();
-    let (sources, mut survey) = tokio::try_join!(try_join_all(sources), queue.survey(&feeds))?;
-    survey.due += sources::table::DueRows::new(tenant, release.sources()).count().await;
-    let withdrawn = release.versions.last().and_then(|newest| {
+    let ((_, deployment), counts) = tokio::try_join!(queue.deployment(), queue.counts())?;
+    let sources = deployment.sources().iter().map(|source| sources::status(source, tenant, &queue));
+    let feed = |source| RedisSource::new(source, &tenant.keys()).ok()?;
+    let redis_sources: Vec<_> = deployment.sources().iter().filter_map(feed).collect();
+    let (sources, mut survey) =
+        tokio::try_join!(try_join_all(sources), queue.survey(&redis_sources))?;
+    survey.due += sources::table::DueRows::new(tenant, deployment.sources()).count().await;
+    let withdrawn = deployment.versions.last().and_then(|newest| {
         Some(views::Withdrawn { version: newest.number, why: newest.withdrawn.clone()? })
     });
-    let canary = Share::of(&release);
+    let canary = Share::of(&deployment);
     Ok(views::Queue {
         name: name.clone(),
-        version: release.active,
+        version: deployment.active,
         canary,
         withdrawn,
         counts,

@@ -11,7 +11,7 @@ use axum::{Extension, Json, body::Bytes};
 use super::{
     Api,
     access::{Admin, OpenTo},
-    actions, enqueue, handlers, health, history, jobs, metrics,
+    actions, charts, enqueue, handlers, health, jobs, metrics,
     openapi::{about, needs, open},
     queues, settings, tenants, views,
 };
@@ -63,7 +63,7 @@ fn enqueueing() -> Routes {
 fn reading() -> Routes {
     Routes::new()
         .api_route("/status", get(queues::status, about("status", "Each queue's figures")))
-        .api_route("/history", get(history::show, about("history", "Each queue's recent past")))
+        .api_route("/history", get(charts::show, about("history", "Each queue's recent past")))
         .api_route("/metrics", get(metrics::of_tenant, about("metrics", "Prometheus text")))
         .api_route("/queues/{queue}/jobs", get(jobs::list, about("listJobs", "A queue's jobs")))
         .api_route("/queues/{queue}/errors", get(jobs::errors, about("errors", "Dead letters by error")))

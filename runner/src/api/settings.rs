@@ -44,15 +44,15 @@ pub async fn unset(
 }
 
 async fn of_queue(queue: &Queue) -> Result<Json<views::Settings>> {
-    let (_, release) = queue.release().await?;
+    let (_, deployment) = queue.deployment().await?;
     let mut settings = BTreeMap::new();
-    for (key, value) in release.active().iter().flat_map(|version| &version.manifest.config) {
+    for (key, value) in deployment.active().iter().flat_map(|version| &version.manifest.config) {
         settings.insert(
             key.clone(),
             views::Setting { value: Some(value.clone()), secret: false, overrides: false },
         );
     }
-    for (key, Setting { value, secret }) in release.settings {
+    for (key, Setting { value, secret }) in deployment.settings {
         settings.insert(
             key,
             views::Setting { value: (!secret).then_some(value), secret, overrides: true },

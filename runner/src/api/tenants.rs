@@ -54,8 +54,8 @@ pub async fn purge(
         return Err(still_served(runner));
     }
     // An older runner does not say which tenants it serves.
-    if let Some(obstacle) = api.fleet.obstacle("purging a tenant").await? {
-        return Err(ApiError::new(StatusCode::CONFLICT, obstacle));
+    if let Some(needs_upgrade) = api.fleet.needs_upgrade("purging a tenant").await? {
+        return Err(ApiError::new(StatusCode::CONFLICT, needs_upgrade));
     }
     if !api.fleet.is_complete() {
         let message = "Redis has just come back, and not every runner has been heard: try again";

@@ -123,8 +123,8 @@ impl Client {
             request = request.header("expect", "100-continue");
         }
         let response = self.agent.run(request.body(body)?).map_err(|error| {
-            let mend = crate::tls::mend(&error.to_string()).unwrap_or("Is `duly serve` running?");
-            anyhow!("cannot reach the runner at {base}: {error}. {mend}")
+            let fix = crate::tls::fix(&error.to_string()).unwrap_or("Is `duly serve` running?");
+            anyhow!("cannot reach the runner at {base}: {error}. {fix}")
         })?;
         let (head, mut body) = response.into_parts();
         let body = body.with_config().read_to_vec()?;

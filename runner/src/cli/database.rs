@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use serde_json::json;
 
 use super::{Global, SetUp, input, output::table};
-use crate::sql::{Answer, Database, Value};
+use crate::sql::{Database, QueryResult, Value};
 
 #[derive(clap::Args)]
 pub struct Sql {
@@ -35,13 +35,13 @@ impl Sql {
     }
 }
 
-fn describe(answers: &[Answer]) -> String {
+fn describe(answers: &[QueryResult]) -> String {
     let cell = |value: &Value| match value.into() {
         serde_json::Value::Null => "NULL".into(),
         serde_json::Value::String(text) => text,
         other => other.to_string(),
     };
-    let rows = |answer: &Answer| {
+    let rows = |answer: &QueryResult| {
         table(&answer.columns, answer.rows.iter().map(|row| row.iter().map(cell).collect()))
     };
     let tables: Vec<_> =
@@ -55,7 +55,7 @@ fn describe(answers: &[Answer]) -> String {
     tables.join("\n\n")
 }
 
-fn as_json(answer: &Answer) -> serde_json::Value {
+fn as_json(answer: &QueryResult) -> serde_json::Value {
     let rows: Vec<Vec<serde_json::Value>> =
         answer.rows.iter().map(|row| row.iter().map(Into::into).collect()).collect();
     json!({ "columns": answer.columns, "rows": rows, "rows_affected": answer.rows_affected })

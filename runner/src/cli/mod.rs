@@ -3,6 +3,7 @@
 mod client;
 mod database;
 mod doctor;
+mod dry_run;
 mod enqueue;
 mod handlers;
 mod input;
@@ -11,7 +12,6 @@ mod new;
 mod output;
 mod project;
 mod queues;
-mod rehearse;
 mod serve;
 mod settings;
 mod tenants;
@@ -73,7 +73,7 @@ enum Command {
     /// Make a folder with a working handler
     New(new::New),
     /// Run a handler on one payload, show what it would do, and commit nothing
-    Try(rehearse::Try),
+    Try(dry_run::Try),
     /// Check, compile and activate a handler, with no restart
     Deploy(handlers::Deploy),
     /// List the handlers
@@ -196,7 +196,7 @@ fn run(command: Command, global: &Global) -> Result<()> {
         Command::Handlers => handlers::list(global),
         Command::Versions { name } => handlers::versions(global, &name),
         Command::New(new) => new.run(global),
-        Command::Try(trial) => trial.run(global),
+        Command::Try(command) => command.run(global),
         Command::Promote { name } => handlers::switch(global, &name, "promote"),
         Command::Rollback { name } => handlers::switch(global, &name, "rollback"),
         Command::Undeploy { name } => handlers::undeploy(global, &name),

@@ -5,7 +5,7 @@ use anyhow::{Context, anyhow};
 use super::{Result, Wasm};
 use crate::{
     config::{Manifest, Schedule, Source},
-    model::{ImportError, Name},
+    model::{HostError, Name},
     sandbox::Handler,
     sources,
     store::{Catalog, Fleet},
@@ -28,7 +28,7 @@ pub(super) async fn check(tenant: &Tenant, manifest: &Manifest, wasm: &Wasm) -> 
     if !manifest.sources.is_empty() {
         let mut count = manifest.sources.len();
         for other in catalog.keys().filter(|name| **name != manifest.name) {
-            count += tenant.store.queue(other).release().await?.1.sources().len();
+            count += tenant.store.queue(other).deployment().await?.1.sources().len();
         }
         within(
             count <= config.max_sources,
@@ -37,7 +37,7 @@ pub(super) async fn check(tenant: &Tenant, manifest: &Manifest, wasm: &Wasm) -> 
             config.max_sources,
         )?;
     }
-    check_room(tenant, &catalog, &manifest.name)
+    check_max_handlers(tenant, &catalog, &manifest.name)
 }
 
 /// Refuses what an older runner that is still alive could not load.
@@ -53,17 +53,20 @@ pub(super) async fn check_layout(
         (handler.imports("sql-time"), "a component that imports `sql-time`"),
     ];
     for (_, feature) in features.into_iter().filter(|(is_used, _)| *is_used) {
-        fleet.obstacle(feature).await?.map_or(Ok(()), |obstacle| Err(anyhow!(obstacle)))?;
+        fleet
+            .needs_upgrade(feature)
+            .await?
+            .map_or(Ok(()), |needs_upgrade| Err(anyhow!(needs_upgrade)))?;
     }
     Ok(())
 }
 
-pub(super) fn check_room(tenant: &Tenant, catalog: &Catalog, name: &Name) -> Result<()> {
+pub(super) fn check_max_handlers(tenant: &Tenant, catalog: &Catalog, name: &Name) -> Result<()> {
     let limit = tenant.config.max_handlers;
     let fits = catalog.contains_key(name) || catalog.len() < limit;
     within(fits, "the number of handlers", "max-handlers", limit)
 }
 
 fn within(fits: bool, what: &str, setting: &str, limit: impl std::fmt::Display) -> Result<()> {
-    fits.then_some(()).ok_or_else(|| anyhow!(ImportError::limit(what, setting, limit)).into())
+    fits.then_some(()).ok_or_else(|| anyhow!(HostError::limit(what, setting, limit)).into())
 }

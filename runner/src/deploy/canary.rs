@@ -3,8 +3,8 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{History, Result, change};
-use crate::store::{Queue, Release, Tally};
+use super::{Edits, Result, change};
+use crate::store::{Deployment, Queue, VersionStats};
 
 /// Fewer failures than this, or fewer attempts of the active version, prove nothing.
 const FEWEST: u64 = 5;
@@ -19,23 +19,26 @@ pub struct Share {
 }
 
 impl Share {
-    pub fn of(release: &Release) -> Option<Self> {
-        release.canary.as_ref().map(|it| Self { version: it.version, percent: it.percent })
+    pub fn of(deployment: &Deployment) -> Option<Self> {
+        deployment.canary.as_ref().map(|it| Self { version: it.version, percent: it.percent })
     }
 }
 
 /// Gives the reason, if this call withdrew it. Any runner may ask at any time.
-pub async fn judge_canary(queue: &Queue, release: &Release) -> Result<Option<String>> {
-    let (Some(canary), Some(active)) = (&release.canary, release.active) else { return Ok(None) };
-    let (new, old) = tokio::try_join!(queue.tally(canary.version), queue.tally(active))?;
+pub async fn judge_canary(queue: &Queue, deployment: &Deployment) -> Result<Option<String>> {
+    let (Some(canary), Some(active)) = (&deployment.canary, deployment.active) else {
+        return Ok(None);
+    };
+    let (new, old) =
+        tokio::try_join!(queue.version_stats(canary.version), queue.version_stats(active))?;
     let Some(why) = verdict(new, old.since(canary.baseline)) else { return Ok(None) };
     let (_, withdrawn) =
-        change(queue, |release| Ok(release.withdraw(canary.version, &why))).await?;
+        change(queue, |deployment| Ok(deployment.withdraw(canary.version, &why))).await?;
     Ok(withdrawn.then_some(why))
 }
 
 /// A two-proportion z-test, over the time since the canary began.
-fn verdict(canary: Tally, active: Tally) -> Option<String> {
+fn verdict(canary: VersionStats, active: VersionStats) -> Option<String> {
     let [(failed, tried), (active_failed, active_tried)] =
         [canary, active].map(|it| (it.failed, it.failed + it.done));
     if failed < FEWEST || active_tried < FEWEST {
@@ -57,8 +60,9 @@ mod tests {
     use super::*;
 
     fn withdrawn(canary: (u64, u64), active: (u64, u64)) -> bool {
-        let tally = |(failed, done)| Tally { failed, done, ..Tally::default() };
-        verdict(tally(canary), tally(active)).is_some()
+        let version_stats =
+            |(failed, done)| VersionStats { failed, done, ..VersionStats::default() };
+        verdict(version_stats(canary), version_stats(active)).is_some()
     }
 
     #[test]

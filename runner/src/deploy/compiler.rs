@@ -16,8 +16,8 @@ use tokio::{io::AsyncWriteExt, process::Command, time::timeout};
 
 use crate::{
     config::TenantConfig,
-    model::ImportError,
-    sandbox::{self, Layout},
+    model::HostError,
+    sandbox::{self, MemoryLayout},
 };
 
 /// An uploaded component, or a core module that carries its WIT.
@@ -36,7 +36,7 @@ impl Wasm {
 /// The child's side: reads WebAssembly from standard input and writes machine code to its output.
 #[derive(clap::Args)]
 pub struct Compile {
-    layout: Layout,
+    layout: MemoryLayout,
     max_memory: u64,
     max_seconds: u64,
 }
@@ -62,7 +62,7 @@ impl Compile {
 
 pub(super) async fn compile(
     wasm: &Wasm,
-    layout: Layout,
+    layout: MemoryLayout,
     limits: &TenantConfig,
     output: File,
 ) -> Result<()> {
@@ -89,7 +89,7 @@ pub(super) async fn compile(
         child.wait_with_output().await
     };
     let Ok(output) = timeout(time.0, run).await else {
-        bail!(ImportError::limit("the time to compile", "max-compile-time", time));
+        bail!(HostError::limit("the time to compile", "max-compile-time", time));
     };
     let output = output?;
     let message = String::from_utf8_lossy(&output.stderr);
@@ -98,7 +98,7 @@ pub(super) async fn compile(
         Some(cause) => bail!("{cause:.2000}"),
         // A failed allocation aborts.
         None if output.status.code().is_none() => {
-            bail!(ImportError::limit("the memory to compile", "max-compile-memory", memory))
+            bail!(HostError::limit("the memory to compile", "max-compile-memory", memory))
         }
         None => bail!("the compiler failed on this component: {:.500}", message.trim()),
     }

@@ -4,7 +4,7 @@ mod admission;
 mod cache;
 mod canary;
 mod compiler;
-mod history;
+mod edits;
 mod installation;
 mod readers;
 
@@ -17,13 +17,13 @@ use tokio_util::sync::CancellationToken;
 pub use cache::Cache;
 pub use canary::{Share, judge_canary};
 pub use compiler::{Compile, Wasm};
-use history::History;
+use edits::Edits;
 use installation::Installation;
 
 use crate::{
     config::{Manifest, Source},
     model::Name,
-    store::{Components, Fleet, Queue, Release, Setting},
+    store::{Components, Deployment, Fleet, Queue, Setting},
     tenant::Tenant,
 };
 
@@ -63,24 +63,24 @@ pub struct Expected {
 }
 
 impl Expected {
-    fn check(self, release: &mut Release) -> anyhow::Result<&mut Release> {
-        if let (Some(0), Some(active)) = (self.active, release.active) {
+    fn check(self, deployment: &mut Deployment) -> anyhow::Result<&mut Deployment> {
+        if let (Some(0), Some(active)) = (self.active, deployment.active) {
             bail!("version {active} is already active under this name, so nothing was done");
         }
-        let canary = release.canary.as_ref().map(|canary| canary.version);
+        let canary = deployment.canary.as_ref().map(|canary| canary.version);
         let holds = |expected: Option<u32>, found: Option<u32>| {
             expected.is_none_or(|it| it == found.unwrap_or(0))
         };
         ensure!(
-            holds(self.active, release.active) && holds(self.canary, canary),
+            holds(self.active, deployment.active) && holds(self.canary, canary),
             "its versions have changed meanwhile, so nothing was done"
         );
-        Ok(release)
+        Ok(deployment)
     }
 }
 
 /// A request to deploy a component.
-pub struct Deployment {
+pub struct DeployRequest {
     /// Without one, that of the version that was active last stays.
     pub manifest: Option<Manifest>,
     pub wasm: Wasm,
@@ -91,15 +91,15 @@ pub struct Deployment {
     pub by_admin: bool,
 }
 
-impl Deployment {
+impl DeployRequest {
     /// Checks the request against the handler's release, and gives the manifest to deploy.
-    fn check(&self, name: &Name, release: &mut Release) -> anyhow::Result<Manifest> {
-        self.expected.check(release)?;
+    fn check(&self, name: &Name, deployment: &mut Deployment) -> anyhow::Result<Manifest> {
+        self.expected.check(deployment)?;
         if let Some(percent) = self.canary {
             ensure!((1..=100).contains(&percent), "a canary's share is 1 to 100 percent");
-            ensure!(release.active.is_some(), "a canary needs an active version beside it");
+            ensure!(deployment.active.is_some(), "a canary needs an active version beside it");
         }
-        let kept = release.last_active().map(|version| &version.manifest);
+        let kept = deployment.last_active().map(|version| &version.manifest);
         let Some(manifest) = self.manifest.as_ref().or(kept) else {
             return Ok(Manifest::named(name.clone()));
         };
@@ -129,14 +129,14 @@ impl Deployer {
         &self,
         tenant: &Tenant,
         queue: Queue,
-        deployment: Deployment,
+        request: DeployRequest,
     ) -> Result<Switch> {
         // Whatever can be refused now is, so that no one waits for a compilation in vain.
-        let (name, (_, mut release)) = (queue.name(), queue.release().await?);
-        let manifest = deployment.check(name, &mut release).with_context(|| name.clone())?;
-        admission::check(tenant, &manifest, &deployment.wasm).await?;
-        readers::check(&queue, &release, &manifest).await?;
-        let handler = self.cache.compile(tenant, &deployment.wasm).await?;
+        let (name, (_, mut deployment)) = (queue.name(), queue.deployment().await?);
+        let manifest = request.check(name, &mut deployment).with_context(|| name.clone())?;
+        admission::check(tenant, &manifest, &request.wasm).await?;
+        readers::check(&queue, &deployment, &manifest).await?;
+        let handler = self.cache.compile(tenant, &request.wasm).await?;
         admission::check_layout(&self.fleet, &manifest, &handler).await?;
 
         let abandoned = CancellationToken::new();
@@ -146,18 +146,18 @@ impl Deployer {
             usage: format!("{}/{name}/{:016x}", tenant.name, rand::random::<u64>()),
             max_versions: tenant.config.max_versions,
             queue,
-            deployment,
+            request,
             abandoned,
         };
         tokio::spawn(installation.run()).await.map_err(anyhow::Error::from)?
     }
 
     pub async fn promote(&self, queue: &Queue, expected: Expected) -> Result<Switch> {
-        Ok(change(queue, |release| expected.check(release)?.promote()).await?.0)
+        Ok(change(queue, |deployment| expected.check(deployment)?.promote()).await?.0)
     }
 
     pub async fn rollback(&self, queue: &Queue, expected: Expected) -> Result<Switch> {
-        Ok(change(queue, |release| expected.check(release)?.roll_back()).await?.0)
+        Ok(change(queue, |deployment| expected.check(deployment)?.roll_back()).await?.0)
     }
 
     /// Sets a setting, or unsets it. A handler can be configured before its first deploy.
@@ -168,23 +168,23 @@ impl Deployer {
         key: &str,
         setting: Option<Setting>,
     ) -> Result<()> {
-        admission::check_room(tenant, &tenant.store.catalog().await?, queue.name())?;
-        change(queue, |release| release.configure(key, setting.clone())).await.map(drop)
+        admission::check_max_handlers(tenant, &tenant.store.catalog().await?, queue.name())?;
+        change(queue, |deployment| deployment.configure(key, setting.clone())).await.map(drop)
     }
 
     /// The queue's jobs and the handler's versions stay.
     pub async fn undeploy(&self, queue: &Queue) -> Result<Switch> {
-        Ok(change(queue, Release::deactivate).await?.0)
+        Ok(change(queue, Deployment::deactivate).await?.0)
     }
 }
 
 /// Edits the release, and starts again if another change got in between.
 async fn change<T>(
     queue: &Queue,
-    edit: impl Fn(&mut Release) -> anyhow::Result<T>,
+    edit: impl Fn(&mut Deployment) -> anyhow::Result<T>,
 ) -> Result<(Switch, T)> {
     loop {
-        let (revision, before) = queue.release().await?;
+        let (revision, before) = queue.deployment().await?;
         let mut after = before.clone();
         let output = edit(&mut after).map_err(|error| error.context(queue.name().clone()))?;
         let checked_against = match after.active() {

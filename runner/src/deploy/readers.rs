@@ -7,26 +7,26 @@ use anyhow::anyhow;
 use super::Result;
 use crate::{
     config::{Manifest, Source},
-    store::{Queue, Release, Releases},
+    store::{Deployment, Deployments, Queue},
 };
 
 /// Refuses a manifest that would begin to read what another handler reads. `current` is its own
 /// handler's release. Gives the releases on which the answer rests, if it rests on any.
 pub(super) async fn check(
     queue: &Queue,
-    current: &Release,
+    current: &Deployment,
     manifest: &Manifest,
-) -> Result<Option<Releases>> {
-    let reads = |release: &Release, source: &Source| {
-        release.sources().iter().any(|read| read.competes_with(source))
+) -> Result<Option<Deployments>> {
+    let reads = |deployment: &Deployment, source: &Source| {
+        deployment.sources().iter().any(|read| read.competes_with(source))
     };
     let new = Vec::from_iter(manifest.sources.exclusive().filter(|it| !reads(current, it)));
     if new.is_empty() {
         return Ok(None);
     }
-    let releases = queue.store().releases().await?;
-    for (other, (_, release)) in releases.iter().filter(|(name, _)| *name != queue.name()) {
-        if let Some(source) = new.iter().find(|source| reads(release, source)) {
+    let deployments = queue.store().deployments().await?;
+    for (other, (_, deployment)) in deployments.iter().filter(|(name, _)| *name != queue.name()) {
+        if let Some(source) = new.iter().find(|source| reads(deployment, source)) {
             let (name, kind, place) = (queue.name(), source.kind(), source.place());
             return Err(anyhow!(
                 "the handler {other} already reads the {kind} source {place:?}, and each item \
@@ -36,5 +36,5 @@ pub(super) async fn check(
             .into());
         }
     }
-    Ok(Some(releases))
+    Ok(Some(deployments))
 }

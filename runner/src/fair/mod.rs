@@ -63,7 +63,7 @@ impl Pool {
         while let Some((request, mut count)) = ledger.next_grant() {
             // Nobody waits for it any more, so the next in line has its turn.
             if request.grant.is_closed() {
-                ledger.release(request.member.id, std::mem::take(&mut count));
+                ledger.free(request.member.id, std::mem::take(&mut count));
             }
             grants.push((request, count));
         }
@@ -134,7 +134,7 @@ impl Permits {
 impl Drop for Permits {
     fn drop(&mut self) {
         if self.count > 0 {
-            self.member.group.pool.update(|ledger| ledger.release(self.member.id, self.count));
+            self.member.group.pool.update(|ledger| ledger.free(self.member.id, self.count));
         }
     }
 }

@@ -125,7 +125,7 @@ impl<R> Ledger<R> {
         self.change(member, |member| member.demand = demand);
     }
 
-    pub fn release(&mut self, member: usize, count: usize) {
+    pub fn free(&mut self, member: usize, count: usize) {
         self.change(member, |member| member.held -= count);
     }
 

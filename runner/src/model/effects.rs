@@ -9,7 +9,7 @@ use bytes::{Buf, BufMut, Bytes};
 use bytesize::ByteSize;
 
 use super::{
-    Body, Damaged, Due, ImportError, JobId, KeySpace, Name, NewJob, command::Command, take,
+    Body, DecodeError, Due, HostError, JobId, KeySpace, Name, NewJob, command::Command, take,
 };
 
 const FORMAT: u8 = 1;
@@ -47,7 +47,7 @@ impl Limits {
 pub struct Refusal {
     /// Encoded, without a format byte.
     pub rest: Bytes,
-    pub why: ImportError,
+    pub why: HostError,
 }
 
 /// Effects that have passed the tenant's checks, in the order in which they were staged.
@@ -63,13 +63,13 @@ pub struct Effects {
 
 impl Effects {
     /// Adds an effect if it is within the limits. A refused one leaves the rest as they were.
-    pub fn stage(&mut self, effect: &Effect, limits: &Limits) -> Result<(), ImportError> {
+    pub fn stage(&mut self, effect: &Effect, limits: &Limits) -> Result<(), HostError> {
         self.admit(effect, limits)?;
         let before = self.encoded.len();
         effect.encode(&mut self.encoded);
         if self.encoded.len() as u64 > limits.staged.as_u64() {
             self.encoded.truncate(before);
-            return Err(ImportError::limit("what is staged", "max-staged", limits.staged));
+            return Err(HostError::limit("what is staged", "max-staged", limits.staged));
         }
         match effect {
             Effect::Write(_) => self.writes += 1,
@@ -84,19 +84,19 @@ impl Effects {
         Ok(())
     }
 
-    fn admit(&self, effect: &Effect, limits: &Limits) -> Result<(), ImportError> {
+    fn admit(&self, effect: &Effect, limits: &Limits) -> Result<(), HostError> {
         match effect {
             Effect::Write(_) if self.writes >= limits.writes => {
-                Err(ImportError::limit("the number of writes", "max-writes", limits.writes))
+                Err(HostError::limit("the number of writes", "max-writes", limits.writes))
             }
             Effect::Enqueue { .. } | Effect::Cancel { .. }
                 if self.follow_ups >= limits.follow_ups =>
             {
                 let what = "the number of follow-ups";
-                Err(ImportError::limit(what, "max-follow-ups", limits.follow_ups))
+                Err(HostError::limit(what, "max-follow-ups", limits.follow_ups))
             }
             Effect::Result(result) if result.len() as u64 > limits.result.as_u64() => {
-                Err(ImportError::limit("the result", "max-result", limits.result))
+                Err(HostError::limit("the result", "max-result", limits.result))
             }
             Effect::Enqueue { job, .. } => job.check(limits.payload),
             Effect::Cancel { key, .. } => NewJob::check_label("key", key),
@@ -107,8 +107,8 @@ impl Effects {
     /// Reads effects back. A tenant can write to its receipts, so each is checked afresh. One that
     /// a runner could have staged under other settings becomes the [`Self::refusal`], with all that
     /// follows it. One that no runner could have staged is an error.
-    pub fn decode(mut bytes: Bytes, keys: &KeySpace, limits: &Limits) -> Result<Self, ImportError> {
-        Damaged::check_format(bytes.try_get_u8().map_err(Damaged::from)?, FORMAT)?;
+    pub fn decode(mut bytes: Bytes, keys: &KeySpace, limits: &Limits) -> Result<Self, HostError> {
+        DecodeError::check_format(bytes.try_get_u8().map_err(DecodeError::from)?, FORMAT)?;
         let mut effects = Self::default();
         while bytes.has_remaining() {
             let rest = bytes.clone();
@@ -167,7 +167,7 @@ impl Effects {
 }
 
 impl Effect {
-    fn check_keys(&self, keys: &KeySpace) -> Result<(), ImportError> {
+    fn check_keys(&self, keys: &KeySpace) -> Result<(), HostError> {
         let Self::Write(command) = self else { return Ok(()) };
         command.keys().try_for_each(|key| keys.check(key))
     }
@@ -185,7 +185,7 @@ impl Effect {
         }
     }
 
-    fn decode(bytes: &mut Bytes, keys: &KeySpace) -> Result<Self, ImportError> {
+    fn decode(bytes: &mut Bytes, keys: &KeySpace) -> Result<Self, HostError> {
         let (verb, fields) = get(bytes)?;
         Ok(match (verb, &fields[..]) {
             (b'W', [name, args @ ..]) => {
@@ -193,14 +193,14 @@ impl Effect {
                 Self::Write(Command::stored(&parse::<String>(name)?, args, keys)?)
             }
             (b'E', [queue, id, due, key, replace, lane, body, ..]) => {
-                let id = JobId::from_bytes(id).ok_or(Damaged::Malformed)?;
+                let id = JobId::from_bytes(id).ok_or(DecodeError::Malformed)?;
                 let label = |bytes: &Bytes| (!bytes.is_empty()).then(|| parse(bytes)).transpose();
                 let job = NewJob {
                     body: Body::decode(body.clone())?,
                     due: match due.split_first() {
                         Some((b'+', ms)) => Due::AfterMs(parse(ms)?),
                         Some((b'@', ms)) => Due::AtMs(parse(ms)?),
-                        _ => return Err(Damaged::Malformed.into()),
+                        _ => return Err(DecodeError::Malformed.into()),
                     },
                     key: label(key)?,
                     replace: &replace[..] == b"replace",
@@ -211,7 +211,7 @@ impl Effect {
             }
             (b'C', [queue, key, ..]) => Self::Cancel { queue: parse(queue)?, key: parse(key)? },
             (b'R', [result, ..]) => Self::Result(result.clone()),
-            _ => return Err(Damaged::Malformed.into()),
+            _ => return Err(DecodeError::Malformed.into()),
         })
     }
 }
@@ -229,9 +229,9 @@ impl NewJob {
     }
 }
 
-impl From<Damaged> for ImportError {
-    fn from(damaged: Damaged) -> Self {
-        Self::invalid(damaged.to_string())
+impl From<DecodeError> for HostError {
+    fn from(error: DecodeError) -> Self {
+        Self::invalid(error.to_string())
     }
 }
 
@@ -244,7 +244,7 @@ fn put(out: &mut Vec<u8>, verb: u8, fields: &[&[u8]]) {
     }
 }
 
-fn get(bytes: &mut Bytes) -> Result<(u8, Vec<Bytes>), Damaged> {
+fn get(bytes: &mut Bytes) -> Result<(u8, Vec<Bytes>), DecodeError> {
     let (verb, count) = (bytes.try_get_u8()?, bytes.try_get_u16()?);
     let field = |_| {
         let len = bytes.try_get_u32()?;
@@ -253,8 +253,8 @@ fn get(bytes: &mut Bytes) -> Result<(u8, Vec<Bytes>), Damaged> {
     Ok((verb, (0..count).map(field).collect::<Result<_, _>>()?))
 }
 
-fn parse<T: std::str::FromStr>(bytes: &[u8]) -> Result<T, Damaged> {
-    str::from_utf8(bytes).ok().and_then(|text| text.parse().ok()).ok_or(Damaged::Malformed)
+fn parse<T: std::str::FromStr>(bytes: &[u8]) -> Result<T, DecodeError> {
+    str::from_utf8(bytes).ok().and_then(|text| text.parse().ok()).ok_or(DecodeError::Malformed)
 }
 
 #[cfg(test)]

@@ -1,7 +1,7 @@
 /// Why a host import refused a handler's call. It mirrors `error` in `wit/handler.wit`.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{message}")]
-pub struct ImportError {
+pub struct HostError {
     pub kind: ErrorKind,
     /// The server's most specific code, such as MySQL's `1062`.
     pub code: Option<String>,
@@ -18,7 +18,7 @@ pub enum ErrorKind {
     Other,
 }
 
-impl ImportError {
+impl HostError {
     pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
         Self { kind, code: None, message: message.into() }
     }

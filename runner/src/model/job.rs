@@ -6,7 +6,7 @@ use bytes::{Buf, BufMut, Bytes, TryGetError};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{ImportError, JobId, Server};
+use super::{HostError, JobId, Server};
 
 /// Where a job is. `docs/architecture.md` draws the arrows.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -91,22 +91,22 @@ impl NewJob {
     }
 
     /// Checks that the job fits a record and the tenant's `max-payload`.
-    pub fn check(&self, max_payload: bytesize::ByteSize) -> Result<(), ImportError> {
+    pub fn check(&self, max_payload: bytesize::ByteSize) -> Result<(), HostError> {
         if self.body.payload.len() as u64 > max_payload.as_u64() {
-            return Err(ImportError::limit("the payload", "max-payload", max_payload));
+            return Err(HostError::limit("the payload", "max-payload", max_payload));
         }
         if !self.due.in_range() {
-            return Err(ImportError::invalid("the due time is too far in the future"));
+            return Err(HostError::invalid("the due time is too far in the future"));
         }
         self.key.iter().try_for_each(|key| Self::check_label("key", key))?;
         self.lane.iter().try_for_each(|lane| Self::check_label("lane", lane))?;
         self.body.check_metadata()
     }
 
-    pub fn check_label(what: &str, label: &str) -> Result<(), ImportError> {
+    pub fn check_label(what: &str, label: &str) -> Result<(), HostError> {
         match label.len() {
             1..=255 => Ok(()),
-            len => Err(ImportError::invalid(format!("a {what} is 1 to 255 bytes, not {len}"))),
+            len => Err(HostError::invalid(format!("a {what} is 1 to 255 bytes, not {len}"))),
         }
     }
 }
@@ -122,11 +122,11 @@ impl Body {
     const MAX_PAIRS: usize = 64;
     const MAX_METADATA: usize = 16 * 1024;
 
-    fn check_metadata(&self) -> Result<(), ImportError> {
+    fn check_metadata(&self) -> Result<(), HostError> {
         let size: usize = self.metadata.iter().map(|(name, value)| name.len() + value.len()).sum();
         if self.metadata.len() > Self::MAX_PAIRS || size > Self::MAX_METADATA {
             let (pairs, bytes) = (Self::MAX_PAIRS, Self::MAX_METADATA);
-            return Err(ImportError::invalid(format!(
+            return Err(HostError::invalid(format!(
                 "metadata is at most {pairs} pairs and {bytes} bytes"
             )));
         }
@@ -144,26 +144,26 @@ impl Body {
         out
     }
 
-    pub fn decode(mut bytes: Bytes) -> Result<Self, Damaged> {
+    pub fn decode(mut bytes: Bytes) -> Result<Self, DecodeError> {
         let pairs = usize::from(bytes.try_get_u8()?);
         if pairs > Self::MAX_PAIRS {
-            return Err(Damaged::Malformed);
+            return Err(DecodeError::Malformed);
         }
         let mut next = || {
             let len = bytes.try_get_u16()?;
             take_text(&mut bytes, len.into())
         };
         let metadata =
-            (0..pairs).map(|_| Ok((next()?, next()?))).collect::<Result<_, Damaged>>()?;
+            (0..pairs).map(|_| Ok((next()?, next()?))).collect::<Result<_, DecodeError>>()?;
         Ok(Self { metadata, payload: bytes })
     }
 }
 
 /// The flags in a record that the runner reads. `record.lua` defines them all.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Marks(u32);
+pub struct Flags(u32);
 
-impl Marks {
+impl Flags {
     /// The body is large, and is stored beside the record.
     pub const SPILLED: Self = Self(1);
     /// The lease ran out, so nobody knows yet whether the attempt committed.
@@ -174,18 +174,18 @@ impl Marks {
     const AWAITS_REDIS: Self = Self(512);
     const AWAITS_RELAY: Self = Self(1024);
 
-    pub fn has(self, mark: Self) -> bool {
-        self.0 & mark.0 != 0
+    pub fn has(self, flag: Self) -> bool {
+        self.0 & flag.0 != 0
     }
 
     /// The server whose outage ended the last attempt. It is probed before the handler runs again.
     pub fn awaited(self) -> Option<Server> {
-        let marks = [
+        let flags = [
             (Self::AWAITS_DATABASE, Server::Database),
             (Self::AWAITS_REDIS, Server::Redis),
             (Self::AWAITS_RELAY, Server::Relay),
         ];
-        marks.into_iter().find(|&(mark, _)| self.has(mark)).map(|(_, server)| server)
+        flags.into_iter().find(|&(flag, _)| self.has(flag)).map(|(_, server)| server)
     }
 }
 
@@ -197,7 +197,7 @@ impl Marks {
 #[derive(Clone, Debug)]
 pub struct Record {
     pub id: JobId,
-    pub marks: Marks,
+    pub flags: Flags,
     /// Attempts used up before the one that may be running.
     pub attempts: u16,
     /// Deadlocks and lost connections since the last attempt was used up.
@@ -212,7 +212,7 @@ impl Record {
     pub fn new(id: JobId) -> Self {
         Self {
             id,
-            marks: Marks::default(),
+            flags: Flags::default(),
             attempts: 0,
             setbacks: 0,
             key: None,
@@ -221,57 +221,57 @@ impl Record {
         }
     }
 
-    pub fn decode(mut bytes: Bytes) -> Result<Self, Damaged> {
-        let id = JobId::from_bytes(&take(&mut bytes, JobId::LEN)?).ok_or(Damaged::Malformed)?;
-        let (format, mut marks) = (bytes.try_get_u8()?, Marks(bytes.try_get_u8()?.into()));
+    pub fn decode(mut bytes: Bytes) -> Result<Self, DecodeError> {
+        let id = JobId::from_bytes(&take(&mut bytes, JobId::LEN)?).ok_or(DecodeError::Malformed)?;
+        let (format, mut flags) = (bytes.try_get_u8()?, Flags(bytes.try_get_u8()?.into()));
         let (attempts, setbacks) = (bytes.try_get_u16()?, bytes.try_get_u8()?);
         let (key_len, lane_len) = (bytes.try_get_u8()?, bytes.try_get_u8()?);
         let mut label = |len: u8| {
             let label = take(&mut bytes, len.into())?;
-            Ok::<_, Damaged>((len > 0).then(|| String::from_utf8_lossy(&label).into_owned()))
+            Ok::<_, DecodeError>((len > 0).then(|| String::from_utf8_lossy(&label).into_owned()))
         };
         let (key, lane) = (label(key_len)?, label(lane_len)?);
         match format {
             1 => {}
             2 => {
-                marks.0 |= u32::from(bytes.try_get_u16()?) << 8;
+                flags.0 |= u32::from(bytes.try_get_u16()?) << 8;
                 let fields = bytes.try_get_u16()?;
                 take(&mut bytes, fields.into())?;
             }
-            newer => return Err(Damaged::Format(newer)),
+            newer => return Err(DecodeError::Format(newer)),
         }
-        Ok(Self { id, marks, attempts, setbacks, key, lane, body: bytes })
+        Ok(Self { id, flags, attempts, setbacks, key, lane, body: bytes })
     }
 }
 
 /// Stored bytes that cannot be read.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
-pub enum Damaged {
+pub enum DecodeError {
     #[error("it is cut short or malformed")]
     Malformed,
     #[error("it is in format {0}, which this version of duly does not know")]
     Format(u8),
 }
 
-impl Damaged {
+impl DecodeError {
     pub fn check_format(found: u8, known: u8) -> Result<(), Self> {
         if found == known { Ok(()) } else { Err(Self::Format(found)) }
     }
 }
 
-impl From<TryGetError> for Damaged {
+impl From<TryGetError> for DecodeError {
     fn from(_: TryGetError) -> Self {
         Self::Malformed
     }
 }
 
 /// Splits off the first `len` bytes.
-pub fn take(bytes: &mut Bytes, len: usize) -> Result<Bytes, Damaged> {
-    if len <= bytes.len() { Ok(bytes.split_to(len)) } else { Err(Damaged::Malformed) }
+pub fn take(bytes: &mut Bytes, len: usize) -> Result<Bytes, DecodeError> {
+    if len <= bytes.len() { Ok(bytes.split_to(len)) } else { Err(DecodeError::Malformed) }
 }
 
-fn take_text(bytes: &mut Bytes, len: usize) -> Result<String, Damaged> {
-    String::from_utf8(take(bytes, len)?.into()).map_err(|_| Damaged::Malformed)
+fn take_text(bytes: &mut Bytes, len: usize) -> Result<String, DecodeError> {
+    String::from_utf8(take(bytes, len)?.into()).map_err(|_| DecodeError::Malformed)
 }
 
 #[cfg(test)]
@@ -302,7 +302,7 @@ pub(super) mod tests {
             let labels = [key.as_bytes(), lane.as_bytes()].concat();
             let head = [id.as_bytes(), &[1, 8], &attempts.to_be_bytes(), &lengths, &labels].concat();
             let record = Record::decode([&head[..], &body.encode()].concat().into()).unwrap();
-            prop_assert!(record.marks.has(Marks::IN_DOUBT) && !record.marks.has(Marks::SPILLED));
+            prop_assert!(record.flags.has(Flags::IN_DOUBT) && !record.flags.has(Flags::SPILLED));
             prop_assert_eq!((record.id, record.attempts), (id, attempts));
             prop_assert_eq!((record.key, record.lane), (Some(key), Some(lane)));
             prop_assert_eq!(Body::decode(record.body), Ok(body));
@@ -314,14 +314,14 @@ pub(super) mod tests {
     fn unknown_marks_and_fields_are_passed_over() {
         let (head, extension) = ([2, 8, 0, 0, 0, 0, 0], [0x80, 1, 0, 3, 9, 9, 9]);
         let bytes = [JobId::random(7, 0).as_bytes(), &head, &extension, b"body"].concat();
-        let Record { marks, body, .. } = Record::decode(bytes.into()).unwrap();
-        assert!(marks.has(Marks::IN_DOUBT));
-        assert_eq!((marks.awaited(), &body[..]), (Some(Server::Database), &b"body"[..]));
+        let Record { flags, body, .. } = Record::decode(bytes.into()).unwrap();
+        assert!(flags.has(Flags::IN_DOUBT));
+        assert_eq!((flags.awaited(), &body[..]), (Some(Server::Database), &b"body"[..]));
     }
 
     #[test]
     fn a_newer_record_is_refused() {
         let bytes = [JobId::random(7, 0).as_bytes(), &[3, 0, 0, 0, 0, 0, 0, 0]].concat();
-        assert_eq!(Record::decode(bytes.into()).unwrap_err(), Damaged::Format(3));
+        assert_eq!(Record::decode(bytes.into()).unwrap_err(), DecodeError::Format(3));
     }
 }

@@ -1,4 +1,4 @@
-use super::ImportError;
+use super::HostError;
 
 /// The Redis keys that one tenant owns: those for which its prefix is the longest that matches.
 #[derive(Clone, Debug, PartialEq)]
@@ -23,14 +23,14 @@ impl KeySpace {
     }
 
     /// Turns a key as a handler names it into the key in Redis.
-    pub fn resolve(&self, key: &[u8]) -> Result<Vec<u8>, ImportError> {
+    pub fn resolve(&self, key: &[u8]) -> Result<Vec<u8>, HostError> {
         let full = [self.prefix.as_bytes(), key].concat();
         self.check(&full)?;
         Ok(full)
     }
 
     /// Checks that a key in Redis is this tenant's.
-    pub fn check(&self, full: &[u8]) -> Result<(), ImportError> {
+    pub fn check(&self, full: &[u8]) -> Result<(), HostError> {
         let owner = if full.starts_with(Self::RESERVED.as_bytes()) {
             "the runner"
         } else if !full.starts_with(self.prefix.as_bytes())
@@ -41,7 +41,7 @@ impl KeySpace {
             return Ok(());
         };
         let shown = String::from_utf8_lossy(&full[..full.len().min(200)]);
-        Err(ImportError::denied(format!("the key {shown:?} belongs to {owner}")))
+        Err(HostError::denied(format!("the key {shown:?} belongs to {owner}")))
     }
 }
 

@@ -1,9 +1,9 @@
 //! The words that every other room speaks. Nothing here does I/O.
 
-mod cause;
 pub mod command;
 pub mod effects;
 mod error;
+mod error_pattern;
 mod id;
 mod job;
 mod keyspace;
@@ -31,11 +31,11 @@ macro_rules! text_schema {
 }
 pub(crate) use text_schema;
 
-pub use cause::Cause;
 pub use effects::{Effect, Effects};
-pub use error::{ErrorKind, ImportError};
+pub use error::{ErrorKind, HostError};
+pub use error_pattern::ErrorPattern;
 pub use id::{JobId, Nonce};
-pub use job::{Body, Damaged, Due, Fence, Marks, NewJob, Record, State, take};
+pub use job::{Body, DecodeError, Due, Fence, Flags, NewJob, Record, State, take};
 pub use keyspace::KeySpace;
 pub use name::Name;
 pub use outcome::{Charge, Circumstances, Failure, Next, RetryPolicy, Server};

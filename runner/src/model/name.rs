@@ -20,24 +20,24 @@ pub struct Name(Arc<str>);
 pub struct InvalidName(String);
 
 impl Name {
-    const IMPORTS: &str = "@imports";
+    const TRANSFERS: &str = "@imports";
 
     pub fn default_tenant() -> Self {
         Self("default".into())
     }
 
     /// The queue of a tenant's table imports. No handler can have this name.
-    pub fn imports() -> Self {
-        Self(Self::IMPORTS.into())
+    pub fn transfers() -> Self {
+        Self(Self::TRANSFERS.into())
     }
 
     pub fn is_imports(&self) -> bool {
-        &*self.0 == Self::IMPORTS
+        &*self.0 == Self::TRANSFERS
     }
 
     /// A queue's name as a receipt has it.
     pub fn of_queue(text: &str) -> Option<Self> {
-        if text == Self::IMPORTS { Some(Self::imports()) } else { text.parse().ok() }
+        if text == Self::TRANSFERS { Some(Self::transfers()) } else { text.parse().ok() }
     }
 }
 

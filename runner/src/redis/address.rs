@@ -214,7 +214,7 @@ mod tests {
 
     #[test]
     fn a_mistake_is_named_and_the_password_is_not() {
-        for (url, mend) in [
+        for (url, fix) in [
             ("redis://:hunter2@a:1,b:2", "redis+cluster://"),
             ("redis://:hunter2/x@a", "%XX"),
             ("redis://:x?hunter2@a", "%XX"),
@@ -228,7 +228,7 @@ mod tests {
             ("localhost:6379", "not a URL"),
         ] {
             let error = format!("{:#}", Address::parse(url).err().unwrap());
-            assert!(error.contains(mend) && !error.contains("hunter2"), "{url}: {error}");
+            assert!(error.contains(fix) && !error.contains("hunter2"), "{url}: {error}");
         }
     }
 }

@@ -37,9 +37,9 @@ pub trait Listener: Send + Sync + 'static {
 }
 
 /// For a connection whose pushes are of no interest.
-pub struct Deaf;
+pub struct NoListener;
 
-impl Listener for Deaf {
+impl Listener for NoListener {
     fn pushed(&self, _: PushInfo) {}
 }
 

@@ -21,7 +21,7 @@ pub(super) const SLOTS: u16 = 16384;
 /// One that is slower must not keep the others' news waiting.
 const SENTINEL_TIMEOUT: Duration = Duration::from_secs(1);
 
-pub(super) struct Layout {
+pub(super) struct SlotMap {
     /// Which primary has which slots.
     pub ranges: Vec<(RangeInclusive<u16>, Place)>,
     /// Whoever says so reaches a majority of its kind.
@@ -30,7 +30,7 @@ pub(super) struct Layout {
 
 /// One Sentinel's. The best is the greatest.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
-struct Opinion {
+struct SentinelView {
     epoch: u64,
     has_majority: bool,
     primary: Place,
@@ -40,7 +40,7 @@ pub(super) struct Discovery {
     address: Address,
     dialer: Dialer,
     /// The Sentinels, or the cluster's seeds and every node that it last named.
-    informants: Vec<Arc<Connection>>,
+    contacts: Vec<Arc<Connection>>,
     /// That of the latest failover that a Sentinel has told of.
     epoch: u64,
 }
@@ -48,18 +48,18 @@ pub(super) struct Discovery {
 impl Discovery {
     pub fn new(address: Address, dialer: Dialer) -> Self {
         let open = |server| Arc::new(Connection::new(server, TIMEOUT, None, dialer.clone()));
-        let informants = match &address.kind {
+        let contacts = match &address.kind {
             Kind::Single => Vec::new(),
             Kind::Sentinel { sentinels, .. } => sentinels.iter().cloned().map(open).collect(),
             Kind::Cluster { seeds } => {
                 seeds.iter().map(|seed| open(address.at(seed.clone()))).collect()
             }
         };
-        Self { address, dialer, informants, epoch: 0 }
+        Self { address, dialer, contacts, epoch: 0 }
     }
 
     /// `None` for a single server, which is always at its address.
-    pub async fn ask(&mut self) -> RedisResult<Option<Layout>> {
+    pub async fn ask(&mut self) -> RedisResult<Option<SlotMap>> {
         match self.address.kind.clone() {
             Kind::Single => Ok(None),
             Kind::Sentinel { name, .. } => self.primary(&name).await.map(Some),
@@ -69,52 +69,52 @@ impl Discovery {
 
     /// A Sentinel that is cut off from the others still names the old primary, with an older epoch.
     /// That is believed only if all of them say so, as after they have been set up afresh.
-    async fn primary(&mut self, name: &str) -> RedisResult<Layout> {
+    async fn primary(&mut self, name: &str) -> RedisResult<SlotMap> {
         let ask = async |sentinel: &Arc<Connection>| {
-            let answer = timeout(SENTINEL_TIMEOUT, opinion(sentinel, name)).await;
+            let answer = timeout(SENTINEL_TIMEOUT, view_of(sentinel, name)).await;
             answer.unwrap_or_else(|_| Err(outage("the Sentinel does not answer")))
         };
-        let opinions = join_all(self.informants.iter().map(ask)).await;
-        let all_answered = opinions.iter().all(Result::is_ok);
-        let best = opinions.into_iter().max_by(|a, b| a.as_ref().ok().cmp(&b.as_ref().ok()));
-        let Opinion { epoch, has_majority, primary } =
+        let views = join_all(self.contacts.iter().map(ask)).await;
+        let all_answered = views.iter().all(Result::is_ok);
+        let best = views.into_iter().max_by(|a, b| a.as_ref().ok().cmp(&b.as_ref().ok()));
+        let SentinelView { epoch, has_majority, primary } =
             best.expect("the address names a Sentinel")?;
         if epoch < self.epoch && !(all_answered && has_majority) {
             return Err(outage("only Sentinels that have missed the last failover answer"));
         }
         self.epoch = epoch;
-        Ok(Layout { ranges: vec![(0..=SLOTS - 1, primary)], has_majority })
+        Ok(SlotMap { ranges: vec![(0..=SLOTS - 1, primary)], has_majority })
     }
 
     /// Any node that reaches a majority will do. If its view is a moment old, it is asked again soon.
-    async fn shards(&mut self, seeds: usize) -> RedisResult<Layout> {
-        let answers = self.informants.iter().map(|node| slots(node).boxed());
+    async fn shards(&mut self, seeds: usize) -> RedisResult<SlotMap> {
+        let answers = self.contacts.iter().map(|node| slots(node).boxed());
         let ranges = select_ok(answers).await?.0;
 
         let named = Vec::from_iter(ranges.iter().flat_map(|(_, nodes)| nodes));
         let is_at = |node: &Connection, at: &Place| place(&node.address).as_ref() == Some(at);
         let is_gone = |node: &mut Arc<Connection>| !named.iter().any(|at| is_at(node, at));
-        self.informants.extract_if(seeds.., is_gone).for_each(drop);
+        self.contacts.extract_if(seeds.., is_gone).for_each(drop);
         for at in named {
-            if !self.informants.iter().any(|node| is_at(node, at)) {
+            if !self.contacts.iter().any(|node| is_at(node, at)) {
                 let server = self.address.at(at.clone());
-                self.informants
+                self.contacts
                     .push(Connection::new(server, TIMEOUT, None, self.dialer.clone()).into());
             }
         }
         let owned = |(slots, nodes): (_, Vec<Place>)| Some((slots, nodes.into_iter().next()?));
-        Ok(Layout { ranges: ranges.into_iter().filter_map(owned).collect(), has_majority: true })
+        Ok(SlotMap { ranges: ranges.into_iter().filter_map(owned).collect(), has_majority: true })
     }
 }
 
 /// The epoch is read first, so that the place is never older than it.
-async fn opinion(sentinel: &Connection, name: &str) -> RedisResult<Opinion> {
+async fn view_of(sentinel: &Connection, name: &str) -> RedisResult<SentinelView> {
     let ask = |what: &str| redis::cmd("SENTINEL").arg((what, name)).take();
     let state: HashMap<String, String> = sentinel.query(&ask("MASTER")).await?;
     let epoch = state.get("config-epoch").and_then(|epoch| epoch.parse().ok()).unwrap_or(0);
     let primary = sentinel.query(&ask("GET-MASTER-ADDR-BY-NAME")).await?;
     let has_majority = sentinel.query::<()>(&ask("CKQUORUM")).await.is_ok();
-    Ok(Opinion { epoch, has_majority, primary })
+    Ok(SentinelView { epoch, has_majority, primary })
 }
 
 /// Each range of slots with its nodes, the primary first.

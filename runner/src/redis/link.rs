@@ -23,7 +23,7 @@ pub struct Link {
     slot: u16,
     connection: fn(&Node) -> &Connection,
     /// How long it follows redirects, and waits for a slot that is moving.
-    patience: Duration,
+    redirect_for: Duration,
 }
 
 /// A reply that its server may yet forget, in a failover.
@@ -39,7 +39,7 @@ impl<T> Answer<'_, T> {
     pub async fn replicated(self) -> RedisResult<T> {
         match self.node.has_replicas().await? {
             true => self.node.wait_for_replica(self.wire).await?,
-            false => self.topology.vouch_for(&self.node).await?,
+            false => self.topology.confirm_primary(&self.node).await?,
         }
         Ok(self.reply)
     }
@@ -51,12 +51,12 @@ impl Link {
         slot: u16,
         connection: fn(&Node) -> &Connection,
     ) -> Self {
-        Self { topology, slot, connection, patience: TIMEOUT }
+        Self { topology, slot, connection, redirect_for: TIMEOUT }
     }
 
     /// One that gives a redirect as an error, for a command that would be out of date if it waited.
-    pub fn impatient(&self) -> Self {
-        Self { patience: Duration::ZERO, ..self.clone() }
+    pub fn without_redirects(&self) -> Self {
+        Self { redirect_for: Duration::ZERO, ..self.clone() }
     }
 
     pub async fn ping(&self) -> RedisResult<()> {
@@ -78,7 +78,7 @@ impl Link {
     }
 
     pub async fn send<T: FromRedisValue>(&self, command: &Cmd) -> RedisResult<Answer<'_, T>> {
-        let Self { topology, slot, connection, patience } = self;
+        let Self { topology, slot, connection, redirect_for } = self;
         let (mut node, mut asking) = (topology.owner(*slot).await?, false);
         let mut refused_since = None;
         loop {
@@ -89,7 +89,7 @@ impl Link {
             let is_repeat = refused_since.is_some();
             let waited = refused_since.get_or_insert_with(Instant::now).elapsed();
             let next = topology.reroute(*slot, &node, &error);
-            (node, asking) = next.filter(|_| waited < *patience).ok_or(error)?;
+            (node, asking) = next.filter(|_| waited < *redirect_for).ok_or(error)?;
             if is_repeat {
                 sleep(WHILE_MOVING).await;
             }

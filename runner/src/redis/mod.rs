@@ -23,7 +23,7 @@ use std::sync::Arc;
 use redis::{RedisError, RedisResult};
 
 pub use address::Address;
-pub use connection::{Deaf, Listener};
+pub use connection::{Listener, NoListener};
 pub use embedded::{Embedded, Socket};
 pub use errors::{is_at_client_limit, is_outage, is_redirect, unwrapped_reply};
 pub use inspect::Profile;
@@ -111,28 +111,28 @@ impl Redis {
         }
     }
 
-    /// Says that it cannot be used, and what usually mends that error.
+    /// Says that it cannot be used, and what usually fixes that error.
     pub fn explain(&self, error: &RedisError) -> String {
         let (text, is_tls) = (error.to_string(), self.topology.address.is_tls());
-        let mend = match error.code() {
+        let fix = match error.code() {
             Some("NOAUTH") => "Give its password, as in redis://:PASSWORD@HOST",
-            Some("WRONGPASS") => "Mend the user or the password in `redis`",
+            Some("WRONGPASS") => "Fix the user or the password in `redis`",
             Some("NOPERM") => "Give its account the rights that docs/redis.md lists",
             Some("OOM") => "Raise its `maxmemory`, or purge jobs",
             Some("NOREPLICAS") => "Bring its replicas back, or lower `min-replicas-to-write`",
             Some("MISCONF") => "See its log for why it cannot save",
             _ if is_at_client_limit(error) => "Raise its `maxclients`",
             _ if text.contains("no replica has") => "Bring a replica up to date, or disconnect it",
-            _ if text.contains("No such master") => "Mend the primary's name in `redis`",
+            _ if text.contains("No such master") => "Fix the primary's name in `redis`",
             _ if text.contains("CertificateRequired") => "Add `?cert=FILE&key=FILE` to `redis`",
-            _ if let Some(mend) = crate::tls::mend(&text) => mend,
+            _ if let Some(fix) = crate::tls::fix(&text) => fix,
             _ if error.is_timeout() && is_tls => "If that port has no TLS, write redis for rediss",
             _ if error.is_connection_dropped() && !error.is_connection_refusal() && !is_tls => {
                 "If that port has TLS, write rediss for redis"
             }
-            _ => "Start it, or mend `redis`",
+            _ => "Start it, or fix `redis`",
         };
-        format!("cannot use Redis at {}: {}. {mend}", self.place(), text.trim_end_matches('.'))
+        format!("cannot use Redis at {}: {}. {fix}", self.place(), text.trim_end_matches('.'))
     }
 
     /// Fails unless every primary answers, and still is one. `false` if one waits for a replica.

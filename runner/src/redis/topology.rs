@@ -15,13 +15,13 @@ use super::{
     Address, Watcher,
     address::{Kind, Place, place},
     dialer::Dialer,
-    discovery::{Discovery, Layout, SLOTS},
+    discovery::{Discovery, SLOTS, SlotMap},
     errors::outage,
     node::Node,
 };
 
 /// How long the Sentinels' word holds.
-const VOUCHED_FOR: Duration = Duration::from_secs(3);
+const CONFIRMED_FOR: Duration = Duration::from_secs(3);
 
 pub(super) struct Topology {
     pub address: Address,
@@ -38,7 +38,7 @@ struct Shards {
     /// For each slot, an index into `nodes`. It is empty for a single server.
     owners: Vec<Option<u16>>,
     /// When a Sentinel that reaches a majority last said so.
-    vouched: Option<Instant>,
+    confirmed: Option<Instant>,
 }
 
 impl Shards {
@@ -122,23 +122,27 @@ impl Topology {
 
     /// A primary that has no replica may be one that is cut off and has been replaced. A cluster's
     /// stops by itself then, and behind a single address there is no one to ask.
-    pub async fn vouch_for(&self, node: &Arc<Node>) -> RedisResult<()> {
-        let is_vouched = || {
-            let recently =
-                self.shards.read().unwrap().vouched.is_some_and(|at| at.elapsed() < VOUCHED_FOR);
+    pub async fn confirm_primary(&self, node: &Arc<Node>) -> RedisResult<()> {
+        let is_confirmed = || {
+            let recently = self
+                .shards
+                .read()
+                .unwrap()
+                .confirmed
+                .is_some_and(|at| at.elapsed() < CONFIRMED_FOR);
             recently && !node.former.load(Relaxed)
         };
-        if !matches!(self.address.kind, Kind::Sentinel { .. }) || is_vouched() {
+        if !matches!(self.address.kind, Kind::Sentinel { .. }) || is_confirmed() {
             self.doubted.store(false, Relaxed);
             return Ok(());
         }
         let _ = Box::pin(self.refresh()).await;
         let why = "Redis has no replica, and no majority of Sentinels says that it is the primary";
-        let vouched = is_vouched();
-        if !self.doubted.swap(!vouched, Relaxed) && !vouched {
+        let confirmed = is_confirmed();
+        if !self.doubted.swap(!confirmed, Relaxed) && !confirmed {
             tracing::warn!("{why}; jobs wait for either");
         }
-        vouched.then_some(()).ok_or_else(|| outage(why))
+        confirmed.then_some(()).ok_or_else(|| outage(why))
     }
 
     /// The node that a redirect names. With a slot, it has that slot from now on.
@@ -174,7 +178,7 @@ impl Topology {
     /// A node that stays keeps its connections.
     pub async fn refresh(&self) -> RedisResult<()> {
         let (mut discovery, asked) = (self.discovery.lock().await, Instant::now());
-        let Some(Layout { ranges, has_majority }) = discovery.ask().await? else { return Ok(()) };
+        let Some(SlotMap { ranges, has_majority }) = discovery.ask().await? else { return Ok(()) };
         let mut old = self.shards.write().unwrap();
         let has_slots = |node: &Arc<Node>| {
             ranges.iter().any(|(_, at)| place(node.address()).as_ref() == Some(at))
@@ -182,7 +186,7 @@ impl Topology {
         let mut new = Shards {
             nodes: old.nodes.iter().filter(|node| has_slots(node)).cloned().collect(),
             owners: vec![None; SLOTS.into()],
-            vouched: has_majority.then_some(asked),
+            confirmed: has_majority.then_some(asked),
         };
         for node in old.primaries().filter(|node| !has_slots(node)) {
             node.former.store(true, Relaxed);

@@ -71,9 +71,9 @@ impl Stream {
         let mut lines = self.console.0.lock().unwrap();
         for piece in bytes.split_inclusive(|&byte| byte == b'\n') {
             // Over the limit, so that the log sees that the line is cut, and in which secret.
-            let room = (lines.log.max_line() + Secrets::LOOKAHEAD)
+            let space = (lines.log.max_line() + Secrets::LOOKAHEAD)
                 .saturating_sub(lines.open[self.index].len());
-            lines.open[self.index].extend(&piece[..piece.len().min(room)]);
+            lines.open[self.index].extend(&piece[..piece.len().min(space)]);
             if piece.ends_with(b"\n") {
                 lines.close(self.index);
             }

@@ -27,14 +27,14 @@ const HOST_STACK: usize = 2 << 20;
 
 /// How guests' memories are laid out. Compiled code depends on it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
-pub enum Layout {
+pub enum MemoryLayout {
     /// Preallocated, and guarded by 4 GiB of address space each.
     Pooled,
     /// Allocated for each instance, with explicit bounds checks: slower, but it fits anywhere.
     Compact,
 }
 
-impl Layout {
+impl MemoryLayout {
     fn config(self) -> Config {
         let mut config = Config::new();
         config.epoch_interruption(true).wasm_backtrace_max_frames(8.try_into().ok());
@@ -48,7 +48,7 @@ impl Layout {
 
 pub struct Sandbox {
     linker: Linker<Guest>,
-    layout: Layout,
+    layout: MemoryLayout,
     ticker: Arc<Ticker>,
 }
 
@@ -56,22 +56,22 @@ impl Sandbox {
     /// `slots` is the most instances that ever exist at once.
     pub fn new(slots: usize, max_stack: ByteSize) -> Result<Self> {
         let stack = usize::try_from(max_stack.as_u64())?;
-        let config = |layout: Layout| {
+        let config = |layout: MemoryLayout| {
             let mut config = layout.config();
             config.max_wasm_stack(stack).async_stack_size(stack + HOST_STACK);
             config
         };
         let pooled =
-            Engine::new(config(Layout::Pooled).allocation_strategy(pool(slots.try_into()?)));
+            Engine::new(config(MemoryLayout::Pooled).allocation_strategy(pool(slots.try_into()?)));
         let (engine, layout) = match pooled {
-            Ok(engine) => (engine, Layout::Pooled),
+            Ok(engine) => (engine, MemoryLayout::Pooled),
             Err(error) => {
                 tracing::warn!(
                     %error,
                     "no address space for a pool of instances, so jobs start more slowly: \
                      raise `ulimit -v`, or lower `concurrency`"
                 );
-                (Engine::new(&config(Layout::Compact))?, Layout::Compact)
+                (Engine::new(&config(MemoryLayout::Compact))?, MemoryLayout::Compact)
             }
         };
         let mut linker = Linker::new(&engine);
@@ -81,7 +81,7 @@ impl Sandbox {
         Ok(Self { linker, layout, ticker: Ticker::start(engine)? })
     }
 
-    pub fn layout(&self) -> Layout {
+    pub fn layout(&self) -> MemoryLayout {
         self.layout
     }
 
@@ -135,7 +135,7 @@ fn pool(slots: u32) -> PoolingAllocationConfig {
 }
 
 /// Compiles a component, or a core module that carries its WIT.
-pub fn precompile(wasm: &[u8], layout: Layout) -> Result<Vec<u8>> {
+pub fn precompile(wasm: &[u8], layout: MemoryLayout) -> Result<Vec<u8>> {
     ensure!(wasm.starts_with(b"\0asm"), "the file is not WebAssembly");
     (Parser::new(0).parse_all(wasm).try_for_each(|section| section.map(drop)))
         .context("the file is cut short or damaged")?;

@@ -8,7 +8,7 @@ use super::Trace;
 use crate::{
     model::{Effects, Settings, TraceContext},
     sql::Transaction,
-    store::{Load, Queue, Ticket},
+    store::{Cost, FencedId, Queue},
     tenant::Tenant,
 };
 
@@ -16,7 +16,7 @@ use crate::{
 pub struct Loan {
     pub tenant: Arc<Tenant>,
     pub queue: Arc<Queue>,
-    pub ticket: Ticket,
+    pub fenced_id: FencedId,
     pub settings: Arc<Settings>,
     /// Redis's clock at the claim, and this machine's just after.
     pub claimed: (u64, Instant),
@@ -26,7 +26,7 @@ pub struct Loan {
     pub effects: Effects,
     /// The keys that staged writes name.
     pub written: HashSet<Vec<u8>>,
-    pub load: Load,
+    pub cost: Cost,
     pub mails: usize,
     /// The last mail failed, or was cut short, in a way that suggests that the relay is out.
     pub relay_failed: bool,
@@ -43,7 +43,7 @@ impl Loan {
     pub fn new(
         tenant: Arc<Tenant>,
         queue: Arc<Queue>,
-        ticket: Ticket,
+        fenced_id: FencedId,
         settings: Arc<Settings>,
         claimed: (u64, Instant),
         timeout: Duration,
@@ -53,7 +53,7 @@ impl Loan {
             trace_context: TraceContext::default(),
             effects: Effects::default(),
             written: HashSet::new(),
-            load: Load::default(),
+            cost: Cost::default(),
             mails: 0,
             relay_failed: false,
             relay_answered: false,
@@ -62,7 +62,7 @@ impl Loan {
             trace: None,
             tenant,
             queue,
-            ticket,
+            fenced_id,
             settings,
             claimed,
         }

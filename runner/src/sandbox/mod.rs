@@ -10,7 +10,7 @@ mod limiter;
 mod loan;
 mod trace;
 
-pub use engine::{Layout, Sandbox, precompile};
+pub use engine::{MemoryLayout, Sandbox, precompile};
 pub use handler::{Handler, Instance, Job, Ran, Venue};
 pub use loan::{Contact, Loan};
 pub use trace::{Events, Trace};

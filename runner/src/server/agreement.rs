@@ -46,8 +46,8 @@ pub(super) async fn join(tenant: &Tenant, fleet: &Fleet) -> RedisResult<()> {
 }
 
 pub(super) async fn leave(tenants: &[Arc<Tenant>], fleet: &Fleet) {
-    let farewells = tenants.iter().map(|tenant| tenant.store.deregister(&fleet.id));
-    let _ = timeout(BRIEFLY, join_all(farewells)).await;
+    let deregistrations = tenants.iter().map(|tenant| tenant.store.deregister(&fleet.id));
+    let _ = timeout(BRIEFLY, join_all(deregistrations)).await;
 }
 
 /// Returns after `stop`, when the tenant's attempts have ended.
@@ -61,13 +61,13 @@ pub(super) async fn serve(
     let no_database = watch::Sender::new(None);
     let mut identity = tenant.database.as_ref().map_or(no_database.subscribe(), |it| it.identity());
     let (mut serving, mut looks): (Option<DropGuard>, u32) = (None, 0);
-    let mut rival_seen: Option<Instant> = None;
+    let mut conflict_seen: Option<Instant> = None;
     let follow = async {
         loop {
             identity.mark_unchanged();
-            match negotiate(&tenant, &fleet, serving.is_some(), rival_seen).await {
-                Ok(Standing::Serve) => {
-                    (looks, rival_seen) = (0, None);
+            match decide(&tenant, &fleet, serving.is_some(), conflict_seen).await {
+                Ok(Decision::Serve) => {
+                    (looks, conflict_seen) = (0, None);
                     report(&tenant, None);
                     serving.get_or_insert_with(|| {
                         let stop = stop.child_token();
@@ -79,15 +79,15 @@ pub(super) async fn serve(
                         _ = identity.changed() => continue,
                     }
                 }
-                Ok(Standing::Back(rival)) => {
+                Ok(Decision::StandBy(conflict)) => {
                     (serving, looks) = (None, looks + 1);
-                    if let Some(rival) = rival.filter(|_| looks > LOOKS_BEFORE_COMPLAINING) {
-                        rival_seen = rival.is_certain.then(Instant::now);
-                        report(&tenant, Some(rival.to_string()));
+                    if let Some(conflict) = conflict.filter(|_| looks > LOOKS_BEFORE_COMPLAINING) {
+                        conflict_seen = conflict.is_certain.then(Instant::now);
+                        report(&tenant, Some(conflict.to_string()));
                     }
                 }
-                Ok(Standing::AwaitReturn) => {}
-                Ok(Standing::JobsLeft) => report(&tenant, Some(JOBS_LEFT.into())),
+                Ok(Decision::AwaitReturn) => {}
+                Ok(Decision::JobsLeft) => report(&tenant, Some(JOBS_LEFT.into())),
                 // An outage is logged where it is detected.
                 Err(_) => {}
             }
@@ -99,14 +99,14 @@ pub(super) async fn serve(
     tasks.wait().await;
 }
 
-struct Rival {
+struct Conflict {
     runner: Runner,
     setting: &'static str,
     /// Otherwise the two may only have different ways to one database.
     is_certain: bool,
 }
 
-impl std::fmt::Display for Rival {
+impl std::fmt::Display for Conflict {
     fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
         let Self { runner, setting, .. } = self;
         write!(
@@ -117,10 +117,10 @@ impl std::fmt::Display for Rival {
     }
 }
 
-enum Standing {
+enum Decision {
     Serve,
     /// With the rival, unless it is not yet known whether that is alive.
-    Back(Option<Rival>),
+    StandBy(Option<Conflict>),
     /// The rivals have only just gone.
     AwaitReturn,
     /// They have gone, and left jobs running.
@@ -130,12 +130,12 @@ enum Standing {
 const JOBS_LEFT: &str = "this runner disagrees with one that has died with jobs running, whose \
      receipts are in the other database: start that runner again, or restart this one to take over";
 
-async fn negotiate(
+async fn decide(
     tenant: &Tenant,
     fleet: &Fleet,
     is_serving: bool,
-    rival_seen: Option<Instant>,
-) -> RedisResult<Standing> {
+    conflict_seen: Option<Instant>,
+) -> RedisResult<Decision> {
     let store = &tenant.store;
     let mut registered = store.registrations().await?;
     let own = registered.remove(&fleet.id);
@@ -151,36 +151,36 @@ async fn negotiate(
         }
     };
     if is_serving && own.as_ref().is_some_and(|own| own.claims) {
-        return register(true).await.map(|()| Standing::Serve);
+        return register(true).await.map(|()| Decision::Serve);
     }
     // Redis has forgotten who serves the tenant, so whoever does must get to say so first.
     if !is_serving && own.is_none() {
         register(false).await?;
         sleep(Fleet::HEARTBEAT).await;
-        return Ok(Standing::Back(None));
+        return Ok(Decision::StandBy(None));
     }
-    if let standing @ Standing::Back(_) = look_for_rivals(tenant, fleet).await? {
-        return register(false).await.map(|()| standing);
+    if let decision @ Decision::StandBy(_) = find_conflict(tenant, fleet).await? {
+        return register(false).await.map(|()| decision);
     }
     // Once a runner that agrees has taken over, the move has been made.
     let agrees = |other: &Registration| other.claims && !unproven(other);
-    if let Some(seen) = rival_seen.filter(|_| !registered.values().any(agrees)) {
+    if let Some(seen) = conflict_seen.filter(|_| !registered.values().any(agrees)) {
         if seen.elapsed() < RESTART {
-            return Ok(Standing::AwaitReturn);
+            return Ok(Decision::AwaitReturn);
         } else if has_running_jobs(tenant).await? {
-            return Ok(Standing::JobsLeft);
+            return Ok(Decision::JobsLeft);
         }
     }
     register(true).await?;
-    let standing = look_for_rivals(tenant, fleet).await?;
-    if let Standing::Back(_) = standing {
+    let decision = find_conflict(tenant, fleet).await?;
+    if let Decision::StandBy(_) = decision {
         store.register(&fleet.id, &registration(tenant, false)).await?;
     }
-    Ok(standing)
+    Ok(decision)
 }
 
 async fn has_running_jobs(tenant: &Tenant) -> RedisResult<bool> {
-    for name in tenant.store.catalog().await?.keys().chain([&Name::imports()]) {
+    for name in tenant.store.catalog().await?.keys().chain([&Name::transfers()]) {
         if tenant.store.queue(name).counts().await?.running > 0 {
             return Ok(true);
         }
@@ -189,7 +189,7 @@ async fn has_running_jobs(tenant: &Tenant) -> RedisResult<bool> {
 }
 
 /// Takes away the registrations of runners that have gone, so that one which wakes must ask again.
-async fn look_for_rivals(tenant: &Tenant, fleet: &Fleet) -> RedisResult<Standing> {
+async fn find_conflict(tenant: &Tenant, fleet: &Fleet) -> RedisResult<Decision> {
     let mut others = tenant.store.registrations().await?;
     others.remove(&fleet.id);
     let alive = if others.is_empty() { Vec::new() } else { fleet.runners().await? };
@@ -202,13 +202,14 @@ async fn look_for_rivals(tenant: &Tenant, fleet: &Fleet) -> RedisResult<Standing
                     && let Some(setting) = other.difference(&own) =>
             {
                 let is_certain = !other.is_unidentified() && !own.is_unidentified();
-                let rival = runner.cloned().map(|runner| Rival { runner, setting, is_certain });
-                return Ok(Standing::Back(rival));
+                let conflict =
+                    runner.cloned().map(|runner| Conflict { runner, setting, is_certain });
+                return Ok(Decision::StandBy(conflict));
             }
             _ => {}
         }
     }
-    Ok(Standing::Serve)
+    Ok(Decision::Serve)
 }
 
 fn registration(tenant: &Tenant, claims: bool) -> Registration {

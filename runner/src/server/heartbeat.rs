@@ -17,14 +17,14 @@ use crate::{
     worker::Worker,
 };
 
-const FAREWELL: Duration = Duration::from_secs(1);
+const DEREGISTER_WITHIN: Duration = Duration::from_secs(1);
 
 pub(super) struct Heartbeat {
     fleet: Arc<Fleet>,
     task: AbortOnDropHandle<()>,
 }
 
-struct Subject {
+struct Reporter {
     fleet: Arc<Fleet>,
     worker: Arc<Worker>,
     draining: CancellationToken,
@@ -39,25 +39,25 @@ impl Heartbeat {
         draining: CancellationToken,
         folder: &DataDir,
     ) -> anyhow::Result<Self> {
-        let subject =
-            Subject { fleet: fleet.clone(), worker, draining, started_at: Timestamp::now() };
+        let reporter =
+            Reporter { fleet: fleet.clone(), worker, draining, started_at: Timestamp::now() };
         // A killed runner that had this data folder need not be waited for until it has been silent.
         let predecessor = folder.replace_runner(&fleet.id)?;
         let is_predecessor = |it: &Runner| Some(&it.id) == predecessor.as_ref() && has_exited(it);
         if let Some(killed) = fleet.runners().await?.into_iter().find(is_predecessor) {
             fleet.remove(&killed.id).await?;
         }
-        subject.beat().await?;
-        Ok(Self { fleet, task: AbortOnDropHandle::new(tokio::spawn(subject.keep_beating())) })
+        reporter.beat().await?;
+        Ok(Self { fleet, task: AbortOnDropHandle::new(tokio::spawn(reporter.keep_beating())) })
     }
 
     pub async fn stop(self) {
         drop(self.task);
-        let _ = timeout(FAREWELL, self.fleet.remove(&self.fleet.id)).await;
+        let _ = timeout(DEREGISTER_WITHIN, self.fleet.remove(&self.fleet.id)).await;
     }
 }
 
-impl Subject {
+impl Reporter {
     async fn keep_beating(self) {
         let mut layout = self.fleet.layout();
         loop {

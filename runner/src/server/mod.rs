@@ -3,9 +3,9 @@
 mod agreement;
 mod data_dir;
 mod doctor;
+mod dry_run;
 mod heartbeat;
-mod roster;
-mod stage;
+mod supervisor;
 
 use std::{
     path::PathBuf,
@@ -26,9 +26,9 @@ use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 pub use self::{
     data_dir::DataDir,
     doctor::{Finding, Severity, diagnose},
-    stage::{Input, Trial, try_handler},
+    dry_run::{DryRunRequest, Input, start_dry_run},
 };
-use self::{heartbeat::Heartbeat, roster::Roster};
+use self::{heartbeat::Heartbeat, supervisor::Supervisor};
 use crate::{
     api::{self, Api, Spool},
     config::{Config, Secret},
@@ -105,9 +105,9 @@ async fn serve(
     mut signals: Signals,
     guests: &Handle,
 ) -> Result<()> {
-    vet(&redis).await?.inspect(|warning| tracing::warn!("{warning}"));
+    check_redis(&redis).await?.inspect(|warning| tracing::warn!("{warning}"));
     let registry = Arc::new(Registry::open(redis.clone()).await?);
-    vet_commands(&registry, &config).await?;
+    check_commands(&registry, &config).await?;
     registry.remember(options.data_dir.prefixes()?);
     let components = Arc::new(Components::new(redis.clone()));
     let sandbox = Sandbox::new(Worker::most_instances(config.concurrency), config.max_stack)?;
@@ -136,13 +136,13 @@ async fn serve(
     let heartbeat =
         Heartbeat::start(fleet.clone(), worker.clone(), draining.clone(), &options.data_dir)
             .await?;
-    let mut roster = Roster::new(registry.clone(), fleet, worker, tenants.clone());
-    if let Err(error) = roster.apply(config.tenants.clone()).await {
+    let mut supervisor = Supervisor::new(registry.clone(), fleet, worker, tenants.clone());
+    if let Err(error) = supervisor.apply(config.tenants.clone()).await {
         heartbeat.stop().await;
         return Err(error);
     }
     let _chores = [
-        tokio::spawn(roster::follow_prefixes(registry, tenants, options.data_dir.clone())),
+        tokio::spawn(supervisor::follow_prefixes(registry, tenants, options.data_dir.clone())),
         tokio::spawn(cache.follow_purges()),
         tokio::spawn(redis.clone().keep_alive()),
     ]
@@ -152,7 +152,7 @@ async fn serve(
     tracing::info!(url, redis = redis.place(), pid = std::process::id(), "ready");
 
     while signals.reload_or_stop().await {
-        match reload(options, &config, &mut roster).await {
+        match reload(options, &config, &mut supervisor).await {
             Ok(()) => tracing::info!("the configuration is reloaded"),
             Err(error) => tracing::error!("the old configuration stays in force: {error:#}"),
         }
@@ -161,7 +161,7 @@ async fn serve(
     tracing::info!("stopping: running attempts finish first; signal again to abandon them");
     draining.cancel();
     tokio::select! {
-        () = roster.drain() => {}
+        () = supervisor.drain() => {}
         () = signals.stop() => bail!("stopped before every attempt had ended; other runners settle them"),
     }
     closing.cancel();
@@ -171,7 +171,7 @@ async fn serve(
 }
 
 /// Refuses a Redis that cannot keep jobs. Gives what a crash of it would lose, if anything.
-async fn vet(redis: &Redis) -> Result<Option<&'static str>> {
+async fn check_redis(redis: &Redis) -> Result<Option<&'static str>> {
     let start = Instant::now();
     loop {
         match redis.jobs.ping().await {
@@ -195,8 +195,8 @@ async fn vet(redis: &Redis) -> Result<Option<&'static str>> {
 }
 
 /// Refuses a Redis that forbids a command that the runner needs.
-async fn vet_commands(registry: &Registry, config: &Config) -> Result<()> {
-    for store in registry.visit_primaries(&config.tenants).await? {
+async fn check_commands(registry: &Registry, config: &Config) -> Result<()> {
+    for store in registry.one_store_per_primary(&config.tenants).await? {
         let forbidden = match store.try_commands().await {
             Ok(forbidden) => forbidden,
             // It takes no write at present, so nothing is claimed either.
@@ -211,12 +211,12 @@ async fn vet_commands(registry: &Registry, config: &Config) -> Result<()> {
     Ok(())
 }
 
-async fn reload(options: &Options, running: &Config, roster: &mut Roster) -> Result<()> {
+async fn reload(options: &Options, running: &Config, supervisor: &mut Supervisor) -> Result<()> {
     let config = options.load()?;
     if let Some(setting) = running.needs_restart_for(&config) {
         bail!("`{setting}` changes only with a restart");
     }
-    roster.apply(config.tenants).await
+    supervisor.apply(config.tenants).await
 }
 
 struct Signals {

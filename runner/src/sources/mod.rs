@@ -13,10 +13,10 @@ use redis::RedisResult;
 use tokio::time::sleep;
 use tokio_util::task::AbortOnDropHandle;
 
-pub use self::expiry::hear_an_expiry;
+pub use self::expiry::test_notifications;
 use crate::{
     config::Source,
-    store::{Feed, Queue, SourceStatus},
+    store::{Queue, RedisSource, SourceStatus},
     tenant::Tenant,
 };
 
@@ -74,7 +74,9 @@ pub async fn admit(source: &Source, tenant: &Tenant) -> Result<()> {
 /// The checks that are cheap enough for every `status`.
 async fn check(source: &Source, tenant: &Tenant) -> Result<()> {
     match source {
-        Source::SortedSet { .. } | Source::List { .. } => drop(Feed::new(source, &tenant.keys())?),
+        Source::SortedSet { .. } | Source::List { .. } => {
+            drop(RedisSource::new(source, &tenant.keys())?)
+        }
         Source::Table(_) => ensure!(tenant.database.is_some(), "the tenant has no `database`"),
         Source::Expiry(expiry) => expiry::check(expiry, tenant).await?,
         Source::Cron(cron) => cron::check(cron, tenant)?,
@@ -89,8 +91,8 @@ pub async fn status(source: &Source, tenant: &Tenant, queue: &Queue) -> RedisRes
     }
     match source {
         Source::SortedSet { .. } | Source::List { .. } => {
-            if let Ok(Some(feed)) = Feed::new(source, &tenant.keys()) {
-                status = queue.feed_status(&feed).await?;
+            if let Ok(Some(feed)) = RedisSource::new(source, &tenant.keys()) {
+                status = queue.redis_source_status(&feed).await?;
             }
         }
         Source::Table(table) => {

@@ -43,7 +43,7 @@ pub(super) async fn poll(
     queue: &Queue,
 ) -> Result<()> {
     let database = tenant.database.as_ref().context("the tenant has no `database`")?;
-    let imports = tenant.store.queue(&Name::imports());
+    let imports = tenant.store.queue(&Name::transfers());
     let payload =
         serde_json::to_vec(&Import { queue: queue.name().clone(), source: source.clone() })?;
     // The key keeps the runners from piling up imports, and the lane keeps the rows in order.
@@ -52,7 +52,7 @@ pub(super) async fn poll(
     let limit = tenant.config.max_waiting;
     loop {
         let mut pause = POLL_WHEN_IDLE;
-        if database.look(async |aside| table(rows, tenant).has_due(aside).await).await?
+        if database.look(async |connection| table(rows, tenant).has_due(connection).await).await?
             && !queue.counts().await?.paused
             && tenant.store.backlog(limit).await?.total() < limit
         {
@@ -101,8 +101,8 @@ impl Import {
     /// Whether the source is still there to be taken from.
     pub async fn is_wanted(&self, tenant: &Tenant) -> redis::RedisResult<bool> {
         let queue = tenant.store.queue(&self.queue);
-        let ((_, release), counts) = tokio::try_join!(queue.release(), queue.counts())?;
-        Ok(!counts.paused && release.sources().contains(&self.source))
+        let ((_, deployment), counts) = tokio::try_join!(queue.deployment(), queue.counts())?;
+        Ok(!counts.paused && deployment.sources().contains(&self.source))
     }
 
     /// Keeps the error for `status`, or clears the last one.
@@ -117,7 +117,7 @@ pub(super) async fn blocked_import(
     queue: &Name,
 ) -> redis::RedisResult<Option<String>> {
     let blocked =
-        tenant.store.queue(&Name::imports()).list(State::Blocked, BLOCKED_AT_ONCE).await?;
+        tenant.store.queue(&Name::transfers()).list(State::Blocked, BLOCKED_AT_ONCE).await?;
     let is_ours =
         |job: &Found| Import::decode(job.record.body.clone()).is_some_and(|it| it.queue == *queue);
     Ok(blocked.into_iter().find(is_ours).map(|Found { record: Record { id, .. }, .. }| {
@@ -135,16 +135,16 @@ pub(super) async fn status(
     failure: Option<String>,
 ) -> (u64, Option<String>) {
     let Some(database) = &tenant.database else { return (0, None) };
-    let look = database.look(async |aside| {
-        let mut census = table(rows, tenant).census(aside).await?;
-        if failure.is_some() && table(rows, tenant).has_due(aside).await? {
-            census.problems.extend(failure);
+    let look = database.look(async |connection| {
+        let mut stats = table(rows, tenant).stats(connection).await?;
+        if failure.is_some() && table(rows, tenant).has_due(connection).await? {
+            stats.problems.extend(failure);
         }
-        Ok(census)
+        Ok(stats)
     });
     match timeout(STATUS_WITHIN, look).await {
-        Ok(Ok(census)) if census.problems.is_empty() => (census.rows, None),
-        Ok(Ok(census)) => (census.rows, Some(census.problems.join("; "))),
+        Ok(Ok(stats)) if stats.problems.is_empty() => (stats.rows, None),
+        Ok(Ok(stats)) => (stats.rows, Some(stats.problems.join("; "))),
         Ok(Err(error)) => (0, Some(error.to_string())),
         Err(_) => (0, Some("the database did not answer in time".into())),
     }
@@ -169,7 +169,7 @@ impl<'a> DueRows<'a> {
         let mut total = 0;
         for rows in &self.tables {
             let table = table(rows, self.tenant);
-            let due = database.look(async |aside| table.count_due(aside).await);
+            let due = database.look(async |connection| table.count_due(connection).await);
             total += timeout(STATUS_WITHIN, due).await.ok().and_then(Result::ok).unwrap_or(0);
         }
         total

@@ -3,7 +3,7 @@
 use super::SqlError;
 use crate::model::{
     ErrorKind::{self, Constraint, Denied, Invalid, Limit, Other, Transient},
-    ImportError,
+    HostError,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -114,11 +114,11 @@ impl Reply<'_> {
         if let Some((_, fix)) = FIXES.iter().find(|(entry, _)| self.matches(entry)) {
             message = format!("{}. {fix}", message.trim_end_matches('.'));
         }
-        let error = |kind, message| ImportError::new(kind, message).with_code(code);
+        let error = |kind, message| HostError::new(kind, message).with_code(code);
         match self.meaning(codes) {
             Conflict => SqlError::Conflict(error(Transient, message)),
             Lost => SqlError::Lost(message),
-            Down => SqlError::unfit(message),
+            Down => SqlError::misconfigured(message),
             ConnectionLimit => SqlError::ConnectionLimit(message),
             Suspect(kind) => SqlError::Suspect(error(kind, message)),
             Refused(kind) => SqlError::Refused(error(kind, message)),

@@ -12,7 +12,7 @@ use anyhow::{Context, bail, ensure};
 use tokio::{sync::watch, time::timeout};
 
 use super::{
-    Answer,
+    QueryResult,
     error::{Outage, Result, SqlError},
     identity,
     mysql::MySql,
@@ -28,7 +28,7 @@ use crate::{
 };
 
 /// How long the host's own steps may take before the connection counts as lost.
-pub(super) const PATIENCE: Duration = Duration::from_secs(10);
+pub(super) const STEP_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub(super) const MALFORMED: &str =
     "`database` is malformed (special characters in a password need %XX)";
@@ -37,7 +37,7 @@ pub struct Database {
     pub(super) tenant: Name,
     pub(super) engine: Box<dyn Engine>,
     pub(super) pool: Pool,
-    lookout: tokio::sync::Mutex<Option<Aside>>,
+    lookout: tokio::sync::Mutex<Option<HostConnection>>,
     /// Digests of the URL and of what the server says of itself. See `identity.rs`.
     pub(super) address: String,
     pub(super) identity: watch::Sender<Option<String>>,
@@ -85,26 +85,32 @@ impl Database {
         self.needs_receipts.store(false, Relaxed);
     }
 
-    pub async fn aside(&self) -> Result<Aside> {
-        Ok(Aside { session: patiently(self.engine.connect()).await?, tenant: self.tenant.clone() })
+    pub async fn connect(&self) -> Result<HostConnection> {
+        Ok(HostConnection {
+            session: with_timeout(self.engine.connect()).await?,
+            tenant: self.tenant.clone(),
+        })
     }
 
     /// Lends the one connection that all of the tenant's table sources look through. It is closed if
     /// the look fails or is cut short.
-    pub async fn look<T>(&self, look: impl AsyncFnOnce(&mut Aside) -> Result<T>) -> Result<T> {
+    pub async fn look<T>(
+        &self,
+        look: impl AsyncFnOnce(&mut HostConnection) -> Result<T>,
+    ) -> Result<T> {
         let mut kept = self.lookout.lock().await;
-        let mut aside = match kept.take() {
-            Some(aside) => aside,
-            None => self.aside().await?,
+        let mut connection = match kept.take() {
+            Some(connection) => connection,
+            None => self.connect().await?,
         };
-        let seen = look(&mut aside).await?;
-        *kept = Some(aside);
+        let seen = look(&mut connection).await?;
+        *kept = Some(connection);
         Ok(seen)
     }
 
     /// Runs the operator's own statements, each committed by itself, and gives their answers.
-    pub async fn administer(&self, script: &str) -> Result<Vec<Answer>> {
-        let mut session = self.aside().await?.session;
+    pub async fn administer(&self, script: &str) -> Result<Vec<QueryResult>> {
+        let mut session = self.connect().await?.session;
         let mut answers = Vec::new();
         for statement in script::statements(script, session.dialect())? {
             answers.push(session.host(statement, &[]).await?);
@@ -115,12 +121,12 @@ impl Database {
 }
 
 /// A connection outside the pool, for the host's own chores: jobs lose none to it.
-pub struct Aside {
+pub struct HostConnection {
     pub(super) session: Box<dyn Session>,
     pub(super) tenant: Name,
 }
 
-pub(super) async fn patiently<T>(step: impl Future<Output = Result<T>>) -> Result<T> {
-    let silent = |_| SqlError::Lost(format!("no answer in {PATIENCE:?}"));
-    timeout(PATIENCE, step).await.map_err(silent)?
+pub(super) async fn with_timeout<T>(step: impl Future<Output = Result<T>>) -> Result<T> {
+    let silent = |_| SqlError::Lost(format!("no answer in {STEP_TIMEOUT:?}"));
+    timeout(STEP_TIMEOUT, step).await.map_err(silent)?
 }

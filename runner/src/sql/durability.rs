@@ -2,7 +2,7 @@
 //! cannot override. The job's Redis writes would then stand without its SQL.
 
 use super::{
-    Database, SqlError, database::patiently, error::Result, lexer::Dialect, session::Session,
+    Database, SqlError, database::with_timeout, error::Result, lexer::Dialect, session::Session,
 };
 
 const MYSQL_VARIABLES: &str = "SHOW VARIABLES WHERE variable_name IN (\
@@ -18,7 +18,7 @@ const LOSES: &str = "can lose the SQL of the latest jobs, whose Redis writes sta
 
 impl Database {
     pub(super) async fn log_weaknesses(&self) {
-        let found = async { patiently(weaknesses(&mut *self.aside().await?.session)).await };
+        let found = async { with_timeout(weaknesses(&mut *self.connect().await?.session)).await };
         for weakness in found.await.unwrap_or_default() {
             tracing::warn!(tenant = %self.tenant, "{weakness}");
         }
@@ -40,7 +40,7 @@ pub(super) async fn check_standby(session: &mut (dyn Session + 'static)) -> Resu
         && session.texts("SHOW synchronous_standby_names").await? != [""]
         && session.texts(POSTGRES_REPLICAS).await.is_ok_and(|count| count == ["0"])
     {
-        return Err(SqlError::unfit(
+        return Err(SqlError::misconfigured(
             "commits would wait for a standby, and none is connected: start one, or empty \
              `synchronous_standby_names`",
         ));

@@ -1,4 +1,4 @@
-use crate::model::{ErrorKind, ImportError};
+use crate::model::{ErrorKind, HostError};
 
 pub type Result<T, E = SqlError> = std::result::Result<T, E>;
 
@@ -7,16 +7,16 @@ pub type Result<T, E = SqlError> = std::result::Result<T, E>;
 pub enum SqlError {
     /// The statement is at fault.
     #[error(transparent)]
-    Refused(#[from] ImportError),
+    Refused(#[from] HostError),
     /// The statement is at fault unless a probe fails too, as with a missing grant or a full disk.
     #[error("{0}")]
-    Suspect(ImportError),
+    Suspect(HostError),
     /// Another transaction got in the way, as in a deadlock. The same statements may work at once.
     #[error("{0}")]
-    Conflict(ImportError),
+    Conflict(HostError),
     /// The receipt was refused, although the handler's own statements were not.
     #[error("cannot write to duly_receipts: {0}")]
-    Receipt(ImportError),
+    Receipt(HostError),
     /// The connection broke or went silent.
     #[error("the database connection was lost: {0}")]
     Lost(String),
@@ -40,7 +40,7 @@ pub struct Outage {
 
 impl SqlError {
     /// For a server that is up, and cannot run jobs as it is.
-    pub(super) fn unfit(cause: impl Into<String>) -> Self {
+    pub(super) fn misconfigured(cause: impl Into<String>) -> Self {
         Self::Down(Outage { cause: cause.into(), is_refusal: true })
     }
 
@@ -51,7 +51,9 @@ impl SqlError {
             Self::Down(_) => self,
             Self::Lost(cause) => away(cause),
             Self::Conflict(_) | Self::ConnectionLimit(_) | Self::Queued => away(self.to_string()),
-            Self::Refused(_) | Self::Suspect(_) | Self::Receipt(_) => Self::unfit(self.to_string()),
+            Self::Refused(_) | Self::Suspect(_) | Self::Receipt(_) => {
+                Self::misconfigured(self.to_string())
+            }
         }
     }
 
@@ -61,7 +63,7 @@ impl SqlError {
     }
 
     pub(super) fn unreadable(column: &str, why: impl std::fmt::Display, cast: &str) -> Self {
-        ImportError::invalid(format!("cannot read the column {column:?} ({why}): select {cast}"))
+        HostError::invalid(format!("cannot read the column {column:?} ({why}): select {cast}"))
             .into()
     }
 }
@@ -72,7 +74,7 @@ impl From<std::io::Error> for SqlError {
     }
 }
 
-impl From<SqlError> for ImportError {
+impl From<SqlError> for HostError {
     fn from(error: SqlError) -> Self {
         match error {
             SqlError::Refused(error)

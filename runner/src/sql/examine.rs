@@ -2,7 +2,7 @@
 
 use super::{
     Database, SqlError, codes,
-    database::{PATIENCE, patiently},
+    database::{STEP_TIMEOUT, with_timeout},
     durability,
     error::Result,
     lexer::Dialect,
@@ -27,7 +27,7 @@ pub struct Examination {
 
 impl Database {
     pub async fn examine(&self) -> Result<Examination> {
-        let session = &mut *patiently(self.engine.connect_for_trial()).await?;
+        let session = &mut *with_timeout(self.engine.connect_without_creating()).await?;
         let (version, non_transactional) = match session.dialect() {
             Dialect::MySql { .. } => {
                 ("SELECT CONCAT('MySQL ', VERSION())", Some(NON_TRANSACTIONAL))
@@ -38,7 +38,7 @@ impl Database {
             Dialect::Sqlite => ("SELECT 'SQLite ' || sqlite_version()", None),
         };
         let way = if session.is_pooled() { ", behind a pooler" } else { "" };
-        patiently(async {
+        with_timeout(async {
             Ok(Examination {
                 server: session.texts(version).await?.concat() + way,
                 non_transactional: match non_transactional {
@@ -60,7 +60,7 @@ async fn try_transaction(session: &mut (dyn Session + 'static), tenant: &Name) -
         return try_without_table(session).await;
     }
     durability::check_standby(session).await?;
-    session.begin(PATIENCE).await?;
+    session.begin(STEP_TIMEOUT).await?;
     let tried = async {
         if !exists {
             session.host(&receipts::create_table(dialect, &table), &[]).await?;
@@ -83,8 +83,8 @@ async fn try_without_table(session: &mut (dyn Session + 'static)) -> Result<()> 
     }
     let is = durability::mysql_variables(session).await?;
     if is("log_bin", "ON") && is("binlog_format", "STATEMENT") {
-        return Err(SqlError::unfit(codes::NEEDS_ROW_LOGGING));
+        return Err(SqlError::misconfigured(codes::NEEDS_ROW_LOGGING));
     }
-    session.begin(PATIENCE).await?;
+    session.begin(STEP_TIMEOUT).await?;
     session.rollback().await
 }

@@ -1,7 +1,7 @@
 //! What a handler's statement may not name, although it begins as it should.
 
 use super::lexer::{Dialect, Kind, Token};
-use crate::model::ImportError;
+use crate::model::HostError;
 
 /// MySQL's server variables that a handler may read, by how they begin. No grant hides the others,
 /// and some hold addresses and paths.
@@ -33,7 +33,7 @@ pub fn check(
     previous: Option<&Token>,
     tokens: &[Token],
     dialect: Dialect,
-) -> Result<(), ImportError> {
+) -> Result<(), HostError> {
     let [token, after @ ..] = tokens else { return Ok(()) };
     let follows = |words: &[&str]| previous.is_some_and(|previous| previous.is_any(words));
     let is_call = after.first().is_some_and(|next| next.is("("));
@@ -55,7 +55,7 @@ pub fn check(
         Dialect::MySql { .. } if !follows(&["INSERT", "INTO"]) => in_mysql(tokens),
         Dialect::MySql { .. } | Dialect::Sqlite => None,
     };
-    why.map_or(Ok(()), |why| Err(ImportError::denied(why)))
+    why.map_or(Ok(()), |why| Err(HostError::denied(why)))
 }
 
 fn in_postgres(tokens: &[Token], is_call: bool) -> Option<String> {

@@ -7,7 +7,7 @@ use sqlx::sqlite::SqliteConnectOptions;
 use tokio::sync::watch;
 use url::{Host, Url};
 
-use super::{Database, database::patiently, error::Result, lexer::Dialect, session::Session};
+use super::{Database, database::with_timeout, error::Result, lexer::Dialect, session::Session};
 
 /// All nodes of a Galera cluster hold one database. It gives no row on any other server.
 const GALERA: &str = "SHOW GLOBAL STATUS \
@@ -26,13 +26,13 @@ impl Database {
     }
 
     pub async fn refresh_identity(&self) -> Result<()> {
-        self.learn_identity(&mut *self.aside().await?.session).await
+        self.learn_identity(&mut *self.connect().await?.session).await
     }
 
     pub(super) async fn learn_identity(&self, session: &mut (dyn Session + 'static)) -> Result<()> {
         // Not the server's stored id, which a copy that was restored from a backup shares.
         let query = match session.dialect() {
-            Dialect::MySql { .. } if !patiently(session.texts(GALERA)).await?.is_empty() => {
+            Dialect::MySql { .. } if !with_timeout(session.texts(GALERA)).await?.is_empty() => {
                 Some(GALERA)
             }
             Dialect::MySql { .. } => Some("SELECT @@hostname, @@port, @@datadir, DATABASE()"),
@@ -43,7 +43,7 @@ impl Database {
         };
         let identity = Some(match query {
             Some(query) => {
-                let rows = patiently(session.host(query, &[])).await?.rows;
+                let rows = with_timeout(session.host(query, &[])).await?.rows;
                 digest(&format!("{rows:?} {}", session.receipts_table()))
             }
             None => self.address.clone(),

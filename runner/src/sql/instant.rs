@@ -10,8 +10,8 @@ use jiff::{
     tz::{Offset, TimeZone},
 };
 
-use super::{Keep, Transaction, Value, error::Result, lexer::Dialect};
-use crate::model::ImportError;
+use super::{KeepRows, Transaction, Value, error::Result, lexer::Dialect};
+use crate::model::HostError;
 
 /// The Unix seconds that every MySQL and MariaDB can convert.
 const MYSQL_SECONDS: std::ops::RangeInclusive<i64> = 1..=i32::MAX as i64;
@@ -25,7 +25,7 @@ impl Transaction {
     pub async fn instant_as_text(&mut self, instant: Timestamp) -> Result<String> {
         let utc = Offset::UTC.to_datetime(instant);
         if utc.year() < 1 {
-            return Err(ImportError::invalid(format!("{instant} is before the year 1")).into());
+            return Err(HostError::invalid(format!("{instant} is before the year 1")).into());
         }
         let dialect = self.session().await.map(|session| session.dialect());
         match dialect.inspect_err(|error| self.record_failure(error))? {
@@ -52,7 +52,7 @@ impl Transaction {
             return Err(unconverted().into());
         };
         if read_as != second {
-            return Err(ImportError::invalid(format!(
+            return Err(HostError::invalid(format!(
                 "{instant} falls in the hour that the session's time zone repeats, and the \
                  database would take it for another instant: set `time-zone` to an offset"
             ))
@@ -64,7 +64,7 @@ impl Transaction {
     }
 
     async fn row(&mut self, sql: &str, params: &[Value]) -> Result<Vec<Value>> {
-        let keep = Keep::UpTo { rows: 1, size: ByteSize::kib(1) };
+        let keep = KeepRows::UpTo { rows: 1, size: ByteSize::kib(1) };
         Ok(self.run(sql, params, keep).await?.rows.pop().unwrap_or_default())
     }
 
@@ -76,8 +76,8 @@ impl Transaction {
     }
 }
 
-fn unconverted() -> ImportError {
-    ImportError::invalid("the database did not convert a time to its time zone")
+fn unconverted() -> HostError {
+    HostError::invalid("the database did not convert a time to its time zone")
 }
 
 /// The instant's own second if MySQL can convert it. Otherwise the same moment of the nearest year

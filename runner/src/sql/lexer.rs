@@ -1,6 +1,6 @@
 //! Splits SQL into tokens by each engine's own rules for strings and comments.
 
-use crate::model::ImportError;
+use crate::model::HostError;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Dialect {
@@ -56,7 +56,7 @@ impl Token<'_> {
 }
 
 /// The tokens of `sql`, without white space and comments.
-pub fn tokens(sql: &str, dialect: Dialect) -> Result<Vec<Token<'_>>, ImportError> {
+pub fn tokens(sql: &str, dialect: Dialect) -> Result<Vec<Token<'_>>, HostError> {
     let mut tokens = Vec::with_capacity(48);
     let mut at = 0;
     while at < sql.len() {
@@ -68,13 +68,13 @@ pub fn tokens(sql: &str, dialect: Dialect) -> Result<Vec<Token<'_>>, ImportError
 }
 
 /// The kind and length of what `text` starts with. White space and comments have no kind.
-fn next(text: &str, dialect: Dialect) -> Result<(Option<Kind>, usize), ImportError> {
+fn next(text: &str, dialect: Dialect) -> Result<(Option<Kind>, usize), HostError> {
     use Dialect::{MySql, Postgres, Sqlite};
     let rest = text.as_bytes();
     let line = |ends: &[u8]| rest.iter().position(|byte| ends.contains(byte)).unwrap_or(rest.len());
     let quoted = |len: Option<usize>| match len {
         Some(len) => Ok((Some(Kind::Quoted), len)),
-        None => Err(ImportError::invalid("a quote in the statement is never closed")),
+        None => Err(HostError::invalid("a quote in the statement is never closed")),
     };
     match (rest, dialect) {
         ([b' ' | b'\t'..=b'\r', ..], _) => Ok((None, 1)),
@@ -84,11 +84,11 @@ fn next(text: &str, dialect: Dialect) -> Result<(Option<Kind>, usize), ImportErr
             Ok((None, line(b"\n")))
         }
         ([b'/', b'*', b'!', ..] | [b'/', b'*', b'M', b'!', ..], MySql { .. }) => {
-            Err(ImportError::denied("comments that the server executes, /*! */, are not allowed"))
+            Err(HostError::denied("comments that the server executes, /*! */, are not allowed"))
         }
         ([b'/', b'*', ..], _) => match comment(rest, dialect == Postgres) {
             Some(len) => Ok((None, len)),
-            None => Err(ImportError::invalid("a comment in the statement is never closed")),
+            None => Err(HostError::invalid("a comment in the statement is never closed")),
         },
         ([b'\'' | b'"', ..], MySql { backslashes }) => quoted(string(rest, backslashes)),
         ([b'\'' | b'"', ..], _) | ([b'`', ..], MySql { .. } | Sqlite) => {

@@ -23,10 +23,10 @@ mod table;
 mod transaction;
 mod value;
 
-pub use database::{Aside, Database};
+pub use database::{Database, HostConnection};
 pub use error::SqlError;
 pub use examine::Examination;
 pub use receipts::{RETENTION, Receipt};
 pub use table::Table;
-pub use transaction::{Commit, Queueing, Transaction};
-pub use value::{Answer, Keep, Value};
+pub use transaction::{Commit, ConnectionWait, Transaction};
+pub use value::{KeepRows, QueryResult, Value};

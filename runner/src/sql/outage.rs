@@ -9,7 +9,7 @@ use tokio::time::{sleep, timeout};
 
 use super::{
     Database,
-    database::{PATIENCE, patiently},
+    database::{STEP_TIMEOUT, with_timeout},
     error::{Result, SqlError},
     receipts,
 };
@@ -78,9 +78,9 @@ impl Database {
     async fn try_receipt(self: &Arc<Self>) -> Result<()> {
         self.close_idle();
         let tried = async {
-            let mut session = self.open(PATIENCE).await?;
-            patiently(receipts::try_write(&mut *session, &self.tenant)).await?;
-            patiently(session.rollback()).await
+            let mut session = self.open(STEP_TIMEOUT).await?;
+            with_timeout(receipts::try_write(&mut *session, &self.tenant)).await?;
+            with_timeout(session.rollback()).await
         };
         tried.await.map_err(SqlError::into_outage)
     }

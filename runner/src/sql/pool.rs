@@ -13,7 +13,7 @@ use tokio::time::sleep;
 
 use super::{
     Database,
-    database::patiently,
+    database::with_timeout,
     durability,
     error::{Result, SqlError},
     receipts,
@@ -155,7 +155,7 @@ impl Database {
     pub(super) async fn open(self: &Arc<Self>, limit: Duration) -> Result<Box<dyn Session>> {
         let idle = self.pool.idle.lock().unwrap().pop();
         if let Some((mut session, _)) = idle {
-            match patiently(session.begin(limit)).await {
+            match with_timeout(session.begin(limit)).await {
                 Ok(()) => return Ok(session),
                 Err(SqlError::Queued) => return Err(SqlError::Queued),
                 // Whatever broke this one has probably broken the rest.
@@ -163,15 +163,15 @@ impl Database {
             }
         }
         let start = Instant::now();
-        let mut session = patiently(self.engine.connect()).await?;
+        let mut session = with_timeout(self.engine.connect()).await?;
         if self.needs_receipts.load(Relaxed) {
-            patiently(durability::check_standby(&mut *session)).await?;
-            patiently(receipts::ensure_table(&mut *session)).await?;
+            with_timeout(durability::check_standby(&mut *session)).await?;
+            with_timeout(receipts::ensure_table(&mut *session)).await?;
         }
         if self.identity.borrow().is_none() {
             self.learn_identity(&mut *session).await?;
         }
-        patiently(session.begin(limit)).await?;
+        with_timeout(session.begin(limit)).await?;
         if session.is_pooled() {
             self.note_pooler(start.elapsed());
         }
@@ -209,25 +209,25 @@ pub(super) struct Connection {
 impl Connection {
     pub async fn commit(mut self) -> Result<()> {
         match self.database.pool.permits.is_contended() {
-            true => patiently(self.session.commit_for_next()).await?,
-            false => patiently(self.session.commit()).await?,
+            true => with_timeout(self.session.commit_for_next()).await?,
+            false => with_timeout(self.session.commit()).await?,
         }
-        self.release();
+        self.return_to_pool();
         Ok(())
     }
 
     pub async fn rollback(mut self) {
-        if patiently(self.session.rollback()).await.is_ok() {
-            self.release();
+        if with_timeout(self.session.rollback()).await.is_ok() {
+            self.return_to_pool();
         }
     }
 
     /// Ends a session that is in the middle of a statement. Fails if the server cannot be reached.
     pub async fn abort(self) -> Result<()> {
-        patiently(self.session.abort()).await
+        with_timeout(self.session.abort()).await
     }
 
-    fn release(self) {
+    fn return_to_pool(self) {
         if self.session.is_clean() {
             self.database.pool.idle.lock().unwrap().push((self.session, Instant::now()));
         }

@@ -9,14 +9,14 @@ use std::{
 };
 
 use super::{
-    Aside, Database, Value,
-    database::patiently,
+    Database, HostConnection, Value,
+    database::with_timeout,
     error::{Result, SqlError},
     lexer::Dialect,
     pool::Connection,
     session::Session,
 };
-use crate::model::{Effects, ErrorKind, Fence, ImportError, JobId, Name};
+use crate::model::{Effects, ErrorKind, Fence, HostError, JobId, Name};
 
 /// A receipt is kept at least this long after its last write, and until its job has ended.
 pub const RETENTION: Duration = Duration::from_secs(24 * 3600);
@@ -93,7 +93,7 @@ pub(super) fn unusable(session: &dyn Session, why: SqlError) -> SqlError {
         return why;
     }
     let ddl = create_table(session.dialect(), session.receipts_table());
-    ImportError::denied(format!(
+    HostError::denied(format!(
         "the table duly_receipts cannot be used or made ({error}). Run this as an administrator, \
          and grant SELECT, INSERT, UPDATE and DELETE on it: {ddl}"
     ))
@@ -186,7 +186,7 @@ impl Database {
         let fence = Value::Integer(fence.0);
         let row = [fence.clone(), Value::Null, text(&id), text(&self.tenant), text(queue), fence];
         // The upsert waits for any transaction that has written the receipt and not yet ended.
-        let mut rows = patiently(async {
+        let mut rows = with_timeout(async {
             session.host(&raise, &row).await?;
             Ok(session.host(&read, &[text(&id)]).await?.rows)
         })
@@ -201,7 +201,7 @@ impl Database {
     }
 }
 
-impl Aside {
+impl HostConnection {
     /// A page of the receipts that are past their retention, in the order of their ids.
     /// No job runs before it is due, so the ids bound
     /// the scan and no second index is needed.
@@ -217,7 +217,7 @@ impl Aside {
             is_old(self.session.dialect())
         );
         let bounds = [text(&after), text(&before), text(&self.tenant)];
-        let rows = patiently(self.session.host(&sql, &bounds)).await?.rows;
+        let rows = with_timeout(self.session.host(&sql, &bounds)).await?.rows;
         let parse = |row: Vec<Value>| match &row[..] {
             [Value::Text(id), Value::Text(queue)] => {
                 Some((id.parse().ok()?, Name::of_queue(queue)?))
@@ -239,7 +239,7 @@ impl Aside {
             is_old(self.session.dialect())
         );
         let ids: Vec<_> = ids.iter().map(text).collect();
-        patiently(self.session.host(&sql, &ids)).await.map(drop)
+        with_timeout(self.session.host(&sql, &ids)).await.map(drop)
     }
 }
 

@@ -1,7 +1,7 @@
 //! Splits an operator's script into statements. A `;` inside a trigger or a routine ends nothing.
 
 use super::lexer::{self, Dialect, Kind, Token};
-use crate::model::ImportError;
+use crate::model::HostError;
 
 const ROUTINES: [&str; 4] = ["TRIGGER", "PROCEDURE", "FUNCTION", "EVENT"];
 /// MySQL's blocks other than BEGIN. MariaDB also takes each as a statement by itself.
@@ -9,7 +9,7 @@ const CONTROLS: [&str; 6] = ["IF", "CASE", "LOOP", "WHILE", "REPEAT", "FOR"];
 
 /// The statements of a script, without their delimiters. As in the `mysql` client, a line
 /// `DELIMITER //` sets what ends the statements after it.
-pub fn statements(script: &str, dialect: Dialect) -> Result<Vec<&str>, ImportError> {
+pub fn statements(script: &str, dialect: Dialect) -> Result<Vec<&str>, HostError> {
     let tokens = lexer::tokens(script, dialect)?;
     let (mut statements, mut delimiter, mut read) = (Vec::new(), ";", 0);
     loop {
@@ -17,7 +17,7 @@ pub fn statements(script: &str, dialect: Dialect) -> Result<Vec<&str>, ImportErr
         let Some(first) = rest.first() else { return Ok(statements) };
         if first.is("DELIMITER") && matches!(dialect, Dialect::MySql { .. }) {
             let line = script[first.end()..].lines().next().unwrap_or_default();
-            let missing = || ImportError::invalid("DELIMITER needs the text that ends statements");
+            let missing = || HostError::invalid("DELIMITER needs the text that ends statements");
             delimiter = line.split_whitespace().next().ok_or_else(missing)?;
             read = first.end() + line.len();
             continue;

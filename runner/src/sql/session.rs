@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 
-use super::{Answer, Keep, Value, error::Result, lexer::Dialect, statement::Statement};
-use crate::model::ImportError;
+use super::{KeepRows, QueryResult, Value, error::Result, lexer::Dialect, statement::Statement};
+use crate::model::HostError;
 
 /// How long past an attempt's timeout the server itself ends a statement or an idle transaction.
 /// The runner normally gets there first; this is for a runner that has frozen.
@@ -16,7 +16,7 @@ pub trait Engine: Send + Sync {
     async fn connect(&self) -> Result<Box<dyn Session>>;
 
     /// Connects without making anything.
-    async fn connect_for_trial(&self) -> Result<Box<dyn Session>> {
+    async fn connect_without_creating(&self) -> Result<Box<dyn Session>> {
         self.connect().await
     }
 }
@@ -44,7 +44,12 @@ pub trait Session: Send {
     /// Opens a READ COMMITTED transaction, which the server ends by itself after `timeout`.
     async fn begin(&mut self, timeout: Duration) -> Result<()>;
     /// The caller has checked the number of parameters.
-    async fn run(&mut self, statement: &Statement, params: &[Value], keep: Keep) -> Result<Answer>;
+    async fn run(
+        &mut self,
+        statement: &Statement,
+        params: &[Value],
+        keep: KeepRows,
+    ) -> Result<QueryResult>;
     /// Drops prepared statements that would not notice a change of the schema by themselves.
     async fn forget_statements(&mut self) -> Result<()> {
         Ok(())
@@ -61,8 +66,8 @@ pub trait Session: Send {
 
 impl dyn Session {
     /// Runs one of the host's own statements.
-    pub async fn host(&mut self, sql: &str, params: &[Value]) -> Result<Answer> {
-        self.answer(&Statement::trusted(sql, self.dialect())?, params, Keep::FOR_HOST).await
+    pub async fn host(&mut self, sql: &str, params: &[Value]) -> Result<QueryResult> {
+        self.answer(&Statement::trusted(sql, self.dialect())?, params, KeepRows::FOR_HOST).await
     }
 
     /// Runs one of the host's own statements, and gives the cells of all its rows as text.
@@ -80,8 +85,8 @@ impl dyn Session {
         &mut self,
         statement: &Statement<'_>,
         params: &[Value],
-        keep: Keep,
-    ) -> Result<Answer> {
+        keep: KeepRows,
+    ) -> Result<QueryResult> {
         check_parameters(statement.parameters, params.len())?;
         let mut answer = self.run(statement, params, keep).await?;
         if !statement.writes() {
@@ -91,9 +96,9 @@ impl dyn Session {
     }
 }
 
-pub fn check_parameters(wanted: usize, given: usize) -> Result<(), ImportError> {
+pub fn check_parameters(wanted: usize, given: usize) -> Result<(), HostError> {
     if wanted == given {
         return Ok(());
     }
-    Err(ImportError::invalid(format!("the statement has {wanted} parameters but got {given}")))
+    Err(HostError::invalid(format!("the statement has {wanted} parameters but got {given}")))
 }

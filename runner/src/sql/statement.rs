@@ -9,7 +9,7 @@ use super::{
     Value, forbidden,
     lexer::{self, Dialect, Kind, Token},
 };
-use crate::model::ImportError;
+use crate::model::HostError;
 
 const MAX_LEN: usize = 1 << 20;
 const READS: [&str; 2] = ["SELECT", "VALUES"];
@@ -28,7 +28,7 @@ pub struct Statement<'a> {
 
 impl<'a> Statement<'a> {
     /// One of the host's own.
-    pub fn trusted(sql: &'a str, dialect: Dialect) -> Result<Self, ImportError> {
+    pub fn trusted(sql: &'a str, dialect: Dialect) -> Result<Self, HostError> {
         let tokens = lexer::tokens(sql, dialect)?;
         let verb = outermost(&tokens).find(|(_, t)| t.is_any(&READS) || t.is_any(&WRITES));
         // The UPDATE in `CREATE TRIGGER t AFTER UPDATE` is not the statement's verb.
@@ -43,14 +43,14 @@ impl<'a> Statement<'a> {
     }
 
     /// One of a handler's.
-    pub fn checked(sql: &'a str, dialect: Dialect) -> Result<Self, ImportError> {
+    pub fn checked(sql: &'a str, dialect: Dialect) -> Result<Self, HostError> {
         if sql.len() > MAX_LEN || sql.contains('\0') {
-            return Err(ImportError::invalid("a statement is at most 1 MiB and holds no NUL byte"));
+            return Err(HostError::invalid("a statement is at most 1 MiB and holds no NUL byte"));
         }
         let statement = Self { is_trusted: false, ..Self::trusted(sql, dialect)? };
         let tokens = &statement.tokens;
         if !is_query(tokens) {
-            return Err(ImportError::denied(format!(
+            return Err(HostError::denied(format!(
                 "a handler's statement starts with SELECT, INSERT, UPDATE, DELETE, WITH, VALUES, \
                  REPLACE or MERGE, not {:.40}",
                 first_word(tokens).map_or("nothing", |token| token.text)
@@ -78,9 +78,9 @@ impl<'a> Statement<'a> {
     /// The text with TRUE or FALSE in place of each boolean parameter. MySQL's protocol has only 1
     /// and 0 for them, which its JSON functions would store and compare as numbers.
     pub fn with_boolean_literals(&self, params: &[Value]) -> Cow<'_, str> {
-        let marks = self.tokens.iter().filter(|token| token.is("?"));
+        let flags = self.tokens.iter().filter(|token| token.is("?"));
         let (mut text, mut copied) = (String::new(), 0);
-        for (mark, param) in marks.zip(params) {
+        for (mark, param) in flags.zip(params) {
             if let Value::Boolean(value) = param {
                 text.push_str(&self.text[copied..mark.at]);
                 // After `--`, a space would start a comment.
@@ -107,8 +107,8 @@ impl<'a> Statement<'a> {
                     || orders(before.rsplit(|token| !is_symbol(token)).next())
                     || orders(after.split(|token| !is_symbol(token)).next()))
         };
-        let marks = (0..self.tokens.len()).filter(|&at| self.tokens[at].is("?"));
-        marks.enumerate().filter(|&(_, at)| is_ordered(at)).map(|(index, _)| index).collect()
+        let flags = (0..self.tokens.len()).filter(|&at| self.tokens[at].is("?"));
+        flags.enumerate().filter(|&(_, at)| is_ordered(at)).map(|(index, _)| index).collect()
     }
 
     pub fn writes(&self) -> bool {
@@ -192,9 +192,9 @@ fn tables(clause: &[Token]) -> Vec<TableName> {
     names.take(most).collect()
 }
 
-fn check_token(token: &Token, next: Option<&Token>, dialect: Dialect) -> Result<(), ImportError> {
+fn check_token(token: &Token, next: Option<&Token>, dialect: Dialect) -> Result<(), HostError> {
     if token.is(";") && next.is_some() {
-        return Err(ImportError::invalid("a call takes one statement, but more follows a `;`"));
+        return Err(HostError::invalid("a call takes one statement, but more follows a `;`"));
     }
     let joined = next.filter(|next| next.at == token.at + 1 && next.kind == Kind::Word);
     let numbered = joined.is_some_and(|next| next.text.starts_with(|c: char| c.is_ascii_digit()));
@@ -204,7 +204,7 @@ fn check_token(token: &Token, next: Option<&Token>, dialect: Dialect) -> Result<
         Dialect::Sqlite => token.is_any(&["$", ":", "@", "#"]),
     };
     if other_parameter || (token.is("?") && numbered) {
-        return Err(ImportError::invalid("a parameter is a plain `?`, with no name or number"));
+        return Err(HostError::invalid("a parameter is a plain `?`, with no name or number"));
     }
     Ok(())
 }

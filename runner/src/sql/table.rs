@@ -5,12 +5,12 @@ use std::time::Duration;
 use bytesize::ByteSize;
 
 use super::{
-    Answer, Aside, Keep, Transaction, Value, database::patiently, due::Conditions, error::Result,
-    lexer::Dialect, session::Session,
+    HostConnection, KeepRows, QueryResult, Transaction, Value, database::with_timeout,
+    due::Conditions, error::Result, lexer::Dialect, session::Session,
 };
 use crate::{
     config::TableSource,
-    model::{ImportError, time::ONLY_MILLISECONDS},
+    model::{HostError, time::ONLY_MILLISECONDS},
 };
 
 /// A backlog is counted no further than this.
@@ -23,7 +23,7 @@ pub struct Table<'a> {
 }
 
 /// What a table holds.
-pub struct Census {
+pub struct TableStats {
     pub rows: u64,
     /// A sentence for each kind of row that will never be taken.
     pub problems: Vec<String>,
@@ -58,7 +58,7 @@ impl Table<'_> {
                 _ => " FOR UPDATE SKIP LOCKED",
             },
         );
-        let keep = Keep::UpTo { rows, size: ByteSize::mib(256) };
+        let keep = KeepRows::UpTo { rows, size: ByteSize::mib(256) };
 
         let locked = format!(
             "SELECT {id}, {size} FROM {table} WHERE {due} ORDER BY {id} LIMIT {rows}{lock}"
@@ -92,31 +92,31 @@ impl Table<'_> {
         Ok(payloads.into_iter().flatten().map(payload_bytes).collect())
     }
 
-    fn bad_id(&self, repeated: Option<&Value>) -> ImportError {
+    fn bad_id(&self, repeated: Option<&Value>) -> HostError {
         let why = match repeated {
             Some(id) => format!(": several rows have the id {}", shown(id)),
             None => ", or its values do not find their rows again".into(),
         };
         let column = &self.source.id_column;
-        ImportError::invalid(format!("the `id-column` {column} is not unique{why}"))
+        HostError::invalid(format!("the `id-column` {column} is not unique{why}"))
     }
 
     /// Whether a row is due. It takes no lock.
-    pub async fn has_due(&self, aside: &mut Aside) -> Result<bool> {
-        Ok(self.count_due_up_to(1, aside).await? > 0)
+    pub async fn has_due(&self, connection: &mut HostConnection) -> Result<bool> {
+        Ok(self.count_due_up_to(1, connection).await? > 0)
     }
 
     /// How many rows could be taken now.
-    pub async fn count_due(&self, aside: &mut Aside) -> Result<u64> {
-        self.count_due_up_to(MAX_COUNTED, aside).await
+    pub async fn count_due(&self, connection: &mut HostConnection) -> Result<u64> {
+        self.count_due_up_to(MAX_COUNTED, connection).await
     }
 
-    async fn count_due_up_to(&self, most: usize, aside: &mut Aside) -> Result<u64> {
-        let session = &mut *aside.session;
+    async fn count_due_up_to(&self, most: usize, connection: &mut HostConnection) -> Result<u64> {
+        let session = &mut *connection.session;
         let names = self.names(session.dialect());
         // PostgreSQL has the tenant's time zone only inside a transaction.
         let wrap = names.dialect == Dialect::Postgres;
-        patiently(async {
+        with_timeout(async {
             if wrap {
                 session.begin(Duration::from_secs(10)).await?;
             }
@@ -134,13 +134,13 @@ impl Table<'_> {
     }
 
     /// Counts the rows, and those that will never be taken.
-    pub async fn census(&self, aside: &mut Aside) -> Result<Census> {
-        let session = &mut *aside.session;
+    pub async fn stats(&self, connection: &mut HostConnection) -> Result<TableStats> {
+        let session = &mut *connection.session;
         let Names { table, id, due, size, .. } = self.names(session.dialect());
         let limit = self.max_payload.as_u64();
         let unreadable = match &due {
             Some(due) => {
-                let readable = patiently(Conditions::of(session, &table, due)).await?.readable;
+                let readable = with_timeout(Conditions::of(session, &table, due)).await?.readable;
                 format!("{due} IS NOT NULL AND ({readable}) IS NOT TRUE")
             }
             None => "1 = 0".into(),
@@ -151,14 +151,14 @@ impl Table<'_> {
              CASE WHEN {id} IS NULL THEN 1 END AS no_id, \
              CASE WHEN {unreadable} THEN 1 END AS no_time FROM {table} LIMIT {MAX_COUNTED}) counted"
         );
-        let counts = patiently(session.host(&counts, &[])).await?.rows.concat();
+        let counts = with_timeout(session.host(&counts, &[])).await?.rows.concat();
         let [rows, too_large, no_id, no_time] =
             std::array::from_fn(|n| counts.get(n).map_or(0, count));
 
         let mut problems = Vec::new();
         if too_large > 0 {
             let what = format!("the payload of {too_large} rows");
-            problems.push(ImportError::limit(&what, "max-payload", self.max_payload).message);
+            problems.push(HostError::limit(&what, "max-payload", self.max_payload).message);
         }
         if no_id > 0 {
             let column = &self.source.id_column;
@@ -166,7 +166,8 @@ impl Table<'_> {
         }
         if let (1.., Some(due), Some(column)) = (no_time, due, &self.source.due_column) {
             let example = format!("SELECT {id}, {due} FROM {table} WHERE {unreadable} LIMIT 1");
-            if let [id, value] = &patiently(session.host(&example, &[])).await?.rows.concat()[..] {
+            if let [id, value] = &with_timeout(session.host(&example, &[])).await?.rows.concat()[..]
+            {
                 let (id, hint, value) = (shown(id), unit_hint(value), shown(value));
                 problems.push(format!(
                     "the `due-column` {column} is neither a time nor Unix seconds in {no_time} \
@@ -174,7 +175,7 @@ impl Table<'_> {
                 ));
             }
         }
-        Ok(Census { rows, problems })
+        Ok(TableStats { rows, problems })
     }
 
     /// The condition for rows to take.
@@ -209,7 +210,7 @@ impl Table<'_> {
     }
 }
 
-fn first_count(answer: Answer) -> u64 {
+fn first_count(answer: QueryResult) -> u64 {
     answer.rows.concat().first().map_or(0, count)
 }
 

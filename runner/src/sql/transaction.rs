@@ -6,15 +6,15 @@ use std::{
 };
 
 use super::{
-    Answer, Database, Keep, Receipt, Value,
-    database::patiently,
+    Database, KeepRows, QueryResult, Receipt, Value,
+    database::with_timeout,
     error::{Result, SqlError},
     pool::Connection,
     receipts,
     session::Session,
     statement::Statement,
 };
-use crate::model::{ErrorKind, ImportError, Name};
+use crate::model::{ErrorKind, HostError, Name};
 
 pub struct Transaction {
     database: Option<Arc<Database>>,
@@ -26,8 +26,8 @@ pub struct Transaction {
     midway: bool,
     /// The first failure since the last rollback.
     failure: Option<SqlError>,
-    mishap: Option<SqlError>,
-    queueing: Arc<Queueing>,
+    server_error: Option<SqlError>,
+    connection_wait: Arc<ConnectionWait>,
 }
 
 /// How a commit went.
@@ -41,7 +41,7 @@ pub enum Commit {
 
 impl Transaction {
     pub fn new(database: Option<Arc<Database>>, queue: Name, timeout: Duration) -> Self {
-        let queueing = Arc::default();
+        let connection_wait = Arc::default();
         Self {
             database,
             queue,
@@ -49,13 +49,13 @@ impl Transaction {
             connection: None,
             midway: false,
             failure: None,
-            mishap: None,
-            queueing,
+            server_error: None,
+            connection_wait,
         }
     }
 
-    pub fn queueing(&self) -> Arc<Queueing> {
-        self.queueing.clone()
+    pub fn connection_wait(&self) -> Arc<ConnectionWait> {
+        self.connection_wait.clone()
     }
 
     /// Moves it out, and leaves one that can run nothing.
@@ -74,17 +74,22 @@ impl Transaction {
     }
 
     /// The last failure that was not the statement's own fault, even if it was rolled back.
-    pub fn mishap(&self) -> Option<&SqlError> {
-        self.mishap.as_ref()
+    pub fn server_error(&self) -> Option<&SqlError> {
+        self.server_error.as_ref()
     }
 
     /// Runs a handler's statement. After a failure nothing more runs, and nothing can commit,
     /// until [`Self::rollback`]: engines differ in how much of a transaction an error undoes.
-    pub async fn run(&mut self, sql: &str, params: &[Value], keep: Keep) -> Result<Answer> {
+    pub async fn run(
+        &mut self,
+        sql: &str,
+        params: &[Value],
+        keep: KeepRows,
+    ) -> Result<QueryResult> {
         if let Some(failure) = &self.failure {
-            let earlier = ImportError::from(failure.clone());
+            let earlier = HostError::from(failure.clone());
             let message = format!("an earlier statement failed, so call rollback first: {earlier}");
-            return Err(ImportError { message, ..earlier }.into());
+            return Err(HostError { message, ..earlier }.into());
         }
         self.try_run(sql, params, keep).await.inspect_err(|error| self.record_failure(error))
     }
@@ -93,7 +98,7 @@ impl Transaction {
         self.database.iter().for_each(|database| database.notice(error));
         self.failure = Some(error.clone());
         if !error.is_refusal() {
-            self.mishap = Some(error.clone());
+            self.server_error = Some(error.clone());
         }
     }
 
@@ -103,16 +108,22 @@ impl Transaction {
             Some(connection) => connection,
             closed => {
                 let database = self.database.as_ref().ok_or_else(|| {
-                    ImportError::denied("this tenant has no database: set `database` in duly.toml")
+                    HostError::denied("this tenant has no database: set `database` in duly.toml")
                 })?;
-                closed
-                    .insert(self.queueing.during(database.begin(&self.queue, self.timeout)).await?)
+                closed.insert(
+                    self.connection_wait.during(database.begin(&self.queue, self.timeout)).await?,
+                )
             }
         };
         Ok(&mut *connection.session)
     }
 
-    async fn try_run(&mut self, sql: &str, params: &[Value], keep: Keep) -> Result<Answer> {
+    async fn try_run(
+        &mut self,
+        sql: &str,
+        params: &[Value],
+        keep: KeepRows,
+    ) -> Result<QueryResult> {
         let statement = Statement::checked(sql, self.session().await?.dialect())?;
         params.iter().try_for_each(Value::check)?;
 
@@ -143,7 +154,7 @@ impl Transaction {
         }
         let Some(mut connection) = self.connection else { return Commit::Done };
         let database = connection.database.clone();
-        match patiently(receipts::write(&mut connection, &receipt)).await {
+        match with_timeout(receipts::write(&mut connection, &receipt)).await {
             Ok(true) if receipt.is_too_old() => {
                 Commit::Failed(SqlError::Lost("the attempt outlived its receipts".into()))
             }
@@ -155,7 +166,7 @@ impl Transaction {
             // The job has staged more than the server takes at once.
             Err(SqlError::Refused(error)) if error.kind == ErrorKind::Limit => {
                 let message = format!("the job's staged effects do not fit its receipt: {error}");
-                Commit::Failed(ImportError { message, ..error }.into())
+                Commit::Failed(HostError { message, ..error }.into())
             }
             Err(SqlError::Refused(error) | SqlError::Suspect(error)) => {
                 Commit::Failed(SqlError::Receipt(error))
@@ -171,9 +182,9 @@ impl Transaction {
 /// Time spent waiting for a connection. It is the runner's, so it does not count against a
 /// handler's timeout.
 #[derive(Default)]
-pub struct Queueing(Mutex<(Duration, Option<Instant>)>);
+pub struct ConnectionWait(Mutex<(Duration, Option<Instant>)>);
 
-impl Queueing {
+impl ConnectionWait {
     pub fn total(&self) -> Duration {
         let (ended, since) = *self.0.lock().unwrap();
         ended + since.map_or(Duration::ZERO, |since| since.elapsed())

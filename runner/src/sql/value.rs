@@ -1,6 +1,6 @@
 use bytesize::ByteSize;
 
-use crate::model::ImportError;
+use crate::model::HostError;
 
 /// A parameter or a cell. It mirrors `value` in `wit/handler.wit`.
 #[derive(Clone, Debug, PartialEq)]
@@ -34,32 +34,32 @@ impl Value {
     }
 
     /// Servers turn a malformed decimal into 0 with no more than a warning.
-    pub(super) fn check(&self) -> Result<(), ImportError> {
+    pub(super) fn check(&self) -> Result<(), HostError> {
         let Self::Decimal(text) = self else { return Ok(()) };
         let unsigned = text.strip_prefix(['-', '+']).unwrap_or(text);
         let digits = unsigned.replacen('.', "", 1);
         if !digits.is_empty() && digits.bytes().all(|byte| byte.is_ascii_digit()) {
             return Ok(());
         }
-        Err(ImportError::invalid(format!("{text:.80} is not a decimal such as -12.50")))
+        Err(HostError::invalid(format!("{text:.80} is not a decimal such as -12.50")))
     }
 }
 
 /// What to keep of the rows that a statement returns.
 #[derive(Clone, Copy, Debug)]
-pub enum Keep {
+pub enum KeepRows {
     Nothing,
     UpTo { rows: usize, size: ByteSize },
 }
 
-impl Keep {
+impl KeepRows {
     /// For the host's own statements.
     pub(super) const FOR_HOST: Self = Self::UpTo { rows: 100_000, size: ByteSize::mib(256) };
 }
 
 /// What a statement returned and changed.
 #[derive(Debug, Default)]
-pub struct Answer {
+pub struct QueryResult {
     pub columns: Vec<String>,
     pub rows: Vec<Vec<Value>>,
     pub rows_affected: u64,
@@ -67,22 +67,22 @@ pub struct Answer {
     size: usize,
 }
 
-impl Answer {
+impl QueryResult {
     /// Adds the row that `decode` gives, if rows are kept. Rows stream in, so a statement that
     /// returns too much is stopped before it is all in memory.
-    pub(super) fn push<E: From<ImportError>>(
+    pub(super) fn push<E: From<HostError>>(
         &mut self,
-        keep: Keep,
+        keep: KeepRows,
         decode: impl FnOnce() -> Result<Vec<Value>, E>,
     ) -> Result<(), E> {
-        let Keep::UpTo { rows, size } = keep else { return Ok(()) };
+        let KeepRows::UpTo { rows, size } = keep else { return Ok(()) };
         if self.rows.len() >= rows {
-            return Err(ImportError::limit("the number of rows", "max-rows", rows).into());
+            return Err(HostError::limit("the number of rows", "max-rows", rows).into());
         }
         let row = decode()?;
         self.size += row.iter().map(Value::size).sum::<usize>();
         if self.size as u64 > size.as_u64() {
-            return Err(ImportError::limit("the size of the rows", "max-reply", size).into());
+            return Err(HostError::limit("the size of the rows", "max-reply", size).into());
         }
         self.rows.push(row);
         Ok(())

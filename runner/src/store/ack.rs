@@ -4,11 +4,11 @@ use std::{collections::BTreeMap, time::Duration};
 
 use redis::RedisResult;
 
-use super::{Queue, Ticket, scripts};
+use super::{FencedId, Queue, scripts};
 use crate::model::{Charge, Effects, JobId, Name, Next, Nonce, Server, time::millis};
 
 pub struct Completed {
-    pub ticket: Ticket,
+    pub fenced_id: FencedId,
     pub version: u32,
     pub took: Duration,
     pub effects: Effects,
@@ -19,7 +19,7 @@ pub struct Completed {
 }
 
 pub struct Failed {
-    pub ticket: Ticket,
+    pub fenced_id: FencedId,
     pub next: Next,
     /// An encoded report, or nothing.
     pub report: Vec<u8>,
@@ -40,15 +40,15 @@ impl Queue {
         for name in std::iter::once(&self.name).chain(others) {
             call.arg(&**name);
         }
-        let mut tallies: BTreeMap<u32, (u64, u64)> = BTreeMap::new();
+        let mut by_version: BTreeMap<u32, (u64, u64)> = BTreeMap::new();
         for job in jobs {
-            let (done, micros) = tallies.entry(job.version).or_default();
+            let (done, micros) = by_version.entry(job.version).or_default();
             (*done, *micros) = (*done + 1, *micros + job.took.as_micros() as u64);
         }
-        call.arg((leases.as_flattened(), tallies.len(), Vec::from_iter(tallies)));
-        call.arg(jobs.iter().flat_map(|job| job.ticket.fence_bytes()).collect::<Vec<_>>());
+        call.arg((leases.as_flattened(), by_version.len(), Vec::from_iter(by_version)));
+        call.arg(jobs.iter().flat_map(|job| job.fenced_id.fence_bytes()).collect::<Vec<_>>());
         for job in jobs {
-            call.arg(job.ticket.id.as_bytes());
+            call.arg(job.fenced_id.id.as_bytes());
         }
         for (job, place) in jobs
             .iter()
@@ -71,7 +71,7 @@ impl Queue {
                 Next::Bury => ("bury", 0),
                 Next::Requeue { delay, charge } => (charge_word(charge), millis(delay)),
             };
-            call.arg((job.ticket, follows, delay, &job.report));
+            call.arg((job.fenced_id, follows, delay, &job.report));
         }
         call.run(&self.redis().jobs).await
     }

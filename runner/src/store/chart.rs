@@ -7,8 +7,8 @@ use redis::{Cmd, RedisResult};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Feed, Queue, scripts};
-use crate::model::Damaged;
+use super::{Queue, RedisSource, scripts};
+use crate::model::DecodeError;
 
 const FORMAT: u8 = 1;
 /// How long after its end every runner has reported a step.
@@ -112,8 +112,8 @@ struct Stored {
 }
 
 impl Stored {
-    fn decode(mut bytes: &[u8]) -> Result<Self, Damaged> {
-        Damaged::check_format(bytes.try_get_u8()?, FORMAT)?;
+    fn decode(mut bytes: &[u8]) -> Result<Self, DecodeError> {
+        DecodeError::check_format(bytes.try_get_u8()?, FORMAT)?;
         let (start_ms, due_at_end) = (bytes.try_get_uint(6)?, bytes.try_get_uint(4)?);
         let due = bytes.try_get_uint(4)?;
         let activity = Activity {
@@ -132,12 +132,12 @@ impl Queue {
     pub async fn report(
         &self,
         activity: Activity,
-        feeds: &[Feed],
+        redis_sources: &[RedisSource],
         due_rows: u64,
     ) -> RedisResult<u64> {
         let charts = Range::ALL.map(|range| self.keys.chart(range.step_ms()));
         let Activity { done, failed, run_ms, timed, late_ms } = activity;
-        let mut call = self.measuring(&scripts::CHART, feeds, &charts);
+        let mut call = self.call_after_due(&scripts::CHART, redis_sources, &charts);
         call.arg((due_rows, done, failed, run_ms, timed, late_ms));
         // Two more than are shown: one that is under way, and one for the backlog before the first.
         call.arg(&Range::ALL.map(|range| (range.step_ms(), range.steps() + 1))[..]);

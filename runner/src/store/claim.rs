@@ -8,7 +8,7 @@ use redis::{Cmd, RedisResult, Value, from_redis_value};
 use super::{Queue, Revision, keys, scripts, word};
 use crate::{
     config::{End, Source, Unit},
-    model::{Body, Damaged, Fence, ImportError, JobId, KeySpace, Marks, Nonce, Record},
+    model::{Body, DecodeError, Fence, Flags, HostError, JobId, KeySpace, Nonce, Record},
     redis::Watch,
 };
 
@@ -16,7 +16,7 @@ const FENCE_LEN: usize = 7;
 
 /// A list or sorted set that the claim script drains.
 #[derive(Clone, Debug)]
-pub struct Feed {
+pub struct RedisSource {
     pub(super) key: Vec<u8>,
     pub(super) source: Source,
     /// As the script knows it.
@@ -25,9 +25,9 @@ pub struct Feed {
     body: Vec<u8>,
 }
 
-impl Feed {
+impl RedisSource {
     /// `None` for the other kinds of source.
-    pub fn new(source: &Source, keys: &KeySpace) -> Result<Option<Self>, ImportError> {
+    pub fn new(source: &Source, keys: &KeySpace) -> Result<Option<Self>, HostError> {
         let kind = match source {
             Source::SortedSet { unit: Unit::Seconds, .. } => "s",
             Source::SortedSet { unit: Unit::Milliseconds, .. } => "ms",
@@ -50,7 +50,7 @@ pub struct Claim<'a> {
     pub revision: &'a Revision,
     /// New for each claim, except to repeat one that got no answer.
     pub token: Nonce,
-    pub room: usize,
+    pub slots: usize,
     pub lease: Duration,
     /// Without one, only jobs in doubt are claimed.
     pub version: Option<u32>,
@@ -58,7 +58,7 @@ pub struct Claim<'a> {
     pub canary: Option<(u32, u8)>,
     pub concurrency: Option<u32>,
     pub interval: Option<Duration>,
-    pub feeds: &'a [Feed],
+    pub redis_sources: &'a [RedisSource],
     /// The feeds are read only while the queue keeps fewer jobs than this.
     pub capacity: u64,
 }
@@ -86,11 +86,11 @@ pub struct Batch {
     pub answered: Instant,
     /// When there may be more to claim even if no key changes.
     pub wait: Option<Duration>,
-    pub jobs: Vec<Claimed>,
+    pub jobs: Vec<ClaimedJob>,
     pub hold: Option<Hold>,
 }
 
-pub struct Claimed {
+pub struct ClaimedJob {
     /// The version that the attempt runs; for a job in doubt, the one that the lost attempt ran.
     pub version: u32,
     pub record: Record,
@@ -98,9 +98,9 @@ pub struct Claimed {
     pub due_ms: u64,
 }
 
-impl Claimed {
+impl ClaimedJob {
     /// Reads an entry of `running`.
-    pub(super) fn decode(mut entry: Bytes) -> Result<Self, Damaged> {
+    pub(super) fn decode(mut entry: Bytes) -> Result<Self, DecodeError> {
         entry.try_get_uint(FENCE_LEN)?;
         let (version, record) = (entry.try_get_u32()?, Record::decode(entry)?);
         Ok(Self { version, due_ms: record.id.due_ms(), record })
@@ -112,19 +112,19 @@ type Taken = (i64, u64, i64, Vec<Vec<u8>>, Vec<(usize, u64)>, String);
 
 /// What every step of a running job must show.
 #[derive(Clone, Copy, Debug)]
-pub struct Ticket {
+pub struct FencedId {
     pub id: JobId,
     pub fence: Fence,
 }
 
-impl Ticket {
+impl FencedId {
     pub(super) fn fence_bytes(self) -> [u8; FENCE_LEN] {
         let [_, bytes @ ..] = self.fence.0.to_be_bytes();
         bytes
     }
 }
 
-impl redis::ToRedisArgs for Ticket {
+impl redis::ToRedisArgs for FencedId {
     fn write_redis_args<W: ?Sized + redis::RedisWrite>(&self, out: &mut W) {
         out.write_arg(self.id.as_bytes());
         out.write_arg(&self.fence_bytes());
@@ -136,15 +136,15 @@ impl Queue {
     pub async fn claim(&self, claim: &Claim<'_>) -> RedisResult<Option<Batch>> {
         let keys = self.keys.all().map(str::as_bytes).into_iter();
         let mut call =
-            scripts::CLAIM.call(keys.chain(claim.feeds.iter().map(|feed| &feed.key[..])));
-        call.arg((&claim.revision.0, &claim.token[..], claim.room, half(claim.lease)))
+            scripts::CLAIM.call(keys.chain(claim.redis_sources.iter().map(|feed| &feed.key[..])));
+        call.arg((&claim.revision.0, &claim.token[..], claim.slots, half(claim.lease)))
             .arg((
                 claim.version.unwrap_or(0),
                 claim.canary.unwrap_or_default(),
                 claim.concurrency.unwrap_or(0),
             ))
             .arg((claim.interval.unwrap_or_default().as_secs_f64() * 1e6, claim.capacity));
-        for feed in claim.feeds {
+        for feed in claim.redis_sources {
             call.arg((feed.kind, &feed.body));
         }
         let mut answer = call.send(&self.redis().claims).await?;
@@ -156,7 +156,7 @@ impl Queue {
         if !entries.is_empty() {
             answer.replicated().await?;
         }
-        let jobs = entries.into_iter().map(|entry| Claimed::decode(entry.into()));
+        let jobs = entries.into_iter().map(|entry| ClaimedJob::decode(entry.into()));
         let mut jobs: Vec<_> = jobs.collect::<Result<_, _>>()?;
         for (index, due_ms) in dues {
             jobs[index].due_ms = due_ms;
@@ -172,11 +172,11 @@ impl Queue {
     }
 
     /// Wakes when a claim may find something that the last one did not.
-    pub fn watch(&self, feeds: &[Feed]) -> Watch {
+    pub fn watch(&self, redis_sources: &[RedisSource]) -> Watch {
         let (keys, [_, old_running, _]) = (&self.keys, &self.keys.in_layout_1);
         let own = [&keys.waiting, &keys.running, old_running, &keys.holders, &keys.meta];
         let own = own.map(|key| key.clone().into_bytes()).into_iter();
-        self.redis().watch(own.chain(feeds.iter().map(|feed| feed.key.clone())).collect())
+        self.redis().watch(own.chain(redis_sources.iter().map(|feed| feed.key.clone())).collect())
     }
 
     /// Extends leases, and gives for each the jobs that are to go on.
@@ -193,7 +193,7 @@ impl Queue {
     }
 
     /// Lets `status` count the job as in doubt.
-    pub async fn doubt(&self, job: Ticket) -> RedisResult<()> {
+    pub async fn doubt(&self, job: FencedId) -> RedisResult<()> {
         scripts::DOUBT.call(self.keys.all()).arg(job).run(&self.redis().jobs).await
     }
 
@@ -204,7 +204,7 @@ impl Queue {
 
     /// The job's encoded body, wherever it is kept.
     pub async fn body(&self, job: &Record) -> RedisResult<Bytes> {
-        if job.marks.has(Marks::SPILLED) {
+        if job.flags.has(Flags::SPILLED) {
             self.detail("body", job.id).await
         } else {
             Ok(job.body.clone())

@@ -9,10 +9,10 @@ use std::{
 use bytesize::ByteSize;
 use redis::{RedisError, Value};
 
-use super::{Queue, Ticket, scripts};
+use super::{FencedId, Queue, scripts};
 use crate::{
     model::{
-        ErrorKind, ImportError,
+        ErrorKind, HostError,
         command::{Command, Extent, Variant},
     },
     redis::{Call, Script, is_outage},
@@ -40,20 +40,20 @@ impl Accepted {
 
 /// The tenant's ceilings on one read, one step, or one attempt's staged writes.
 #[derive(Clone, Copy)]
-pub struct Bounds {
+pub struct CommandLimits {
     pub elements: u64,
     pub reply: ByteSize,
 }
 
 /// The work of some commands for Redis, in elements.
 #[derive(Clone, Copy, Default)]
-pub struct Load {
+pub struct Cost {
     /// An upper bound on what they add to collections, which later ones may then visit.
     added: u64,
     visited: u64,
 }
 
-impl Load {
+impl Cost {
     fn with(self, command: &Command, visited: u64) -> Self {
         let values = command.words().count() - 1 - command.keys().count();
         Self { added: self.added + values as u64, visited: self.visited.saturating_add(visited) }
@@ -93,7 +93,7 @@ pub enum Verdict {
 #[derive(Debug, thiserror::Error)]
 pub enum CommandError {
     #[error(transparent)]
-    Refused(#[from] ImportError),
+    Refused(#[from] HostError),
     /// Redis is away or full, or the job has a new owner. None of it is the handler's fault.
     #[error("the connection to Redis was lost")]
     Interrupted,
@@ -104,29 +104,38 @@ impl From<RedisError> for CommandError {
         if is_outage(&error) {
             return Self::Interrupted;
         }
-        ImportError::new(ErrorKind::Other, error.to_string()).into()
+        HostError::new(ErrorKind::Other, error.to_string()).into()
     }
 }
 
 impl Queue {
-    pub async fn read(&self, command: &Command, bounds: Bounds) -> Result<Reply, CommandError> {
-        let mut call = self.bounded(&scripts::READ, bounds);
-        bounds.add(&mut call, command)?;
-        bounds.outcome(call.run(&self.redis().guests).await?, &[]).map(Reply::from)
+    pub async fn read(
+        &self,
+        command: &Command,
+        limits: CommandLimits,
+    ) -> Result<Reply, CommandError> {
+        let mut call = self.call_with_limits(&scripts::READ, limits);
+        limits.add(&mut call, command)?;
+        limits.outcome(call.run(&self.redis().guests).await?, &[]).map(Reply::from)
     }
 
     /// Refuses a write that this server would refuse on any key. While Redis is away the write is
     /// let through, because a job needs no Redis to reach its commit.
-    pub async fn vet(&self, write: &Command, bounds: Bounds) -> Result<(), CommandError> {
+    pub async fn check_write(
+        &self,
+        write: &Command,
+        limits: CommandLimits,
+    ) -> Result<(), CommandError> {
         let (variant, accepted) = (write.variant(), &self.store.accepted);
         if !accepted.needs_asking(&variant) {
             return Ok(());
         }
-        let (mut call, scratch) = (self.bounded(&scripts::VET, bounds), self.keys.scratch());
+        let (mut call, scratch) =
+            (self.call_with_limits(&scripts::CHECK_WRITE, limits), self.keys.scratch());
         let sample = variant.sample(&scratch);
         call.arg((&scratch, sample.len(), sample));
         let reply = call.run(&self.redis().guests).await.map_err(CommandError::from);
-        match reply.and_then(|reply| bounds.outcome(reply, std::slice::from_ref(&variant))) {
+        match reply.and_then(|reply| limits.outcome(reply, std::slice::from_ref(&variant))) {
             Ok(_) => {
                 accepted.0.lock().unwrap().insert(variant, Instant::now());
                 Ok(())
@@ -141,49 +150,49 @@ impl Queue {
 
     /// Adds a write to those that one script will apply, unless that would keep Redis busy for long,
     /// as far as can be told now.
-    pub async fn weigh(
+    pub async fn add_cost(
         &self,
         write: &Command,
-        load: &mut Load,
-        bounds: Bounds,
+        cost: &mut Cost,
+        limits: CommandLimits,
     ) -> Result<(), CommandError> {
         let visited = match write.extent() {
             Extent::Known(elements) => elements,
             Extent::Ask(words) => {
                 match self.redis().guests.query::<u64>(redis::Cmd::new().arg(words)).await {
                     // The key may have the right type by the time that the write is applied.
-                    Err(error) if error.code() == Some("WRONGTYPE") => load.added,
-                    size => size? + load.added,
+                    Err(error) if error.code() == Some("WRONGTYPE") => cost.added,
+                    size => size? + cost.added,
                 }
             }
         };
-        let heavier = load.with(write, visited);
-        bounds.check(heavier.added.saturating_add(heavier.visited))?;
-        *load = heavier;
+        let heavier = cost.with(write, visited);
+        limits.check(heavier.added.saturating_add(heavier.visited))?;
+        *cost = heavier;
         Ok(())
     }
 
     /// Without a ticket, only the checks are made, and each write's reply is nil.
     pub async fn write_now(
         &self,
-        ticket: Option<Ticket>,
+        fenced_id: Option<FencedId>,
         step: &str,
         checks: &[Check],
         writes: &[Command],
-        bounds: Bounds,
+        limits: CommandLimits,
     ) -> Result<Verdict, CommandError> {
-        let mut call = self.bounded(&scripts::WRITE_NOW, bounds);
+        let mut call = self.call_with_limits(&scripts::WRITE_NOW, limits);
         let known = |command: &Command| {
             if let Extent::Known(elements) = command.extent() { elements } else { 0 }
         };
         let commands = checks.iter().map(|check| &check.read).chain(writes);
-        let load =
-            commands.fold(Load::default(), |load, command| load.with(command, known(command)));
-        bounds.check(load.added.saturating_add(load.visited))?;
+        let cost =
+            commands.fold(Cost::default(), |cost, command| cost.with(command, known(command)));
+        limits.check(cost.added.saturating_add(cost.visited))?;
         let scratch = self.keys.scratch();
         call.arg((&scratch, step, checks.len()));
         for check in checks {
-            bounds.add(&mut call, &check.read)?;
+            limits.add(&mut call, &check.read)?;
             match &check.operand {
                 Scalar::Nil => call.arg((check.comparison, "nil", "")),
                 Scalar::Integer(operand) => call.arg((check.comparison, "integer", operand)),
@@ -194,7 +203,7 @@ impl Queue {
         call.arg((typed.len(), typed)).arg((restored.len(), Vec::from_iter(restored)));
         call.arg(writes.len());
         for write in writes {
-            bounds.add(&mut call, write)?;
+            limits.add(&mut call, write)?;
         }
         let mut variants = Vec::from_iter(writes.iter().map(Command::variant));
         variants.dedup();
@@ -202,8 +211,8 @@ impl Queue {
         for sample in variants.iter().map(|variant| variant.sample(&scratch)) {
             call.arg((sample.len(), sample));
         }
-        call.arg(ticket);
-        Ok(match bounds.outcome(call.write(&self.redis().guests).await?, &variants)? {
+        call.arg(fenced_id);
+        Ok(match limits.outcome(call.write(&self.redis().guests).await?, &variants)? {
             Value::Array(replies) => {
                 Verdict::Applied(replies.into_iter().map(Reply::from).collect())
             }
@@ -211,9 +220,9 @@ impl Queue {
         })
     }
 
-    fn bounded(&self, script: &'static Script, bounds: Bounds) -> Call {
+    fn call_with_limits(&self, script: &'static Script, limits: CommandLimits) -> Call {
         let mut call = script.call(self.keys.all());
-        call.arg((bounds.elements, bounds.reply.as_u64()));
+        call.arg((limits.elements, limits.reply.as_u64()));
         call
     }
 }
@@ -227,11 +236,11 @@ fn refusal(message: String) -> CommandError {
         return CommandError::Interrupted;
     }
     let code = code.bytes().all(|byte| byte.is_ascii_uppercase()).then(|| code.to_owned());
-    ImportError { kind: ErrorKind::Invalid, code, message }.into()
+    HostError { kind: ErrorKind::Invalid, code, message }.into()
 }
 
-impl Bounds {
-    fn check(self, elements: u64) -> Result<(), ImportError> {
+impl CommandLimits {
+    fn check(self, elements: u64) -> Result<(), HostError> {
         if elements <= self.elements { Ok(()) } else { Err(self.too_many()) }
     }
 
@@ -244,28 +253,28 @@ impl Bounds {
         match kind.as_str() {
             "stale" => Err(CommandError::Interrupted),
             "limit" if text(detail.clone()) == "max-elements" => Err(self.too_many().into()),
-            "limit" => Err(ImportError::limit("the reply", "max-reply", self.reply).into()),
+            "limit" => Err(HostError::limit("the reply", "max-reply", self.reply).into()),
             "forbidden" => {
                 let (name, why) =
                     (text(detail), "its account's ACL or a `rename-command` forbids it");
-                Err(ImportError::denied(format!("the runner cannot use {name} in Redis: {why}"))
+                Err(HostError::denied(format!("the runner cannot use {name} in Redis: {why}"))
                     .into())
             }
             "unsupported" => {
                 let index: usize = redis::from_redis_value(detail).map_err(RedisError::from)?;
                 let message = format!("{} needs Redis 7.0 or later", variants[index]);
-                Err(ImportError::invalid(message).into())
+                Err(HostError::invalid(message).into())
             }
             "error" => Err(refusal(text(detail))),
             _ => Ok(detail),
         }
     }
 
-    fn too_many(self) -> ImportError {
-        ImportError::limit("the number of elements in reach", "max-elements", self.elements)
+    fn too_many(self) -> HostError {
+        HostError::limit("the number of elements in reach", "max-elements", self.elements)
     }
 
-    fn add(self, call: &mut Call, command: &Command) -> Result<(), ImportError> {
+    fn add(self, call: &mut Call, command: &Command) -> Result<(), HostError> {
         let words: Vec<_> = command.words().collect();
         call.arg((words.len(), words));
         match command.extent() {

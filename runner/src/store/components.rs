@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use redis::{Cmd, RedisResult};
 
-use super::{forced, keys, scripts};
+use super::{keys, scripts, write_even_if_full};
 use crate::redis::{Redis, Watch};
 
 const WASM: &str = "wasm";
@@ -18,7 +18,7 @@ impl Components {
 
     /// Records a use of the component, and stores it if it is new. With `even_if_full`, a full Redis
     /// takes it too, since a fixed handler may be the way out.
-    pub async fn retain(
+    pub async fn add_use(
         &self,
         digest: &str,
         usage: &str,
@@ -28,7 +28,7 @@ impl Components {
         let key = keys::component(digest);
         let link = &self.0.at(&key).bulk;
         let set = async |field: &str, value: &[u8]| match even_if_full {
-            true => forced("HSET", &key, (field, value)).write::<()>(link).await,
+            true => write_even_if_full("HSET", &key, (field, value)).write::<()>(link).await,
             false => link.write(&Cmd::hset(&key, field, value)).await,
         };
         set(usage, b"").await?;
@@ -38,9 +38,9 @@ impl Components {
         Ok(())
     }
 
-    pub async fn release(&self, digest: &str, usage: &str) -> RedisResult<()> {
+    pub async fn remove_use(&self, digest: &str, usage: &str) -> RedisResult<()> {
         let key = keys::component(digest);
-        scripts::RELEASE_COMPONENT.call([&key]).arg(usage).run(&self.0.at(&key).bulk).await
+        scripts::REMOVE_COMPONENT_USE.call([&key]).arg(usage).run(&self.0.at(&key).bulk).await
     }
 
     pub async fn is_stored(&self, digest: &str) -> RedisResult<bool> {
@@ -51,7 +51,7 @@ impl Components {
     /// Tells every runner that components have gone with their tenant.
     pub(super) async fn announce_purge(&self) -> RedisResult<()> {
         let purge = hex::encode(rand::random::<[u8; 8]>());
-        forced("SET", keys::PURGED, purge).write(&self.0.at(keys::PURGED).jobs).await
+        write_even_if_full("SET", keys::PURGED, purge).write(&self.0.at(keys::PURGED).jobs).await
     }
 
     /// Names the last purge of a tenant. Reading it arms [`Self::watch_purges`].

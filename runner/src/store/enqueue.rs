@@ -2,8 +2,8 @@ use redis::{RedisError, RedisResult, Value, from_redis_value};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Ending, NoSuchQueue, Queue, scripts, word};
-use crate::model::{Damaged, ImportError, JobId, NewJob, Nonce};
+use super::{NoSuchQueue, Queue, Waiter, scripts, word};
+use crate::model::{DecodeError, HostError, JobId, NewJob, Nonce};
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Enqueued {
@@ -27,7 +27,7 @@ pub enum EnqueueError {
     #[error(transparent)]
     NoSuchQueue(NoSuchQueue),
     #[error(transparent)]
-    Full(ImportError),
+    Full(HostError),
     #[error(transparent)]
     Redis(#[from] RedisError),
 }
@@ -37,13 +37,13 @@ impl Queue {
     pub async fn enqueue(
         &self,
         jobs: &[NewJob],
-        ending: Option<&Ending>,
+        waiter: Option<&Waiter>,
         max_waiting: u64,
     ) -> Result<Vec<Enqueued>, EnqueueError> {
         let capacity = self.store.backlog(max_waiting).await?.capacity(&self.name, max_waiting);
-        let nonce: Nonce = ending.map_or_else(rand::random, Ending::nonce);
+        let nonce: Nonce = waiter.map_or_else(rand::random, Waiter::nonce);
         let mut call = scripts::ENQUEUE.call(self.keys.all());
-        call.arg((&nonce[..], ending.is_some(), !self.name.is_imports(), capacity));
+        call.arg((&nonce[..], waiter.is_some(), !self.name.is_imports(), capacity));
         for job in jobs {
             call.arg(JobId::rank(job.priority)).arg(&job.fields()[..]);
         }
@@ -60,13 +60,13 @@ impl Queue {
     }
 }
 
-pub fn too_many_waiting(limit: u64) -> ImportError {
-    ImportError::limit("the number of waiting, dead and blocked jobs", "max-waiting", limit)
+pub fn too_many_waiting(limit: u64) -> HostError {
+    HostError::limit("the number of waiting, dead and blocked jobs", "max-waiting", limit)
 }
 
 fn decode(replies: Value) -> RedisResult<Vec<Enqueued>> {
     let enqueued = |(status, id): (String, Vec<u8>)| {
-        let id = JobId::from_bytes(&id).ok_or(Damaged::Malformed)?;
+        let id = JobId::from_bytes(&id).ok_or(DecodeError::Malformed)?;
         Ok(Enqueued { id, status: word(&status)? })
     };
     from_redis_value::<Vec<_>>(replies)?.into_iter().map(enqueued).collect()

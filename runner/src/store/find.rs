@@ -5,8 +5,8 @@ use std::sync::Arc;
 use bytes::{Buf, Bytes};
 use redis::{Cmd, RedisResult};
 
-use super::{Claimed, Queue, Store, scripts, word};
-use crate::model::{Damaged, JobId, Name, Record, Report, State, take};
+use super::{ClaimedJob, Queue, Store, scripts, word};
+use crate::model::{DecodeError, JobId, Name, Record, Report, State, take};
 
 const POSITION_LEN: usize = 12;
 const FINISHED_FORMAT: u8 = 1;
@@ -37,7 +37,7 @@ pub(super) struct Cursor {
 impl Store {
     /// Finds a job in whichever queue has it.
     pub async fn locate(self: &Arc<Self>, id: JobId) -> RedisResult<Option<(Queue, Found)>> {
-        for name in self.catalog().await?.into_keys().chain([Name::imports()]) {
+        for name in self.catalog().await?.into_keys().chain([Name::transfers()]) {
             let queue = self.queue(&name);
             if let Some(job) = queue.find(id).await? {
                 return Ok(Some((queue, job)));
@@ -50,7 +50,7 @@ impl Store {
 impl Queue {
     pub async fn find(&self, id: JobId) -> RedisResult<Option<Found>> {
         // In this order, because jobs only ever move towards `finished`.
-        match self.find_unfinished(&[id], u32::MAX as usize).await?.pop().flatten() {
+        match self.find_open(&[id], u32::MAX as usize).await?.pop().flatten() {
             Some(found) => Ok(Some(found)),
             None => Ok(self
                 .finished()
@@ -88,7 +88,7 @@ impl Queue {
     pub async fn summaries(&self, ids: &[JobId]) -> RedisResult<Vec<Found>> {
         let mut jobs = Vec::new();
         for ids in ids.chunks(PAGE) {
-            jobs.extend(self.find_unfinished(ids, LAST_REPORT).await?.into_iter().flatten());
+            jobs.extend(self.find_open(ids, LAST_REPORT).await?.into_iter().flatten());
         }
         Ok(jobs)
     }
@@ -108,7 +108,7 @@ impl Queue {
                 scripts::PAGE.call(self.keys.all()).arg("running").run(link).await?
             }
             State::Dead | State::Blocked => {
-                let (set, first) = (self.resting(state), cursor.offset.cast_signed());
+                let (set, first) = (self.dead_or_blocked(state), cursor.offset.cast_signed());
                 link.query(&Cmd::zrevrange(set, first, first + size.cast_signed() - 1)).await?
             }
             State::Running | State::Done | State::Cancelled => Vec::new(),
@@ -118,7 +118,7 @@ impl Queue {
     }
 
     /// The sorted set of the blocked jobs, or else of the dead ones.
-    pub(super) fn resting(&self, state: State) -> &str {
+    pub(super) fn dead_or_blocked(&self, state: State) -> &str {
         if state == State::Blocked { &self.keys.blocked } else { &self.keys.dead }
     }
 
@@ -146,7 +146,7 @@ impl Queue {
         Ok(Some(ids))
     }
 
-    pub(super) async fn find_unfinished(
+    pub(super) async fn find_open(
         &self,
         ids: &[JobId],
         history: usize,
@@ -182,8 +182,8 @@ impl Queue {
 type Located = (String, Vec<u8>, u64, u32, Vec<u8>);
 
 /// Reads what `epitaph` in `finish.lua` writes.
-fn decode_finished(mut bytes: Bytes) -> Result<Found, Damaged> {
-    Damaged::check_format(bytes.try_get_u8()?, FINISHED_FORMAT)?;
+fn decode_finished(mut bytes: Bytes) -> Result<Found, DecodeError> {
+    DecodeError::check_format(bytes.try_get_u8()?, FINISHED_FORMAT)?;
     let (done, time_ms) = (bytes.try_get_u8()? == b'd', bytes.try_get_uint(6)?);
     let field = |bytes: &mut Bytes| {
         let len = bytes.try_get_u32()?;
@@ -191,7 +191,7 @@ fn decode_finished(mut bytes: Bytes) -> Result<Found, Damaged> {
     };
     let (history, size, result) =
         (field(&mut bytes)?, bytes.try_get_u32()? as usize, field(&mut bytes)?);
-    let Claimed { version, record, .. } = Claimed::decode(bytes)?;
+    let ClaimedJob { version, record, .. } = ClaimedJob::decode(bytes)?;
     Ok(Found {
         state: if done { State::Done } else { State::Cancelled },
         record,

@@ -15,7 +15,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 
-use super::{LAYOUT, forced, keys, layout};
+use super::{LAYOUT, keys, layout, write_even_if_full};
 use crate::{
     model::time,
     redis::{Link, Redis},
@@ -24,7 +24,7 @@ use crate::{
 /// A runner that has not been seen for this long is gone.
 const SILENCE: Duration = Duration::from_secs(10);
 /// Within this time, every runner that is alive and reaches Redis is heard.
-const ROLL_CALL: Duration = Duration::from_secs(5);
+const ALL_HEARD_WITHIN: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Serialize, Deserialize, JsonSchema)]
 pub struct Runner {
@@ -93,9 +93,9 @@ impl Fleet {
         let seen_at = time::instant(self.link.now_ms().await?);
         let json = serde_json::json!(Runner { seen_at, ..runner }).to_string();
         let was_missing: bool =
-            forced("HSET", keys::RUNNERS, (&self.id, json)).run(&self.link).await?;
+            write_even_if_full("HSET", keys::RUNNERS, (&self.id, json)).run(&self.link).await?;
         let heartbeats = &mut *self.heartbeats.lock().unwrap();
-        if heartbeats.last.is_some_and(|last| was_missing || last.elapsed() > ROLL_CALL) {
+        if heartbeats.last.is_some_and(|last| was_missing || last.elapsed() > ALL_HEARD_WITHIN) {
             heartbeats.resumed = Some(Instant::now());
         }
         heartbeats.last = Some(Instant::now());
@@ -106,7 +106,7 @@ impl Fleet {
     /// cannot, until all have had the time to be heard.
     pub fn is_complete(&self) -> bool {
         let Heartbeats { last, resumed } = *self.heartbeats.lock().unwrap();
-        let is_recent = |time: Instant| time.elapsed() < ROLL_CALL;
+        let is_recent = |time: Instant| time.elapsed() < ALL_HEARD_WITHIN;
         last.is_some_and(is_recent) && !resumed.is_some_and(is_recent)
     }
 
@@ -151,7 +151,7 @@ impl Fleet {
     }
 
     /// Says why something that needs this runner's layout cannot be done yet, if it cannot.
-    pub async fn obstacle(&self, feature: &str) -> RedisResult<Option<String>> {
+    pub async fn needs_upgrade(&self, feature: &str) -> RedisResult<Option<String>> {
         if *self.layout.borrow() >= LAYOUT {
             return Ok(None);
         }

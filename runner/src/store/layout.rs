@@ -6,7 +6,7 @@
 use anyhow::{Result, ensure};
 use redis::{Cmd, RedisResult};
 
-use super::{Queue, forced, keys, scripts};
+use super::{Queue, keys, scripts, write_even_if_full};
 use crate::redis::Redis;
 
 /// The newest that this runner knows. `base.lua` agrees.
@@ -19,7 +19,7 @@ pub(super) async fn read(redis: &Redis) -> RedisResult<Option<u32>> {
 }
 
 pub(super) async fn write(redis: &Redis, layout: u32) -> RedisResult<()> {
-    forced("SET", keys::LAYOUT, layout).run(&redis.at(keys::LAYOUT).control).await
+    write_even_if_full("SET", keys::LAYOUT, layout).run(&redis.at(keys::LAYOUT).control).await
 }
 
 pub(super) fn check(found: Option<u32>) -> Result<()> {

@@ -2,13 +2,13 @@
 
 mod ack;
 mod backlog;
-mod causes;
 mod chart;
 mod claim;
 mod commands;
 mod components;
-mod endings;
+mod deployment;
 mod enqueue;
+mod error_groups;
 mod find;
 mod fleet;
 mod keys;
@@ -16,17 +16,17 @@ mod layout;
 #[cfg(test)]
 mod model_test;
 mod operate;
+mod permissions;
 mod prefixes;
 mod registrations;
 mod registry;
-mod release;
 mod scripts;
 mod search;
 mod sources;
 mod status;
-mod tally;
 mod tokens;
-mod trial;
+mod version_stats;
+mod waiters;
 
 use std::{
     collections::BTreeMap,
@@ -37,10 +37,10 @@ use redis::{ErrorKind, RedisError, RedisResult, ToRedisArgs};
 
 pub use ack::{Completed, Failed};
 pub use chart::{Activity, Point, Range, Recent, Window};
-pub use claim::{Batch, Claim, Claimed, Feed, Hold, Ticket};
-pub use commands::{Bounds, Check, CommandError, Load, Reply, Scalar, Verdict};
+pub use claim::{Batch, Claim, ClaimedJob, FencedId, Hold, RedisSource};
+pub use commands::{Check, CommandError, CommandLimits, Cost, Reply, Scalar, Verdict};
 pub use components::Components;
-pub use endings::Ending;
+pub use deployment::{Canary, Deployment, Deployments, Revision, Setting, Version};
 pub use enqueue::{Admission, EnqueueError, Enqueued, too_many_waiting};
 pub use find::Found;
 pub use fleet::{Fleet, Runner};
@@ -49,18 +49,18 @@ pub use operate::{Action, Condition, Response};
 pub use prefixes::Prefixes;
 pub use registrations::Registration;
 pub use registry::Registry;
-pub use release::{Canary, Release, Releases, Revision, Setting, Version};
 pub use sources::{Event, KeyEvent, SourceState};
 pub use status::{QueueStatus, SourceStatus, Survey};
-pub use tally::Tally;
 pub use tokens::{Scope, Token};
+pub use version_stats::VersionStats;
+pub use waiters::Waiter;
 
 use self::{
-    endings::Endings,
     keys::{QueueKeys, TenantKeys},
+    waiters::Waiters,
 };
 use crate::{
-    model::{Damaged, Name},
+    model::{DecodeError, Name},
     redis::{Call, Link, Redis, Watch},
 };
 
@@ -68,7 +68,7 @@ use crate::{
 pub struct Store {
     redis: Redis,
     keys: TenantKeys,
-    endings: Arc<Endings>,
+    waiters: Arc<Waiters>,
     /// As last read.
     catalog: RwLock<Catalog>,
     backlog: Mutex<Option<Arc<backlog::Backlog>>>,
@@ -159,21 +159,21 @@ impl Queue {
     }
 }
 
-impl From<Damaged> for RedisError {
-    fn from(damaged: Damaged) -> Self {
+impl From<DecodeError> for RedisError {
+    fn from(damaged: DecodeError) -> Self {
         (ErrorKind::Parse, "stored data cannot be read", damaged.to_string()).into()
     }
 }
 
 /// A small write that a full Redis does not refuse: what an operator or a runner needs to recover.
-fn forced(command: &str, key: &str, args: impl ToRedisArgs) -> Call {
+fn write_even_if_full(command: &str, key: &str, args: impl ToRedisArgs) -> Call {
     let mut call = scripts::FORCE.call([key]);
     call.arg((command, args));
     call
 }
 
 /// Reads a script's reply that is one of a few words.
-fn word<T: serde::de::DeserializeOwned>(word: &str) -> Result<T, Damaged> {
+fn word<T: serde::de::DeserializeOwned>(word: &str) -> Result<T, DecodeError> {
     let input = serde::de::value::StrDeserializer::<serde::de::value::Error>::new(word);
-    T::deserialize(input).map_err(|_| Damaged::Malformed)
+    T::deserialize(input).map_err(|_| DecodeError::Malformed)
 }

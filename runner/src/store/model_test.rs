@@ -8,7 +8,7 @@ use redis::Cmd;
 
 use super::*;
 use crate::{
-    model::{Charge, Due, Effects, JobId, Marks, NewJob, Next, Nonce, State},
+    model::{Charge, Due, Effects, Flags, JobId, NewJob, Next, Nonce, State},
     redis::Embedded,
 };
 
@@ -22,7 +22,7 @@ struct Job {
     /// It has been claimed, and so holds its lane until it ends.
     started: bool,
     marked: bool,
-    lease: Option<(Ticket, Nonce)>,
+    lease: Option<(FencedId, Nonce)>,
 }
 
 struct Model {
@@ -33,7 +33,7 @@ struct Model {
     jobs: BTreeMap<JobId, Job>,
     keys: BTreeMap<String, JobId>,
     /// Tickets whose attempts are over.
-    stale: Vec<Ticket>,
+    stale: Vec<FencedId>,
     leases: Vec<Nonce>,
     clock: usize,
     done: u64,
@@ -122,28 +122,28 @@ impl Model {
     }
 
     async fn claim(&mut self) {
-        let (token, room, revision) =
+        let (token, slots, revision) =
             (self.random.random(), self.random.random_range(1..6), self.revision.clone());
         let (lease, concurrency) = (Duration::from_secs(3600), self.concurrency);
         let claim = Claim {
             revision: &revision,
             token,
-            room,
+            slots,
             lease,
             version: Some(1),
             canary: None,
             concurrency,
             interval: None,
-            feeds: &[],
+            redis_sources: &[],
             capacity: u64::MAX,
         };
         let batch = self.queue.claim(&claim).await.unwrap().unwrap();
-        let has_room_left = batch.jobs.len() < room;
+        let has_slots_left = batch.jobs.len() < slots;
         self.leases.push(token);
 
-        for Claimed { record, .. } in batch.jobs {
+        for ClaimedJob { record, .. } in batch.jobs {
             let (id, job) = (record.id, &self.jobs[&record.id]);
-            if record.marks.has(Marks::IN_DOUBT) {
+            if record.flags.has(Flags::IN_DOUBT) {
                 assert!(
                     job.state == State::Running && job.lease.is_none(),
                     "a live lease was taken over"
@@ -163,25 +163,27 @@ impl Model {
             }
             let job = self.job(id);
             (job.state, job.started, job.lease) =
-                (State::Running, true, Some((Ticket { id, fence: batch.fence }, token)));
+                (State::Running, true, Some((FencedId { id, fence: batch.fence }, token)));
         }
         let (running, limit) =
             (self.count(State::Running), concurrency.unwrap_or(u32::MAX) as usize);
         assert!(running <= limit);
-        if has_room_left && running < limit {
+        if has_slots_left && running < limit {
             assert!(!self.jobs.values().any(|job| self.is_eligible(job)), "a job was left behind");
         }
     }
 
-    async fn ack(&mut self, ticket: Ticket, next: Option<Next>) {
+    async fn ack(&mut self, fenced_id: FencedId, next: Option<Next>) {
         match next {
-            Some(next) => {
-                self.queue.fail(&[Failed { ticket, next, report: b"{}\n".into() }]).await.unwrap()
-            }
+            Some(next) => self
+                .queue
+                .fail(&[Failed { fenced_id, next, report: b"{}\n".into() }])
+                .await
+                .unwrap(),
             None => {
                 let job = Completed {
                     holds_secret: false,
-                    ticket,
+                    fenced_id,
                     version: 1,
                     took: Duration::ZERO,
                     effects: Effects::default(),
@@ -194,9 +196,9 @@ impl Model {
 
     async fn finish(&mut self, next: Option<Next>) {
         let Some(id) = self.any(State::Running) else { return };
-        let Some((ticket, _)) = self.job(id).lease.take() else { return };
-        self.ack(ticket, next).await;
-        self.stale.push(ticket);
+        let Some((fenced_id, _)) = self.job(id).lease.take() else { return };
+        self.ack(fenced_id, next).await;
+        self.stale.push(fenced_id);
         match next {
             None => {
                 self.end(id, State::Done);
@@ -245,8 +247,8 @@ impl Model {
             20 => self.operate(Action::Purge, State::Waiting).await,
             21 => self.operate(Action::Retry, State::Dead).await,
             repeat => {
-                if let Some(&ticket) = self.stale.iter().choose(&mut self.random) {
-                    self.ack(ticket, again.filter(|_| repeat == 22)).await;
+                if let Some(&fenced_id) = self.stale.iter().choose(&mut self.random) {
+                    self.ack(fenced_id, again.filter(|_| repeat == 22)).await;
                 }
             }
         }
@@ -288,7 +290,7 @@ async fn the_scripts_agree_with_the_model() {
     let redis = Redis::new(server.address());
     redis.jobs.query::<()>(redis::cmd("CONFIG").arg(("SET", "appendonly", "no"))).await.unwrap();
     let store =
-        Registry::open(redis).await.unwrap().enrol(&Name::default_tenant(), "").await.unwrap();
+        Registry::open(redis).await.unwrap().register(&Name::default_tenant(), "").await.unwrap();
 
     for seed in 0..SEEDS {
         println!("seed {seed}");
@@ -297,7 +299,7 @@ async fn the_scripts_agree_with_the_model() {
             queue
                 .publish(
                     &Revision::default(),
-                    &Release { active: Some(1), ..Release::default() },
+                    &Deployment { active: Some(1), ..Deployment::default() },
                     None
                 )
                 .await
@@ -305,7 +307,7 @@ async fn the_scripts_agree_with_the_model() {
         );
         queue.raise().await.unwrap();
         let mut model = Model {
-            revision: queue.release().await.unwrap().0,
+            revision: queue.deployment().await.unwrap().0,
             queue,
             concurrency: [None, Some(1), Some(3)][seed as usize % 3],
             random: StdRng::seed_from_u64(seed),

@@ -6,7 +6,7 @@ use redis::{Cmd, RedisResult};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Queue, find::Cursor, forced, scripts, word};
+use super::{Queue, find::Cursor, scripts, word, write_even_if_full};
 use crate::model::{JobId, State, time::millis};
 
 /// Jobs in one script call.
@@ -137,7 +137,7 @@ impl Queue {
             State::Dead | State::Blocked => {
                 let before_ms =
                     before_ms.unwrap_or(u64::MAX).min(self.redis().jobs.now_ms().await? + 1);
-                return self.act_on_resting(action, state, before_ms, most).await;
+                return self.act_on_dead_or_blocked(action, state, before_ms, most).await;
             }
             State::Waiting => self.counts().await?.waiting,
             State::Running => self.counts().await?.running,
@@ -178,11 +178,11 @@ impl Queue {
     /// Purges the dead letters that are older than this.
     pub async fn expire_dead(&self, retention: Duration) -> RedisResult<u64> {
         let before_ms = self.redis().jobs.now_ms().await?.saturating_sub(millis(retention));
-        self.act_on_resting(Action::Purge, State::Dead, before_ms, usize::MAX).await
+        self.act_on_dead_or_blocked(Action::Purge, State::Dead, before_ms, usize::MAX).await
     }
 
     /// Oldest first, so that retried jobs keep their order.
-    async fn act_on_resting(
+    async fn act_on_dead_or_blocked(
         &self,
         action: Action,
         state: State,
@@ -194,7 +194,8 @@ impl Queue {
         let (mut successes, mut refused) = (0, 0);
         while successes < most {
             let step = STEP.min(most - successes).cast_signed();
-            let read = Cmd::zrangebyscore_limit(self.resting(state), 0, &bound, refused, step);
+            let read =
+                Cmd::zrangebyscore_limit(self.dead_or_blocked(state), 0, &bound, refused, step);
             let ids: Vec<Vec<u8>> = self.redis().jobs.query(&read).await?;
             if ids.is_empty() {
                 break;
@@ -231,7 +232,7 @@ impl Queue {
     pub async fn set_paused(&self, paused: bool) -> RedisResult<()> {
         let (meta, link) = (&self.keys.meta, &self.redis().jobs);
         match paused {
-            true => forced("HSET", meta, ("paused", 1)).write(link).await,
+            true => write_even_if_full("HSET", meta, ("paused", 1)).write(link).await,
             false => link.write(&Cmd::hdel(meta, "paused")).await,
         }
     }

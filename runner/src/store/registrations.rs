@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use redis::{Cmd, RedisResult};
 use serde::{Deserialize, Serialize};
 
-use super::{Store, forced};
+use super::{Store, write_even_if_full};
 use crate::redis::Watch;
 
 /// One runner's. It counts only while that runner is alive.
@@ -52,7 +52,7 @@ impl Store {
 
     pub async fn register(&self, runner: &str, registration: &Registration) -> RedisResult<()> {
         let json = serde_json::to_string(registration).expect("a registration is plain data");
-        forced("HSET", &self.keys.runners, (runner, json)).run(&self.redis.claims).await
+        write_even_if_full("HSET", &self.keys.runners, (runner, json)).run(&self.redis.claims).await
     }
 
     pub async fn deregister(&self, runner: &str) -> RedisResult<()> {

@@ -9,7 +9,8 @@ use anyhow::{Result, bail, ensure};
 use redis::{Cmd, RedisResult};
 
 use super::{
-    Components, Prefixes, Store, endings::Endings, forced, keys, layout, prefixes::check_owner,
+    Components, Prefixes, Store, keys, layout, prefixes::check_owner, waiters::Waiters,
+    write_even_if_full,
 };
 use crate::{
     config::{Source, TenantConfig},
@@ -19,7 +20,7 @@ use crate::{
 
 pub struct Registry {
     redis: Arc<Redis>,
-    endings: Arc<Endings>,
+    waiters: Arc<Waiters>,
     /// What this process has seen recorded, to record it again if Redis forgets.
     prefixes: Mutex<Prefixes>,
     tags: Mutex<BTreeMap<Name, String>>,
@@ -28,7 +29,7 @@ pub struct Registry {
 impl Registry {
     /// Writes nothing.
     pub fn new(redis: Arc<Redis>) -> Self {
-        Self { endings: Arc::default(), prefixes: Mutex::default(), tags: Mutex::default(), redis }
+        Self { waiters: Arc::default(), prefixes: Mutex::default(), tags: Mutex::default(), redis }
     }
 
     /// Like [`Self::new`], but checks the layout.
@@ -53,8 +54,8 @@ impl Registry {
         known.check(tenant, prefix)?;
         for (other, shorter) in known.losers(tenant, prefix) {
             let Some(store) = self.find(&other).await? else { continue };
-            for (handler, (_, release)) in store.releases().await? {
-                let mut keys = release.sources().iter().filter_map(Source::key);
+            for (handler, (_, deployment)) in store.deployments().await? {
+                let mut keys = deployment.sources().iter().filter_map(Source::key);
                 if let Some(key) = keys.find(|key| key.starts_with(&prefix[shorter.len()..])) {
                     bail!(
                         "the `key-prefix` {prefix:?} of tenant {tenant} would take {key:?} from tenant \
@@ -67,7 +68,7 @@ impl Registry {
     }
 
     /// Records the tenant's prefix for good, so that its keys never pass to another tenant.
-    pub async fn enrol(&self, tenant: &Name, prefix: &str) -> Result<Arc<Store>> {
+    pub async fn register(&self, tenant: &Name, prefix: &str) -> Result<Arc<Store>> {
         check_owner(&self.record(keys::PREFIXES, prefix, tenant).await?, tenant, prefix)?;
         // The first tag stays, so the tenant's jobs are found again if its prefix changes.
         let tag = self.record(keys::TAGS, tenant, keys::tag(tenant, prefix)).await?;
@@ -76,18 +77,18 @@ impl Registry {
     }
 
     /// The tenant's queues, with nothing recorded.
-    pub async fn visit(&self, tenant: &Name, prefix: &str) -> Result<Arc<Store>> {
+    pub async fn store_of(&self, tenant: &Name, prefix: &str) -> Result<Arc<Store>> {
         Ok(self.store(tenant, &self.tag(tenant, prefix).await?))
     }
 
     /// For each primary that holds any of these tenants, the queues of one.
-    pub async fn visit_primaries(
+    pub async fn one_store_per_primary(
         &self,
         tenants: &BTreeMap<Name, TenantConfig>,
     ) -> Result<Vec<Arc<Store>>> {
         let mut stores = BTreeMap::new();
         for (name, tenant) in tenants {
-            let store = self.visit(name, &tenant.key_prefix(name)).await?;
+            let store = self.store_of(name, &tenant.key_prefix(name)).await?;
             stores.entry(store.redis().place()).or_insert(store);
         }
         Ok(stores.into_values().collect())
@@ -111,7 +112,7 @@ impl Registry {
         Arc::new(Store {
             redis: self.redis.at(&keys.stem),
             keys,
-            endings: self.endings.clone(),
+            waiters: self.waiters.clone(),
             catalog: Default::default(),
             backlog: Default::default(),
             accepted: Default::default(),
@@ -128,8 +129,8 @@ impl Registry {
     pub async fn purge(&self, tenant: &Name, store: &Arc<Store>) -> RedisResult<u64> {
         let components = Components::new(self.redis.clone());
         for name in store.catalog().await?.keys() {
-            for version in store.queue(name).release().await?.1.versions {
-                components.release(&version.digest, &version.usage).await?;
+            for version in store.queue(name).deployment().await?.1.versions {
+                components.remove_use(&version.digest, &version.usage).await?;
             }
         }
         components.announce_purge().await?;
@@ -161,7 +162,7 @@ impl Registry {
             return Ok(recorded);
         }
         let link = &self.redis.at(hash).jobs;
-        forced("HSETNX", hash, (field, value)).write::<()>(link).await?;
+        write_even_if_full("HSETNX", hash, (field, value)).write::<()>(link).await?;
         link.query(&Cmd::hget(hash, field)).await
     }
 

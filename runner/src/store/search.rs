@@ -3,7 +3,7 @@
 use redis::{Cmd, RedisResult};
 
 use super::{Action, Found, Queue, find::Cursor};
-use crate::model::{JobId, Marks, State};
+use crate::model::{Flags, JobId, State};
 
 const PAGE: usize = 500;
 
@@ -13,7 +13,7 @@ impl Queue {
         let mut ids = Vec::from_iter(self.holder(key).await?);
         ids.extend(self.keyless(key, limit.cast_signed()).await?);
         for state in [State::Running, State::Blocked, State::Dead] {
-            ids.extend(self.sift(state, key).await?.into_iter().take(limit));
+            ids.extend(self.scan_for_key(state, key).await?.into_iter().take(limit));
         }
         ids.sort_unstable_by(|a, b| b.cmp(a));
         ids.dedup();
@@ -32,13 +32,13 @@ impl Queue {
         }
         for &state in action.states().iter().filter(|it| matches!(it, State::Dead | State::Blocked))
         {
-            ids.extend(self.sift(state, key).await?);
+            ids.extend(self.scan_for_key(state, key).await?);
         }
         ids.sort_unstable();
         ids.dedup();
         let resumes = matches!(action, Action::Retry | Action::Skip);
         let jobs = self.summaries(&ids).await?.into_iter();
-        let meant = jobs.filter(|job| resumes || !job.record.marks.has(Marks::COMMITTED));
+        let meant = jobs.filter(|job| resumes || !job.record.flags.has(Flags::COMMITTED));
         Ok(meant.map(|job| (job.record.id, job.state)).collect())
     }
 
@@ -58,10 +58,10 @@ impl Queue {
     }
 
     /// Reads every job in a state, for those that have given up their key are in no index.
-    async fn sift(&self, state: State, key: &str) -> RedisResult<Vec<JobId>> {
+    async fn scan_for_key(&self, state: State, key: &str) -> RedisResult<Vec<JobId>> {
         let (mut ids, mut cursor) = (Vec::new(), Cursor::default());
         while let Some(page) = self.page(state, &mut cursor, PAGE).await? {
-            let jobs = self.find_unfinished(&page, 0).await?.into_iter().flatten();
+            let jobs = self.find_open(&page, 0).await?.into_iter().flatten();
             let records = jobs.filter(|job| job.state == state).map(|job| job.record);
             ids.extend(records.filter(|job| job.key.as_deref() == Some(key)).map(|job| job.id));
         }

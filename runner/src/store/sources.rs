@@ -107,7 +107,8 @@ impl SourceState<'_> {
         for event in events {
             call.arg((&event.key, format!("{:?}", event.kind), event.since_ms));
         }
-        let (wait_ms, unseen): (i64, _) = call.run(&self.queue.redis().jobs.impatient()).await?;
+        let (wait_ms, unseen): (i64, _) =
+            call.run(&self.queue.redis().jobs.without_redirects()).await?;
         Ok(Round { wait: wait_ms.try_into().ok().map(Duration::from_millis), unseen })
     }
 

@@ -5,7 +5,7 @@ use redis::{Cmd, RedisResult};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Feed, Hold, Queue, scripts};
+use super::{Hold, Queue, RedisSource, scripts};
 use crate::{
     config::{Source, Unit},
     model::time::{self, ONLY_MILLISECONDS, ONLY_SECONDS},
@@ -74,27 +74,27 @@ impl Queue {
         Ok(QueueStatus { waiting, running, dead, blocked, done, failed, paused, held, as_of })
     }
 
-    pub async fn survey(&self, feeds: &[Feed]) -> RedisResult<Survey> {
-        let call = self.measuring(&scripts::SURVEY, feeds, &[]);
+    pub async fn survey(&self, redis_sources: &[RedisSource]) -> RedisResult<Survey> {
+        let call = self.call_after_due(&scripts::SURVEY, redis_sources, &[]);
         let (due, age_ms, in_doubt) = call.run(&self.redis().jobs).await?;
         Ok(Survey { due, oldest_due_ms: Some(age_ms).filter(|&ms| ms > 0), in_doubt })
     }
 
     /// A call of a script that `due.lua` comes before.
-    pub(super) fn measuring(
+    pub(super) fn call_after_due(
         &self,
         script: &'static Script,
-        feeds: &[Feed],
+        redis_sources: &[RedisSource],
         keys: &[String],
     ) -> Call {
         let (own, more) = (self.keys.all().map(str::as_bytes), keys.iter().map(String::as_bytes));
-        let sources = feeds.iter().map(|feed| &feed.key[..]);
+        let sources = redis_sources.iter().map(|feed| &feed.key[..]);
         let mut call = script.call(own.into_iter().chain(sources).chain(more));
-        call.arg((feeds.len(), Vec::from_iter(feeds.iter().map(|feed| feed.kind))));
+        call.arg((redis_sources.len(), Vec::from_iter(redis_sources.iter().map(|feed| feed.kind))));
         call
     }
 
-    pub async fn feed_status(&self, feed: &Feed) -> RedisResult<SourceStatus> {
+    pub async fn redis_source_status(&self, feed: &RedisSource) -> RedisResult<SourceStatus> {
         let (link, key) = (&self.redis().jobs, &feed.key);
         let mut status = SourceStatus::empty(&feed.source);
         let found: String = link.query(&Cmd::key_type(key)).await?;

@@ -8,7 +8,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
-use super::{Store, forced};
+use super::{Store, write_even_if_full};
 
 const ID_LEN: usize = 12;
 
@@ -67,7 +67,9 @@ impl Store {
             expires_at,
         };
         let json = serde_json::to_string(&token).expect("a token is plain data");
-        forced("HSET", &self.keys.tokens, (hash, json)).write::<()>(&self.redis.jobs).await?;
+        write_even_if_full("HSET", &self.keys.tokens, (hash, json))
+            .write::<()>(&self.redis.jobs)
+            .await?;
         Ok((secret, token))
     }
 

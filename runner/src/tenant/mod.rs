@@ -37,7 +37,7 @@ pub struct Tenant {
     /// The bytes of disk that its requests may take while they arrive.
     pub spooled: Arc<Semaphore>,
     /// Held by a request that reads all of a queue's dead letters.
-    pub sifting: tokio::sync::Mutex<()>,
+    pub scanning: tokio::sync::Mutex<()>,
     /// Why this runner claims none of its jobs, while it disagrees with another about the database.
     pub disagreement: Mutex<Option<String>>,
     keys: RwLock<Arc<KeySpace>>,
@@ -58,7 +58,7 @@ impl Tenant {
             proxy: config.http_proxy.as_ref().map(Proxy::new).transpose()?,
             store,
             compiling: Default::default(),
-            sifting: Default::default(),
+            scanning: Default::default(),
             uploads: Arc::new(Semaphore::new(UPLOADS)),
             spooled: Arc::new(Semaphore::new(SPOOLED_BYTES)),
             disagreement: Mutex::default(),

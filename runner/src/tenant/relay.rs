@@ -12,7 +12,7 @@ use tokio::{
 use super::smtp::{self, with_ascii_domain};
 use crate::{
     config::Smtp,
-    model::{ImportError, Name},
+    model::{HostError, Name},
 };
 
 /// A relay may ban a client that keeps failing to log in, so probes slow down.
@@ -44,7 +44,7 @@ impl Relay {
     }
 
     /// `may_be_out` is left true if the relay, and not the message, may be why it did not finish.
-    pub async fn send(&self, message: &Message, may_be_out: &mut bool) -> Result<(), ImportError> {
+    pub async fn send(&self, message: &Message, may_be_out: &mut bool) -> Result<(), HostError> {
         self.server.send(message, may_be_out).await
     }
 

@@ -22,7 +22,7 @@ use url::{Host, Url};
 
 use crate::{
     config::parameters,
-    model::{ErrorKind, ImportError},
+    model::{ErrorKind, HostError},
 };
 
 /// How long the relay may take over a step. It fits in a handler's default `timeout`.
@@ -88,7 +88,7 @@ impl Server {
     }
 
     /// Goes as far as a mail to the sender itself does before its data.
-    pub async fn greet(&self, sender: &Address) -> Result<(), ImportError> {
+    pub async fn greet(&self, sender: &Address) -> Result<(), HostError> {
         let mut connection = self.connect().await?;
         let mail = Mail::new(Some(sender.clone()), Vec::new());
         Step::Sender(sender).take(connection.command(mail)).await?;
@@ -100,7 +100,7 @@ impl Server {
 
     /// `may_be_out` is true for as long as a failure, or being cut short, could be the relay's doing
     /// rather than this message's.
-    pub async fn send(&self, message: &Message, may_be_out: &mut bool) -> Result<(), ImportError> {
+    pub async fn send(&self, message: &Message, may_be_out: &mut bool) -> Result<(), HostError> {
         *may_be_out = true;
         let (envelope, bytes) = (message.envelope(), message.formatted());
         let sender = envelope.from().expect("the runner gives each mail a sender");
@@ -110,7 +110,7 @@ impl Server {
         if let Some(address) = addresses.find(|address| !address.user().is_ascii()) {
             if !connection.server_info().supports_feature(Extension::SmtpUtfEight) {
                 let why = format!("the relay lacks SMTPUTF8, which {address} needs");
-                return Err(ImportError::invalid(why));
+                return Err(HostError::invalid(why));
             }
             options.push(MailParameter::SmtpUtfEight);
         }
@@ -131,7 +131,7 @@ impl Server {
         Ok(())
     }
 
-    async fn connect(&self) -> Result<AsyncSmtpConnection, ImportError> {
+    async fn connect(&self) -> Result<AsyncSmtpConnection, HostError> {
         let Self { host, port, tls, login, name } = self;
         let greeted = async {
             let wrapper = if let Tls::Wrapper(tls) = tls { Some(tls.clone()) } else { None };
@@ -159,7 +159,7 @@ impl Step<'_> {
     async fn take<T>(
         self,
         step: impl Future<Output = Result<T, smtp::Error>>,
-    ) -> Result<T, ImportError> {
+    ) -> Result<T, HostError> {
         let size = if let Self::Message(size) = self { size } else { 0 };
         let limit = STEP + Duration::from_secs((size / BYTES_A_SECOND) as u64);
         let (code, why) = match timeout(limit, step).await {
@@ -191,12 +191,12 @@ impl Step<'_> {
             }
             Self::Data | Self::Message(_) => format!("the relay did not take the mail: {why}"),
         };
-        Err(ImportError { kind, code, message })
+        Err(HostError { kind, code, message })
     }
 }
 
 /// Whether a recipient was refused for a reason that any other would meet too.
-fn is_about_client(error: &ImportError) -> bool {
+fn is_about_client(error: &HostError) -> bool {
     const CLOSING: &str = "421";
     error.kind == ErrorKind::Denied || error.code.as_deref() == Some(CLOSING)
 }

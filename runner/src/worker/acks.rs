@@ -109,12 +109,12 @@ impl Batch {
             Ok(job) => {
                 self.effects += job.effects.count();
                 self.bytes += job.effects.size() + job.report.len();
-                self.timings.push((job.ticket.id, None, timing));
+                self.timings.push((job.fenced_id.id, None, timing));
                 self.completed.push(job);
             }
             Err(job) => {
                 self.bytes += job.report.len();
-                self.timings.push((job.ticket.id, Some(job.next), timing));
+                self.timings.push((job.fenced_id.id, Some(job.next), timing));
                 self.failed.push(job);
             }
         }

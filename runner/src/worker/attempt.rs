@@ -16,13 +16,13 @@ use super::{
 use crate::{
     fair::Permits,
     model::{
-        Body, Charge, Circumstances, Effect, Effects, Failure, ImportError, Level, LogLine, Marks,
+        Body, Charge, Circumstances, Effect, Effects, Failure, Flags, HostError, Level, LogLine,
         Next, Report,
         time::{self, Span},
     },
     sandbox::{Contact, Job, Loan, Ran},
-    sql::{Commit, Queueing, Receipt, Transaction},
-    store::{Claimed, Completed, Failed, Ticket},
+    sql::{Commit, ConnectionWait, Receipt, Transaction},
+    store::{ClaimedJob, Completed, Failed, FencedId},
 };
 
 /// How long an attempt may wait for a connection once its runner is stopping.
@@ -35,7 +35,7 @@ pub(super) struct Attempt {
     pub stalls: Arc<Stalls>,
     /// It has sent mail or an HTTP request.
     pub called_out: Arc<AtomicBool>,
-    pub job: Claimed,
+    pub job: ClaimedJob,
 }
 
 /// Why an attempt has no effects to apply.
@@ -53,16 +53,16 @@ impl From<Failure> for Unfinished {
 
 impl Attempt {
     pub async fn run(self, slot: Permits) {
-        let (marks, start) = (self.job.record.marks, Instant::now());
+        let (flags, start) = (self.job.record.flags, Instant::now());
         let (mut slot, mut log) = (Some(slot), Vec::new());
         // The rare paths are boxed, to keep the common attempt's future small.
         let outcome = match self.plan.version(self.job.version) {
-            _ if marks.has(Marks::COMMITTED) => Box::pin(self.resume()).await.map_err(Into::into),
+            _ if flags.has(Flags::COMMITTED) => Box::pin(self.resume()).await.map_err(Into::into),
             // A handler that cannot run SQL has left no receipt to look for.
-            Some(lost) if marks.has(Marks::IN_DOUBT) && !lost.handler.imports("sql") => {
+            Some(lost) if flags.has(Flags::IN_DOUBT) && !lost.handler.imports("sql") => {
                 Err(Failure::Lost.into())
             }
-            _ if marks.has(Marks::IN_DOUBT) => Err(Unfinished::InDoubt(Failure::Lost)),
+            _ if flags.has(Flags::IN_DOUBT) => Err(Unfinished::InDoubt(Failure::Lost)),
             _ if self.plan.is_imports => Box::pin(self.import()).await,
             Some(version) => self.execute(version, &mut log).await,
             None => Err(Failure::HandBack.into()),
@@ -81,11 +81,11 @@ impl Attempt {
         let timing = Timing { late: self.lateness(start), took: start.elapsed() };
         let ending = match outcome.or_else(|failure| self.forgive_import(failure)) {
             Ok(effects) => {
-                let (ticket, version, took) = (self.ticket(), self.job.version, timing.took);
+                let (fenced_id, version, took) = (self.fenced_id(), self.job.version, timing.took);
                 let secrets = self.plan.version(version).map(|loaded| &loaded.settings.secrets);
                 let holds_secret = secrets.is_none_or(|it| it.are_in(|| effects.quotable()));
                 let report = self.report(None, log);
-                Ok(Completed { ticket, version, took, effects, holds_secret, report })
+                Ok(Completed { fenced_id, version, took, effects, holds_secret, report })
             }
             Err(failure) => Err(self.failed(&failure, log)),
         };
@@ -99,7 +99,7 @@ impl Attempt {
         log: &mut Vec<LogLine>,
     ) -> Result<Effects, Unfinished> {
         let Context { tenant, queue, .. } = &*self.context;
-        if let Some(server) = self.job.record.marks.awaited() {
+        if let Some(server) = self.job.record.flags.awaited() {
             Box::pin(self.probe(server, self.lease.claimed)).await?;
         }
         let (timeout, begun) =
@@ -110,13 +110,13 @@ impl Attempt {
         let mut loan = Loan::new(
             tenant.clone(),
             queue.clone(),
-            self.ticket(),
+            self.fenced_id(),
             version.settings.clone(),
             claimed,
             timeout.0,
         );
         loan.called_out = self.called_out.clone();
-        let stop = self.stopped(begun, timeout, loan.transaction.queueing());
+        let stop = self.stopped(begun, timeout, loan.transaction.connection_wait());
         let mut ran = version.handler.run(job, loan, version.venue(&tenant.config), stop).await;
         *log = std::mem::take(&mut ran.log);
 
@@ -152,7 +152,7 @@ impl Attempt {
         transaction: Transaction,
         effects: Effects,
     ) -> Result<Effects, Unfinished> {
-        let Ticket { id, fence } = self.ticket();
+        let FencedId { id, fence } = self.fenced_id();
         let (queue, claimed_at) = (&self.context.queue, self.lease.claimed_at);
         let receipt = Receipt { id, queue: queue.name(), fence, effects: &effects, claimed_at };
         match transaction.commit(receipt).await {
@@ -171,7 +171,7 @@ impl Attempt {
         // Only a source can bring one this large.
         let limit = self.context.tenant.config.max_payload;
         if body.payload.len() as u64 > limit.as_u64() {
-            let error = ImportError::limit("the payload", "max-payload", limit);
+            let error = HostError::limit("the payload", "max-payload", limit);
             return Err(Failure::Fatal(error.message));
         }
         Ok(Job::new(record, queue.name(), body, self.plan.retry_policy(), self.lease.claimed_ms))
@@ -183,9 +183,10 @@ impl Attempt {
         &self,
         (start, stalled): (Instant, Duration),
         timeout: Span,
-        queueing: Arc<Queueing>,
+        connection_wait: Arc<ConnectionWait>,
     ) -> Failure {
-        let deadline = || start + timeout.0 + queueing.total() + (self.stalls.total() - stalled);
+        let deadline =
+            || start + timeout.0 + connection_wait.total() + (self.stalls.total() - stalled);
         let timed_out = async {
             while Instant::now() < deadline() {
                 sleep_until(deadline().into()).await;
@@ -196,8 +197,10 @@ impl Attempt {
         let runner_stops = async {
             self.context.stop.cancelled().await;
             let end = Instant::now() + timeout.0 + 2 * QUEUEING_WHILE_STOPPING;
-            let is_stuck =
-                || queueing.current() >= QUEUEING_WHILE_STOPPING && !self.called_out.load(Relaxed);
+            let is_stuck = || {
+                connection_wait.current() >= QUEUEING_WHILE_STOPPING
+                    && !self.called_out.load(Relaxed)
+            };
             while Instant::now() < end && !is_stuck() {
                 sleep(QUEUEING_WHILE_STOPPING / 4).await;
             }
@@ -233,7 +236,7 @@ impl Attempt {
             }
             Next::Requeue { .. } => tracing::debug!(%tenant, %queue, %job, cause, "put back"),
         }
-        Failed { ticket: self.ticket(), next, report: self.report(error, log) }
+        Failed { fenced_id: self.fenced_id(), next, report: self.report(error, log) }
     }
 
     /// Nothing, if there is nothing to say.
@@ -260,9 +263,9 @@ impl Attempt {
     }
 
     fn lateness(&self, start: Instant) -> Option<Duration> {
-        let Claimed { due_ms, record, .. } = &self.job;
+        let ClaimedJob { due_ms, record, .. } = &self.job;
         let at_claim = Duration::from_millis(self.lease.claimed_ms.saturating_sub(*due_ms));
-        (*due_ms >= time::EARLIEST_MS && !record.marks.has(Marks::IN_DOUBT))
+        (*due_ms >= time::EARLIEST_MS && !record.flags.has(Flags::IN_DOUBT))
             .then(|| at_claim + (start - self.lease.claimed))
     }
 
@@ -270,7 +273,7 @@ impl Attempt {
         u32::from(self.job.record.attempts) + 1
     }
 
-    pub fn ticket(&self) -> Ticket {
-        Ticket { id: self.job.record.id, fence: self.lease.fence }
+    pub fn fenced_id(&self) -> FencedId {
+        FencedId { id: self.job.record.id, fence: self.lease.fence }
     }
 }

@@ -23,14 +23,14 @@ impl Attempt {
     /// Rolls a failed run back. If a server let the handler down, what the handler made of that is
     /// not held against the job.
     pub async fn blame_run(&self, mut ran: Ran, failure: Failure) -> Failure {
-        let mishap = ran.transaction.mishap().cloned();
+        let server_error = ran.transaction.server_error().cloned();
         let is_suspect = matches!(ran.transaction.failure(), Some(SqlError::Suspect(_)));
         let is_silent = ran.redis == Contact::Awaited && self.redis_is_silent().await;
         // This fails if the statement that ran out of time was waiting for a server that is gone.
         let rolled_back = ran.transaction.rollback().await;
         let gone =
             rolled_back.err().filter(|it| matches!(it, SqlError::Lost(_) | SqlError::Down(_)));
-        match gone.or(mishap) {
+        match gone.or(server_error) {
             _ if is_silent => Failure::Outage(Server::Redis),
             _ if ran.redis == Contact::Failed => {
                 let setback = Failure::Setback("Redis could not serve the attempt".into());

@@ -26,7 +26,7 @@ const RECOUNT_EVERY: Duration = Duration::from_millis(250);
 pub(super) async fn run(context: Arc<Context>, leases: &Leases) {
     let mut sources = Sources::default();
     while let Some(plan) = context.stop.run_until_cancelled(load(&context)).await {
-        sources.keep_to(plan.release.sources(), &context.tenant, &context.queue);
+        sources.keep_to(plan.deployment.sources(), &context.tenant, &context.queue);
         context.slots.set_demand(plan.demand());
         let plan = Arc::new(plan);
         tokio::select! {
@@ -54,7 +54,7 @@ async fn follow(context: &Arc<Context>, plan: &Arc<Plan>, leases: &Leases) -> Op
     if let Some(database) = context.tenant.database.as_ref().filter(|_| plan.imports("sql")) {
         context.stop.run_until_cancelled(database.vet(context.queue.name())).await?;
     }
-    let watch = context.queue.watch(&plan.feeds);
+    let watch = context.queue.watch(&plan.redis_sources);
     let (mut most, mut backoff) = (*BATCH.start(), Backoff::default());
     let (mut capacity, mut hold) = (Capacity::default(), None);
     capacity.recount(context, plan).await;
@@ -106,7 +106,7 @@ struct Capacity {
 impl Capacity {
     async fn recount(&mut self, Context { tenant, queue, .. }: &Context, plan: &Plan) {
         let limit = tenant.config.max_waiting;
-        if !plan.feeds.is_empty()
+        if !plan.redis_sources.is_empty()
             && self.counted.is_none_or(|at| at.elapsed() >= RECOUNT_EVERY)
             && let Ok(backlog) = tenant.store.backlog(limit).await
         {

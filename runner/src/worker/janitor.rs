@@ -46,11 +46,11 @@ async fn sweep(tenant: &Tenant) -> Result<()> {
 async fn sweep_receipts(tenant: &Tenant, database: &Database) -> Result<()> {
     let now_ms = tenant.store.redis().jobs.now_ms().await?;
     let before = JobId::first_due_at(now_ms - sql::RETENTION.as_millis() as u64);
-    let mut aside = database.aside().await?;
+    let mut connection = database.connect().await?;
     let mut after = JobId::first_due_at(0);
     loop {
         let mut by_queue: BTreeMap<Name, Vec<JobId>> = BTreeMap::new();
-        for (id, queue) in aside.old_receipts(after, before).await? {
+        for (id, queue) in connection.old_receipts(after, before).await? {
             by_queue.entry(queue).or_default().push(id);
             after = id;
         }
@@ -58,7 +58,7 @@ async fn sweep_receipts(tenant: &Tenant, database: &Database) -> Result<()> {
             return Ok(());
         }
         for (queue, ids) in by_queue {
-            aside.delete_receipts(&tenant.store.queue(&queue).ended(&ids).await?).await?;
+            connection.delete_receipts(&tenant.store.queue(&queue).ended(&ids).await?).await?;
         }
     }
 }

@@ -14,7 +14,7 @@ use tokio::{sync::Notify, time::sleep};
 use crate::{
     model::{Charge, Name, Next},
     sources::table::DueRows,
-    store::{Activity, Feed, Queue, Range},
+    store::{Activity, Queue, Range, RedisSource},
 };
 
 /// In seconds.
@@ -108,13 +108,13 @@ impl Meter {
     }
 
     /// Reports to the charts for ever, at the end of each step in which the queue changed.
-    pub async fn report(&self, queue: &Queue, feeds: &[Feed], rows: DueRows<'_>) {
-        let (watch, step) = (queue.watch(feeds), Range::Minutes.step_ms());
+    pub async fn report(&self, queue: &Queue, redis_sources: &[RedisSource], rows: DueRows<'_>) {
+        let (watch, step) = (queue.watch(redis_sources), Range::Minutes.step_ms());
         let mut due_rows = rows.count().await;
         loop {
             let activity = std::mem::take(&mut *self.unreported.lock().unwrap());
             // A report that fails is only a gap in a chart.
-            let reported = queue.report(activity, feeds, due_rows).await;
+            let reported = queue.report(activity, redis_sources, due_rows).await;
             let since = Instant::now();
             if reported.is_ok() {
                 tokio::select! {

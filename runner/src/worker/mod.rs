@@ -7,6 +7,7 @@ mod acks;
 mod attempt;
 mod blame;
 mod cpu;
+mod dry_run;
 mod gate;
 mod import;
 mod intake;
@@ -15,7 +16,6 @@ mod lease;
 mod loaded;
 mod meter;
 mod plan;
-mod rehearsal;
 mod settle;
 mod spares;
 
@@ -38,8 +38,8 @@ use self::{
     spares::Spares,
 };
 pub use self::{
+    dry_run::{DryRunReport, dry_run},
     meter::Meters,
-    rehearsal::{Rehearsal, rehearse},
 };
 use crate::{
     deploy::Cache,
@@ -128,7 +128,7 @@ impl Worker {
                         "Redis has lost its data, so the handlers and their jobs are gone: deploy them again"
                     );
                 }
-                let imports = tenant.database.is_some().then(Name::imports);
+                let imports = tenant.database.is_some().then(Name::transfers);
                 for name in
                     catalog.into_keys().chain(imports).filter(|name| served.insert(name.clone()))
                 {

@@ -15,7 +15,7 @@ use crate::{
     fair::Demand,
     model::{KeySpace, Nonce, RetryPolicy},
     sources::table::DueRows,
-    store::{Claim, Feed, LAYOUT, Release, Revision, Version},
+    store::{Claim, Deployment, LAYOUT, RedisSource, Revision, Version},
 };
 
 /// How long until a version that did not load is tried again.
@@ -25,13 +25,13 @@ const JUDGE_CANARY_EVERY: Duration = Duration::from_millis(250);
 /// An attempt keeps the plan that it was claimed under, so it finishes on the version it began with.
 pub(super) struct Plan {
     revision: Revision,
-    pub release: Release,
+    pub deployment: Deployment,
     /// The queue holds the host's own jobs, and has no release.
     pub is_imports: bool,
     /// Each is missing if the release has none, or if it does not load on this runner.
     active: Option<Loaded>,
     canary: Option<Loaded>,
-    pub feeds: Vec<Feed>,
+    pub redis_sources: Vec<RedisSource>,
     keys: Arc<KeySpace>,
     made: Instant,
     /// The queue is in this runner's layout.
@@ -45,25 +45,25 @@ impl Plan {
         if is_raised {
             context.queue.raise().await?;
         }
-        let (revision, release) = context.queue.release().await?;
+        let (revision, deployment) = context.queue.deployment().await?;
         let (tenant, queue, keys) =
             (&context.tenant.name, context.queue.name(), context.tenant.keys());
         let feed = |source| {
-            let feed = Feed::new(source, &keys);
+            let feed = RedisSource::new(source, &keys);
             feed.inspect_err(
                 |error| tracing::error!(%tenant, %queue, %error, "a source is left out"),
             )
             .ok()?
         };
         Ok(Self {
-            active: load(context, &release, release.active()).await?,
-            canary: load(context, &release, release.canary()).await?,
-            feeds: release.sources().iter().filter_map(feed).collect(),
+            active: load(context, &deployment, deployment.active()).await?,
+            canary: load(context, &deployment, deployment.canary()).await?,
+            redis_sources: deployment.sources().iter().filter_map(feed).collect(),
             is_imports: queue.is_imports(),
             made: Instant::now(),
             is_raised,
             revision,
-            release,
+            deployment,
             keys,
         })
     }
@@ -83,7 +83,7 @@ impl Plan {
     }
 
     pub fn is_canary(&self, number: u32) -> bool {
-        self.release.canary.as_ref().is_some_and(|canary| canary.version == number)
+        self.deployment.canary.as_ref().is_some_and(|canary| canary.version == number)
     }
 
     /// How long it may be used even if the release stays the same.
@@ -92,18 +92,18 @@ impl Plan {
             return Some(Duration::ZERO);
         }
         let failed = (self.active.is_some(), self.canary.is_some())
-            != (self.release.active.is_some(), self.release.canary.is_some());
+            != (self.deployment.active.is_some(), self.deployment.canary.is_some());
         failed.then(|| RETRY_LOAD.saturating_sub(self.made.elapsed()))
     }
 
     /// What concerns the whole queue comes from the active version, never from a canary.
-    pub fn claim(&self, token: Nonce, room: usize, lease: Duration, capacity: u64) -> Claim<'_> {
+    pub fn claim(&self, token: Nonce, slots: usize, lease: Duration, capacity: u64) -> Claim<'_> {
         let manifest = self.active.as_ref().map(|active| &active.manifest);
-        let canary = self.release.canary.as_ref().filter(|_| self.canary.is_some());
+        let canary = self.deployment.canary.as_ref().filter(|_| self.canary.is_some());
         Claim {
             revision: &self.revision,
             token,
-            room,
+            slots,
             lease,
             version: self
                 .active
@@ -113,13 +113,13 @@ impl Plan {
             canary: canary.map(|canary| (canary.version, canary.percent)),
             concurrency: manifest.and_then(|manifest| manifest.concurrency).map(Into::into),
             interval: manifest.and_then(|manifest| manifest.rate).map(|rate| rate.interval()),
-            feeds: &self.feeds,
+            redis_sources: &self.redis_sources,
             capacity,
         }
     }
 
     pub fn retry_policy(&self) -> RetryPolicy {
-        match self.release.active().or(self.release.versions.last()) {
+        match self.deployment.active().or(self.deployment.versions.last()) {
             Some(version) => version.manifest.retry_policy(),
             None => Manifest::DEFAULT_RETRIES,
         }
@@ -131,7 +131,8 @@ impl Plan {
         let judge = async {
             while self.canary.is_some() {
                 sleep(JUDGE_CANARY_EVERY).await;
-                if let Ok(Some(why)) = deploy::judge_canary(&context.queue, &self.release).await {
+                if let Ok(Some(why)) = deploy::judge_canary(&context.queue, &self.deployment).await
+                {
                     let (tenant, queue) = (&context.tenant.name, context.queue.name());
                     tracing::warn!(%tenant, %queue, why, "the canary is withdrawn");
                 }
@@ -157,8 +158,8 @@ impl Plan {
         };
         let chart = async {
             if !self.is_imports {
-                let rows = DueRows::new(&context.tenant, self.release.sources());
-                context.meter.report(&context.queue, &self.feeds, rows).await;
+                let rows = DueRows::new(&context.tenant, self.deployment.sources());
+                context.meter.report(&context.queue, &self.redis_sources, rows).await;
             }
         };
         tokio::join!(judge, tidy, raise, chart, std::future::pending::<()>());
@@ -167,7 +168,7 @@ impl Plan {
 
 async fn load(
     context: &Context,
-    release: &Release,
+    deployment: &Deployment,
     version: Option<&Version>,
 ) -> RedisResult<Option<Loaded>> {
     let Some(Version { number, digest, manifest, .. }) = version else { return Ok(None) };
@@ -182,7 +183,7 @@ async fn load(
                 *number,
                 manifest.clone(),
                 handler,
-                &release.settings,
+                &deployment.settings,
                 context.secrets.clone(),
             );
             loaded.spares = loaded.reuses().then(|| context.worker.spares.shelf(&context.tenant));

@@ -6,7 +6,7 @@ use super::{Backoff, attempt::Attempt};
 use crate::{
     model::{Effects, Failure, Server},
     sql::SqlError,
-    store::Ticket,
+    store::FencedId,
 };
 
 impl Attempt {
@@ -16,7 +16,7 @@ impl Attempt {
     pub async fn settle(&self, mut otherwise: Failure) -> Option<Result<Effects, Failure>> {
         let (tenant, queue) = (&self.context.tenant, self.context.queue.name());
         let Some(database) = &tenant.database else { return Some(Err(otherwise)) };
-        let Ticket { id, fence } = self.ticket();
+        let FencedId { id, fence } = self.fenced_id();
         let (mut backoff, mut marked, mut reported) = (Backoff::default(), false, false);
         loop {
             match database.settle(id, queue, fence).await {
@@ -33,7 +33,7 @@ impl Attempt {
                 }
                 Err(_) => {}
             }
-            marked = marked || self.context.queue.doubt(self.ticket()).await.is_ok();
+            marked = marked || self.context.queue.doubt(self.fenced_id()).await.is_ok();
             let pause = async { tokio::join!(database.up(), backoff.wait()) };
             self.context.stop.run_until_cancelled(pause).await?;
         }

@@ -37,7 +37,7 @@ pub use workload::Workload;
 pub use world::World;
 
 /// Far longer than anything should take, even on a busy machine.
-pub const PATIENCE: Duration = Duration::from_secs(90);
+pub const WAIT_LIMIT: Duration = Duration::from_secs(90);
 
 /// Building and compiling a JavaScript or Python component takes both cores for a while.
 pub static HEAVY: Mutex<()> = Mutex::new(());
@@ -62,7 +62,7 @@ pub fn until<T>(what: &str, mut event: impl FnMut() -> Option<T>) -> T {
         if let Some(outcome) = event() {
             return outcome;
         }
-        assert!(start.elapsed() < PATIENCE, "timed out waiting for {what}");
+        assert!(start.elapsed() < WAIT_LIMIT, "timed out waiting for {what}");
         sleep(Duration::from_millis(10));
     }
 }
@@ -76,7 +76,7 @@ pub fn eventually<A: PartialEq<E> + Debug, E: Debug>(mut actual: impl FnMut() ->
         if seen == expected {
             return;
         }
-        assert!(start.elapsed() < PATIENCE, "expected {expected:?}, but it stayed {seen:?}");
+        assert!(start.elapsed() < WAIT_LIMIT, "expected {expected:?}, but it stayed {seen:?}");
         sleep(Duration::from_millis(10));
     }
 }

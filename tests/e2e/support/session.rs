@@ -27,7 +27,7 @@ impl Session {
             } else {
                 let options = url
                     .parse::<sqlx::sqlite::SqliteConnectOptions>()?
-                    .busy_timeout(super::PATIENCE);
+                    .busy_timeout(super::WAIT_LIMIT);
                 Self::Sqlite(SqliteConnection::connect_with(&options).await?)
             })
         })

@@ -5,7 +5,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize, de::Error};
 use serde_json::{Value, value::RawValue};
 
-use crate::{config::Manifest, model::Name, store::Tally};
+use crate::{config::Manifest, model::Name, store::VersionStats};
 
 #[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -99,9 +99,13 @@ pub struct Trial {
     pub mean_ms: Option<f64>,
 }
 
-impl From<Tally> for Trial {
-    fn from(tally: Tally) -> Self {
-        Self { done: tally.done, failed: tally.failed, mean_ms: tally.mean_ms() }
+impl From<VersionStats> for Trial {
+    fn from(version_stats: VersionStats) -> Self {
+        Self {
+            done: version_stats.done,
+            failed: version_stats.failed,
+            mean_ms: version_stats.mean_ms(),
+        }
     }
 }
 

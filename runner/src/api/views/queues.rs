@@ -56,7 +56,8 @@ pub struct Withdrawn {
 
 /// The whole fleet's recent past.
 #[derive(Serialize, JsonSchema)]
-pub struct History {
+#[schemars(rename = "History")]
+pub struct Charts {
     /// When the first step began, in Unix milliseconds.
     pub start_ms: u64,
     pub step_ms: u64,

@@ -7,7 +7,7 @@ mod variant;
 use std::{collections::HashMap, sync::LazyLock};
 
 pub use self::variant::Variant;
-use super::{ImportError, KeySpace};
+use super::{HostError, KeySpace};
 
 /// Lua can pass 7,999 arguments to one command.
 const MAX_ARGS: usize = 4096;
@@ -71,52 +71,52 @@ pub struct Command {
 }
 
 impl Command {
-    pub fn read(name: &str, args: Vec<Vec<u8>>, keys: &KeySpace) -> Result<Self, ImportError> {
+    pub fn read(name: &str, args: Vec<Vec<u8>>, keys: &KeySpace) -> Result<Self, HostError> {
         Self::parse(name, args, false)?.check_values()?.within(keys)
     }
 
-    pub fn write(name: &str, args: Vec<Vec<u8>>, keys: &KeySpace) -> Result<Self, ImportError> {
+    pub fn write(name: &str, args: Vec<Vec<u8>>, keys: &KeySpace) -> Result<Self, HostError> {
         Self::parse(name, args, true)?.check_values()?.within(keys)
     }
 
     /// A write read back from storage, whose keys carry their prefix already. Its job has committed,
     /// so one that Redis will refuse is let through: that holds up this write and loses no other.
-    pub fn stored(name: &str, args: Vec<Vec<u8>>, keys: &KeySpace) -> Result<Self, ImportError> {
+    pub fn stored(name: &str, args: Vec<Vec<u8>>, keys: &KeySpace) -> Result<Self, HostError> {
         let command = Self::parse(name, args, true)?;
         command.keys().try_for_each(|key| keys.check(key))?;
         Ok(command)
     }
 
-    fn parse(name: &str, args: Vec<Vec<u8>>, write: bool) -> Result<Self, ImportError> {
+    fn parse(name: &str, args: Vec<Vec<u8>>, write: bool) -> Result<Self, HostError> {
         static BY_NAME: LazyLock<HashMap<&str, &Spec>> =
             LazyLock::new(|| table::COMMANDS.iter().map(|spec| (spec.name, spec)).collect());
         let name: String = name.chars().take(32).map(|c| c.to_ascii_uppercase()).collect();
         // UNLINK is DEL that frees a large value in the background.
         let known = BY_NAME.get(if name == "DEL" { "UNLINK" } else { &name });
         let spec = *known.ok_or_else(|| {
-            ImportError::denied(format!("{name:?} is not among the Redis commands for handlers"))
+            HostError::denied(format!("{name:?} is not among the Redis commands for handlers"))
         })?;
         if write == (spec.access == Access::Read) {
             let kind = if write { "read" } else { "write" };
-            return Err(ImportError::invalid(format!("{name} is a {kind}: use redis.{kind}")));
+            return Err(HostError::invalid(format!("{name} is a {kind}: use redis.{kind}")));
         }
         if args.len() > MAX_ARGS {
-            return Err(ImportError::invalid(format!("{name} has over {MAX_ARGS} arguments")));
+            return Err(HostError::invalid(format!("{name} has over {MAX_ARGS} arguments")));
         }
         let shape = syntax::check(spec.syntax, &args).map_err(|why| {
-            ImportError::invalid(format!("{name}: {why} (it takes {})", spec.syntax))
+            HostError::invalid(format!("{name}: {why} (it takes {})", spec.syntax))
         })?;
         Ok(Self { spec, args, shape })
     }
 
-    fn check_values(self) -> Result<Self, ImportError> {
+    fn check_values(self) -> Result<Self, HostError> {
         match &self.shape.objection {
-            Some(why) => Err(ImportError::invalid(format!("{}: {why}", self.name()))),
+            Some(why) => Err(HostError::invalid(format!("{}: {why}", self.name()))),
             None => Ok(self),
         }
     }
 
-    fn within(mut self, keys: &KeySpace) -> Result<Self, ImportError> {
+    fn within(mut self, keys: &KeySpace) -> Result<Self, HostError> {
         for &index in &self.shape.keys {
             self.args[index] = keys.resolve(&self.args[index])?;
         }
@@ -200,7 +200,7 @@ mod tests {
     use super::*;
     use crate::model::ErrorKind;
 
-    fn command(line: &str, write: bool) -> Result<Command, ImportError> {
+    fn command(line: &str, write: bool) -> Result<Command, HostError> {
         let (name, args) = line.split_once(' ').unwrap_or((line, ""));
         let args = args.split_whitespace().map(Vec::from).collect();
         Command::parse(name, args, write)?.check_values()?.within(&KeySpace::new("t:", []))

@@ -17,8 +17,9 @@ pub(super) struct Reading {
 
 /// Visits the text as it is, and as each order of decodings leaves it. No single pass would do: a
 /// secret may itself hold what looks like the other kind of escape.
-pub(super) fn each_reading(text: &str, visit: &mut impl FnMut(&Reading)) {
-    Reading { bytes: text.into(), origins: (0..=text.len()).collect() }.descend(MAX_NESTING, visit);
+pub(super) fn each_reading(text: &str, store_of: &mut impl FnMut(&Reading)) {
+    Reading { bytes: text.into(), origins: (0..=text.len()).collect() }
+        .descend(MAX_NESTING, store_of);
 }
 
 impl Reading {
@@ -27,13 +28,13 @@ impl Reading {
         self.origins[span.start]..self.origins[span.end]
     }
 
-    fn descend(&self, depth: usize, visit: &mut impl FnMut(&Self)) {
-        visit(self);
-        for (mark, decoder) in [(b'\\', backslash as Decoder), (b'%', percent)] {
-            if depth > 0 && self.bytes.contains(&mark) {
+    fn descend(&self, depth: usize, store_of: &mut impl FnMut(&Self)) {
+        store_of(self);
+        for (flag, decoder) in [(b'\\', backslash as Decoder), (b'%', percent)] {
+            if depth > 0 && self.bytes.contains(&flag) {
                 let decoded = self.decode(decoder);
                 if decoded.bytes.len() < self.bytes.len() {
-                    decoded.descend(depth - 1, visit);
+                    decoded.descend(depth - 1, store_of);
                 }
             }
         }
@@ -84,7 +85,7 @@ fn backslash(text: &[u8], output: &mut Vec<u8>) -> Option<usize> {
         [b'v', ..] => (0x0b, 2),
         [b'f', ..] => (0x0c, 2),
         [b'r', ..] => (0x0d, 2),
-        [mark, ..] if mark.is_ascii_punctuation() => (u32::from(*mark), 2),
+        [flag, ..] if flag.is_ascii_punctuation() => (u32::from(*flag), 2),
         _ => return None,
     };
     output.extend(char::from_u32(code)?.encode_utf8(&mut [0; 4]).bytes());

@@ -1,6 +1,6 @@
 use super::Result;
 use crate::{
-    model::{Body, Due, Effect, ImportError, JobId, Name, NewJob, time::ONLY_SECONDS},
+    model::{Body, Due, Effect, HostError, JobId, Name, NewJob, time::ONLY_SECONDS},
     sandbox::{Loan, guest::Guest, wit::jobs},
     store::too_many_waiting,
 };
@@ -12,7 +12,7 @@ impl jobs::Host for Guest {
         let deployed = redis.call(tenant.store.check_deployed(&queue)).await?;
         // A handler is often tried before those that it enqueues to are deployed.
         if let (Err(missing), None) = (deployed, trace) {
-            return Err(ImportError::invalid(missing.to_string()).into());
+            return Err(HostError::invalid(missing.to_string()).into());
         }
         let limit = tenant.config.max_waiting;
         if redis.call(tenant.store.backlog(limit)).await?.total() + effects.follow_ups() as u64
@@ -29,7 +29,7 @@ impl jobs::Host for Guest {
             jobs::Due::AfterMs(ms) => (Due::AfterMs(ms), now_ms.saturating_add(ms)),
             jobs::Due::AtMs(ms) if ONLY_SECONDS.contains(&(ms as f64)) => {
                 let why = format!("the due time {ms} can only be Unix seconds: give milliseconds");
-                return Err(ImportError::invalid(why).into());
+                return Err(HostError::invalid(why).into());
             }
             jobs::Due::AtMs(ms) => (Due::AtMs(ms), ms),
         };
@@ -52,6 +52,6 @@ impl jobs::Host for Guest {
     }
 }
 
-fn name(queue: &str) -> Result<Name, ImportError> {
-    queue.parse::<Name>().map_err(|error| ImportError::invalid(error.to_string()))
+fn name(queue: &str) -> Result<Name, HostError> {
+    queue.parse::<Name>().map_err(|error| HostError::invalid(error.to_string()))
 }

@@ -12,7 +12,7 @@ mod sql_time;
 pub(super) use self::http::Outgoing;
 use super::{Contact, guest::Guest, wit::common};
 use crate::{
-    model::{Effect, ErrorKind, ImportError},
+    model::{Effect, ErrorKind, HostError},
     store::CommandError,
 };
 
@@ -41,14 +41,14 @@ impl Contact {
             CommandError::Refused(error) => error.into(),
             error @ CommandError::Interrupted => {
                 *self = Self::Failed;
-                ImportError::new(ErrorKind::Transient, error.to_string()).into()
+                HostError::new(ErrorKind::Transient, error.to_string()).into()
             }
         })
     }
 }
 
-impl From<ImportError> for common::Error {
-    fn from(ImportError { kind, code, message }: ImportError) -> Self {
+impl From<HostError> for common::Error {
+    fn from(HostError { kind, code, message }: HostError) -> Self {
         let kind = match kind {
             ErrorKind::Denied => common::ErrorKind::Denied,
             ErrorKind::Invalid => common::ErrorKind::Invalid,

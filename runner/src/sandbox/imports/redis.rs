@@ -1,8 +1,8 @@
 use super::Result;
 use crate::{
-    model::{Effect, ImportError, NewJob, command::Command},
+    model::{Effect, HostError, NewJob, command::Command},
     sandbox::{guest::Guest, trace, wit::redis},
-    store::{Bounds, Check, Reply, Scalar, Verdict},
+    store::{Check, CommandLimits, Reply, Scalar, Verdict},
 };
 
 /// Checks and writes in one `write-now`.
@@ -11,15 +11,18 @@ const MAX_OPERAND: usize = 4096;
 
 impl redis::Host for Guest {
     async fn read(&mut self, command: redis::Command) -> Result<redis::Reply> {
-        let (command, bounds) = (self.reading(command)?, self.bounds());
-        self.loan.redis.call(self.loan.queue.read(&command, bounds)).await.map(Into::into)
+        let (command, limits) = (self.reading(command)?, self.limits());
+        self.loan.redis.call(self.loan.queue.read(&command, limits)).await.map(Into::into)
     }
 
     async fn write(&mut self, command: redis::Command) -> Result<()> {
         let command = Command::write(&command.name, command.args, &self.loan.tenant.keys())?;
-        let bounds = self.bounds();
-        self.loan.redis.call(self.loan.queue.vet(&command, bounds)).await?;
-        self.loan.redis.call(self.loan.queue.weigh(&command, &mut self.loan.load, bounds)).await?;
+        let limits = self.limits();
+        self.loan.redis.call(self.loan.queue.check_write(&command, limits)).await?;
+        self.loan
+            .redis
+            .call(self.loan.queue.add_cost(&command, &mut self.loan.cost, limits))
+            .await?;
         let keys: Vec<_> = command.keys().map(Vec::from).collect();
         self.stage(&Effect::Write(command))?;
         self.loan.written.extend(keys);
@@ -35,11 +38,11 @@ impl redis::Host for Guest {
         NewJob::check_label("step", &step)?;
         if checks.len() + writes.len() > MAX_STEP {
             let message = format!("a step has at most {MAX_STEP} checks and writes");
-            return Err(ImportError::invalid(message).into());
+            return Err(HostError::invalid(message).into());
         }
         let check = |check: redis::Check| {
             if matches!(&check.operand, redis::Scalar::Bytes(bytes) if bytes.len() > MAX_OPERAND) {
-                return Err(ImportError::invalid(format!(
+                return Err(HostError::invalid(format!(
                     "an operand is at most {MAX_OPERAND} bytes"
                 ))
                 .into());
@@ -53,9 +56,9 @@ impl redis::Host for Guest {
             |write: redis::Command| self.unstaged(Command::write(&write.name, write.args, &keys)?);
         let writes: Vec<_> = writes.into_iter().map(write).collect::<Result<_>>()?;
 
-        let (ticket, bounds) =
-            (self.loan.trace.is_none().then_some(self.loan.ticket), self.bounds());
-        let verdict = self.loan.queue.write_now(ticket, &step, &checks, &writes, bounds);
+        let (fenced_id, limits) =
+            (self.loan.trace.is_none().then_some(self.loan.fenced_id), self.limits());
+        let verdict = self.loan.queue.write_now(fenced_id, &step, &checks, &writes, limits);
         let verdict = self.loan.redis.call(verdict).await?;
         if let Some(trace) = &self.loan.trace {
             let refused = if let Verdict::Refused(check) = verdict { Some(check) } else { None };
@@ -72,9 +75,9 @@ impl redis::Host for Guest {
 }
 
 impl Guest {
-    fn bounds(&self) -> Bounds {
+    fn limits(&self) -> CommandLimits {
         let config = &self.loan.tenant.config;
-        Bounds { elements: config.max_elements, reply: config.max_reply }
+        CommandLimits { elements: config.max_elements, reply: config.max_reply }
     }
 
     fn reading(&self, command: redis::Command) -> Result<Command> {
@@ -84,7 +87,7 @@ impl Guest {
     /// A command that runs now would not see a write that the handler believes it has made.
     fn unstaged(&self, command: Command) -> Result<Command> {
         if command.keys().any(|key| self.loan.written.contains(key)) {
-            return Err(ImportError::invalid(format!(
+            return Err(HostError::invalid(format!(
                 "{} names a key with a staged write, which is applied only when the job completes",
                 command.name()
             ))

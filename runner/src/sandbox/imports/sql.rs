@@ -2,9 +2,9 @@ use std::time::Instant;
 
 use super::Result;
 use crate::{
-    model::ImportError,
+    model::HostError,
     sandbox::{guest::Guest, trace, wit::sql},
-    sql::{Answer, Keep, Value},
+    sql::{KeepRows, QueryResult, Value},
 };
 
 /// Rows of each query that `duly try` shows.
@@ -13,8 +13,8 @@ const SAMPLE_ROWS: usize = 10;
 impl sql::Host for Guest {
     async fn query(&mut self, statement: String, params: Vec<sql::Value>) -> Result<sql::Rows> {
         let config = &self.loan.tenant.config;
-        let keep = Keep::UpTo { rows: config.max_rows, size: config.max_reply };
-        let Answer { columns, rows, .. } = self.run(&statement, params, keep).await?;
+        let keep = KeepRows::UpTo { rows: config.max_rows, size: config.max_reply };
+        let QueryResult { columns, rows, .. } = self.run(&statement, params, keep).await?;
         let values =
             rows.into_iter().map(|row| row.into_iter().map(Into::into).collect()).collect();
         Ok(sql::Rows { columns, values })
@@ -25,8 +25,8 @@ impl sql::Host for Guest {
         statement: String,
         params: Vec<sql::Value>,
     ) -> Result<sql::Changes> {
-        let Answer { rows_affected, last_insert_id, .. } =
-            self.run(&statement, params, Keep::Nothing).await?;
+        let QueryResult { rows_affected, last_insert_id, .. } =
+            self.run(&statement, params, KeepRows::Nothing).await?;
         Ok(sql::Changes { rows_affected, last_insert_id })
     }
 
@@ -41,8 +41,8 @@ impl Guest {
         &mut self,
         statement: &str,
         params: Vec<sql::Value>,
-        keep: Keep,
-    ) -> Result<Answer> {
+        keep: KeepRows,
+    ) -> Result<QueryResult> {
         let params: Vec<Value> = params.into_iter().map(Into::into).collect();
         let start = Instant::now();
         let answer = self.loan.transaction.run(statement, &params, keep).await;
@@ -62,7 +62,7 @@ impl Guest {
             };
             trace.note(|events| events.sql.push(noted));
         }
-        Ok(answer.map_err(ImportError::from)?)
+        Ok(answer.map_err(HostError::from)?)
     }
 }
 

@@ -27,7 +27,7 @@ pub enum Severity {
 pub struct Finding {
     pub severity: Severity,
     pub subject: String,
-    /// What was found and, unless all is well, the mend.
+    /// What was found and, unless all is well, the fix.
     pub detail: String,
 }
 
@@ -65,7 +65,7 @@ pub async fn diagnose(options: &Options) -> Diagnosis {
             "Each job's effects happen exactly once however runners fail, except as the warnings say. \
              A job's transaction never commits twice."
         }
-        Severity::Failure => "This set-up does not work until its failures are mended.",
+        Severity::Failure => "This set-up does not work until its failures are fixed.",
     };
     found
 }

@@ -33,12 +33,12 @@ pub(super) async fn examine(redis: Arc<Redis>, config: &Config, found: &mut Diag
         for (name, tenant) in &config.tenants {
             registry.check_prefix(&prefixes, name, &tenant.key_prefix(name)).await?;
         }
-        registry.visit_primaries(&config.tenants).await
+        registry.one_store_per_primary(&config.tenants).await
     };
     match admitted.await {
         Ok(stores) => {
             for store in stores {
-                try_out(&store, found).await;
+                try_commands(&store, found).await;
             }
         }
         Err(error) => found.add(Severity::Failure, SUBJECT, error),
@@ -70,7 +70,7 @@ async fn examine_settings(redis: &Redis, profile: Profile, found: &mut Diagnosis
     profile.forgets().inspect(|warning| found.add(Severity::Warning, SUBJECT, warning));
 }
 
-async fn try_out(store: &Store, found: &mut Diagnosis) {
+async fn try_commands(store: &Store, found: &mut Diagnosis) {
     let redis = store.redis();
     let forbidden = match store.try_commands().await {
         Ok(forbidden) => forbidden,
@@ -85,7 +85,7 @@ async fn try_out(store: &Store, found: &mut Diagnosis) {
     if let Err(error) = store.try_write().await {
         return found.add(Severity::Failure, SUBJECT, redis.explain(&error));
     }
-    if let Err(error) = sources::hear_an_expiry(store).await {
+    if let Err(error) = sources::test_notifications(store).await {
         found.add(Severity::Note, SUBJECT, format!("for expiry sources only: {error}"));
     }
 }

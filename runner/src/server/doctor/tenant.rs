@@ -39,7 +39,7 @@ pub(super) async fn examine(
             Ok(()) => {
                 add(Severity::Ok, format!("the relay takes mail from {}", relay.sender.email))
             }
-            Err(why) => add(Severity::Failure, format!("{why}. Mend the relay, or `smtp`")),
+            Err(why) => add(Severity::Failure, format!("{why}. Fix the relay, or `smtp`")),
         }
     }
     if let Some(Ok(Proxy { origin, .. })) = tenant.http_proxy.as_ref().map(Proxy::new) {
@@ -48,7 +48,7 @@ pub(super) async fn examine(
         match timeout(CONNECT_WITHIN, connect).await.unwrap_or_else(|late| Err(late.into())) {
             Ok(_) => add(Severity::Ok, format!("{place} takes connections; no request was tried")),
             Err(why) => {
-                add(Severity::Failure, format!("{place}: {why}. Start it, or mend `http-proxy`"))
+                add(Severity::Failure, format!("{place}: {why}. Start it, or fix `http-proxy`"))
             }
         }
     }
@@ -63,7 +63,7 @@ async fn examine_database(
         match database.examine().await {
             Ok(examination) => examination,
             Err(error @ SqlError::Lost(_)) => {
-                return add(Severity::Failure, format!("{error}. Start it, or mend `database`"));
+                return add(Severity::Failure, format!("{error}. Start it, or fix `database`"));
             }
             Err(error @ (SqlError::ConnectionLimit(_) | SqlError::Queued)) => {
                 let fix = "If runners hold them all, lower `max-db-connections`";

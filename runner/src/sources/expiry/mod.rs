@@ -1,7 +1,7 @@
 //! Keys that expire. Redis drops the events that nobody hears, so each matching key gets a durable
 //! timer as soon as it is seen, by an event or by a scan.
 
-mod ear;
+mod listener;
 mod notifications;
 
 use std::{sync::Arc, time::Duration};
@@ -14,7 +14,7 @@ use tokio::{
 };
 
 use self::notifications::check_notifications;
-pub use self::notifications::hear_an_expiry;
+pub use self::notifications::test_notifications;
 use crate::{
     config::ExpirySource,
     redis::{Server, glob_escape, is_redirect},
@@ -96,16 +96,19 @@ async fn listen(
 ) -> Result<()> {
     let (redis, pattern) =
         (tenant.store.redis(), glob_escape(tenant.keys().prefix()) + &source.pattern);
-    let (mut ears, mut is_reported) = (Vec::<(Arc<Server>, _)>::new(), false);
+    let (mut listeners, mut is_reported) = (Vec::<(Arc<Server>, _)>::new(), false);
     loop {
         let holders = state.holders().await?;
-        ears.retain(|(server, _)| holders.iter().any(|holder| server.is(holder)));
+        listeners.retain(|(server, _)| holders.iter().any(|holder| server.is(holder)));
         for holder in holders.into_iter().map(Arc::new) {
-            if !ears.iter().any(|(server, _)| server.is(&holder)) {
-                ears.push((holder.clone(), ear::listen(redis, holder, &pattern, report).boxed()));
+            if !listeners.iter().any(|(server, _)| server.is(&holder)) {
+                listeners.push((
+                    holder.clone(),
+                    listener::listen(redis, holder, &pattern, report).boxed(),
+                ));
             }
         }
-        let listening = select_all(ears.iter_mut().map(|(_, ear)| ear));
+        let listening = select_all(listeners.iter_mut().map(|(_, listener)| listener));
         if let Ok((Err(error), ..)) = timeout(LOOK_FOR_MOVES, listening).await {
             return Err(error);
         }
@@ -122,11 +125,11 @@ async fn follow(
     tenant: &Tenant,
     mut events: mpsc::Receiver<KeyEvent>,
 ) -> Result<()> {
-    let (mut heard, mut behind) = (Vec::new(), 0);
+    let (mut received, mut behind) = (Vec::new(), 0);
     loop {
         let keys = tenant.keys();
-        heard.retain(|event: &KeyEvent| keys.check(&event.key).is_ok());
-        let round = match state.expire(source, keys.prefix(), &heard, behind == 0).await {
+        received.retain(|event: &KeyEvent| keys.check(&event.key).is_ok());
+        let round = match state.expire(source, keys.prefix(), &received, behind == 0).await {
             Ok(round) => round,
             Err(error) if is_redirect(&error) => {
                 sleep(WHILE_MOVING).await;
@@ -143,8 +146,8 @@ async fn follow(
                 "Redis evicted a key before its time could be read, so it will not fire: raise maxmemory"
             );
         }
-        heard.clear();
-        let more = events.recv_many(&mut heard, EVENTS_AT_ONCE);
+        received.clear();
+        let more = events.recv_many(&mut received, EVENTS_AT_ONCE);
         let count = timeout(round.wait.unwrap_or(Duration::MAX), more).await.unwrap_or(0);
         behind = behind.saturating_sub(count);
     }

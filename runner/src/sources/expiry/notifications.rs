@@ -39,11 +39,11 @@ pub(super) async fn fault(store: &Store) -> RedisResult<Option<String>> {
 }
 
 /// Fails unless a key of the runner's own is heard to expire, whatever the settings say.
-pub async fn hear_an_expiry(store: &Store) -> Result<()> {
-    let Some(unheard) = listen(store).await? else { return Ok(()) };
+pub async fn test_notifications(store: &Store) -> Result<()> {
+    let Some(missed) = listen(store).await? else { return Ok(()) };
     // The setting tells better what to change.
     check_notifications(store.redis()).await?;
-    bail!(unheard)
+    bail!(missed)
 }
 
 async fn listen(store: &Store) -> RedisResult<Option<String>> {
@@ -72,8 +72,8 @@ fn fault_in(flags: &str) -> Option<String> {
 /// Lets a key expire, and says whether that was announced. One connection carries the commands and
 /// the events in order, so the answer rests on no timeout.
 async fn probe(store: &Store) -> RedisResult<bool> {
-    let (redis, key, heard) = (store.redis(), store.probe_key(), Arc::new(Events::default()));
-    let link = redis.server().await?.subscribe(heard.clone());
+    let (redis, key, received) = (store.redis(), store.probe_key(), Arc::new(Events::default()));
+    let link = redis.server().await?.subscribe(received.clone());
     let channel = format!("__keyspace@{}__:{}", redis.database(), glob_escape(&key));
     link.query::<()>(redis::cmd("PSUBSCRIBE").arg(channel)).await?;
     link.query::<()>(redis::cmd("SET").arg((&key, "", "PX", PROBE_LIFE_MS))).await?;
@@ -83,8 +83,8 @@ async fn probe(store: &Store) -> RedisResult<bool> {
     }
     // An event may follow the reply to the command that caused it, but not the next reply.
     link.now_ms().await?;
-    let heard = heard.0.lock().unwrap();
-    Ok(NEEDED_EVENTS.iter().all(|needed| heard.iter().any(|event| event == needed)))
+    let received = received.0.lock().unwrap();
+    Ok(NEEDED_EVENTS.iter().all(|needed| received.iter().any(|event| event == needed)))
 }
 
 #[derive(Default)]

@@ -13,10 +13,10 @@ pub(super) fn classify(error: sqlx::Error) -> SqlError {
         sqlx::Error::Database(error) if let Some(error) = error.try_downcast_ref() => {
             from_server(error)
         }
-        sqlx::Error::Tls(why) => SqlError::unfit(format!("TLS failed: {why}")),
+        sqlx::Error::Tls(why) => SqlError::misconfigured(format!("TLS failed: {why}")),
         sqlx::Error::Io(why) if why.to_string().contains("invalid peer certificate") => {
             let fix = "Check the host's name, and name its issuer with `ssl-ca=FILE`";
-            SqlError::unfit(format!("TLS failed: {why}. {fix}"))
+            SqlError::misconfigured(format!("TLS failed: {why}. {fix}"))
         }
         _ => SqlError::Lost(error.to_string()),
     }

@@ -1,6 +1,6 @@
 //! MySQL and MariaDB, alone or as a Galera cluster.
 
-mod bracket;
+mod demarcation;
 mod errors;
 mod session;
 mod tables;

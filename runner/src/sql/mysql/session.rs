@@ -15,14 +15,14 @@ use tokio::time::sleep;
 
 use super::{
     MySql,
-    bracket::Bracket,
+    demarcation::Demarcation,
     errors::{self, classify},
     values,
 };
 use crate::{
-    model::{ErrorKind, ImportError},
+    model::{ErrorKind, HostError},
     sql::{
-        Answer, Keep, Value,
+        KeepRows, QueryResult, Value,
         error::{Result, SqlError},
         lexer::Dialect,
         session::{GRACE, Session, check_parameters},
@@ -56,7 +56,7 @@ pub(super) struct MySqlSession {
     /// float in arithmetic.
     decimal: MySqlTypeInfo,
     max_packet: usize,
-    bracket: Bracket,
+    demarcation: Demarcation,
     /// When the last commit opened an empty transaction, to save the next job a round trip.
     opened_ahead: Option<Instant>,
     /// What the server's own time limits are set for.
@@ -73,14 +73,18 @@ impl MySqlSession {
         let row = switches.pop().ok_or_else(|| SqlError::Lost("the server sent no row".into()))?;
         let number = |index| row.try_get_unchecked::<i64, _>(index).map_err(classify);
         let text = |index| row.try_get_unchecked::<&str, _>(index).map_err(classify);
-        let mut bracket = Bracket::Xa(0);
+        let mut demarcation = Demarcation::Xa(0);
         for switch in switches {
             match switch.try_get_unchecked(0).map_err(classify)? {
                 "wsrep_on" => {
                     connection.execute(READ_OTHER_NODES_WRITES).await.map_err(classify)?;
-                    bracket = Bracket::Galera(0);
+                    demarcation = Demarcation::Galera(0);
                 }
-                name => return Err(SqlError::unfit(format!("the server is read-only ({name})"))),
+                name => {
+                    return Err(SqlError::misconfigured(format!(
+                        "the server is read-only ({name})"
+                    )));
+                }
             }
         }
         Ok(Self {
@@ -92,7 +96,7 @@ impl MySqlSession {
             max_packet: number(5)? as usize,
             connection,
             engine,
-            bracket,
+            demarcation,
             opened_ahead: None,
             timeout: Duration::ZERO,
             has_insert_id: false,
@@ -114,8 +118,8 @@ impl MySqlSession {
         if std::mem::take(&mut self.has_insert_id) {
             sql += "DO LAST_INSERT_ID(0);";
         }
-        self.bracket = self.bracket.renewed();
-        sql + &self.bracket.begin()
+        self.demarcation = self.demarcation.renewed();
+        sql + &self.demarcation.begin()
     }
 
     fn time_limits(&self, timeout: Duration) -> String {
@@ -129,7 +133,7 @@ impl MySqlSession {
 
     /// The server would answer a larger packet by closing the connection. The text and the parameters
     /// each travel in one.
-    fn check_size(&self, text: &str, params: &[Value]) -> Result<(), ImportError> {
+    fn check_size(&self, text: &str, params: &[Value]) -> Result<(), HostError> {
         const HEADER: usize = 16;
         let size = HEADER + text.len().max(params.iter().map(values::size).sum());
         if size < self.max_packet {
@@ -139,15 +143,15 @@ impl MySqlSession {
             "the statement takes {size} bytes, over the database's `max_allowed_packet` of {}",
             self.max_packet
         );
-        Err(ImportError::new(ErrorKind::Limit, message).with_code("1153"))
+        Err(HostError::new(ErrorKind::Limit, message).with_code("1153"))
     }
 
     async fn fetch(
         &mut self,
         statement: &Statement<'_>,
         params: &[Value],
-        keep: Keep,
-    ) -> Result<Answer> {
+        keep: KeepRows,
+    ) -> Result<QueryResult> {
         self.engine.0.tables.check(&mut self.connection, statement).await?;
 
         // Prepared first, because the driver hangs on a wrong number of parameters.
@@ -156,7 +160,7 @@ impl MySqlSession {
         let sql = AssertSqlSafe(&*text).into_sql_str();
         let prepared = match self.connection.prepare(sql).await.map_err(classify) {
             Err(error) if statement.is_trusted() && errors::is_unpreparable(&error) => {
-                return self.send(text.into()).await.map(|()| Answer::default());
+                return self.send(text.into()).await.map(|()| QueryResult::default());
             }
             prepared => prepared?,
         };
@@ -165,7 +169,7 @@ impl MySqlSession {
         check_parameters(wanted, arguments.len())?;
         let query = prepared.query_with(arguments);
 
-        let mut answer = Answer::default();
+        let mut answer = QueryResult::default();
         let mut returned = 0;
         let mut results = self.connection.fetch_many(query);
         while let Some(result) = results.try_next().await.map_err(classify)? {
@@ -206,14 +210,19 @@ impl Session for MySqlSession {
     async fn begin(&mut self, timeout: Duration) -> Result<()> {
         let stale = match self.opened_ahead.take() {
             Some(at) if at.elapsed() < FRESH && self.timeout == timeout => return Ok(()),
-            Some(_) => self.bracket.rollback().concat(),
+            Some(_) => self.demarcation.rollback().concat(),
             None => String::new(),
         };
         let sql = stale + &self.opening(timeout);
         self.send(sql).await
     }
 
-    async fn run(&mut self, statement: &Statement, params: &[Value], keep: Keep) -> Result<Answer> {
+    async fn run(
+        &mut self,
+        statement: &Statement,
+        params: &[Value],
+        keep: KeepRows,
+    ) -> Result<QueryResult> {
         self.tainted |= statement.mentions(&["@", "GET_LOCK"]);
         self.has_insert_id |= statement.mentions(&["LAST_INSERT_ID"]);
         let mut first_refusal = None;
@@ -240,22 +249,22 @@ impl Session for MySqlSession {
     }
 
     async fn commit(&mut self) -> Result<()> {
-        self.send(self.bracket.commit()).await
+        self.send(self.demarcation.commit()).await
     }
 
     async fn commit_for_next(&mut self) -> Result<()> {
         // Galera catches up with the other nodes when a transaction begins, so not in advance.
-        if let Bracket::Galera(_) = self.bracket {
+        if let Demarcation::Galera(_) = self.demarcation {
             return self.commit().await;
         }
-        let sql = self.bracket.commit() + &self.opening(self.timeout);
+        let sql = self.demarcation.commit() + &self.opening(self.timeout);
         self.send(sql).await?;
         self.opened_ahead = Some(Instant::now());
         Ok(())
     }
 
     async fn rollback(&mut self) -> Result<()> {
-        let [first, second] = self.bracket.rollback();
+        let [first, second] = self.demarcation.rollback();
         if let Err(lost @ SqlError::Lost(_)) = self.send(first).await {
             return Err(lost);
         }

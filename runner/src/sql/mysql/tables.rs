@@ -10,7 +10,7 @@ use sqlx::{MySqlConnection, Row};
 
 use super::classify;
 use crate::{
-    model::ImportError,
+    model::HostError,
     sql::{
         error::Result,
         lexer::Dialect,
@@ -61,7 +61,7 @@ impl Tables {
             let is_view = engine.is_empty();
             if !is_view && transactions != "YES" {
                 let name = table.1;
-                return Err(ImportError::denied(format!(
+                return Err(HostError::denied(format!(
                     "the table {name} uses {engine}, which cannot roll back, so a retry would \
                      repeat this write: run ALTER TABLE {name} ENGINE=InnoDB, or list it in the \
                      tenant's `non-transactional-tables`"

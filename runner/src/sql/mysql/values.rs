@@ -8,7 +8,7 @@ use sqlx::{
 };
 
 use crate::{
-    model::ImportError,
+    model::HostError,
     sql::{SqlError, Value, error::Result},
 };
 
@@ -35,7 +35,7 @@ pub(super) fn encode(params: &[Value], decimal: &MySqlTypeInfo) -> Result<MySqlA
             Value::Text(text) => arguments.add(text.as_str()),
             Value::Bytes(bytes) => arguments.add(bytes.as_slice()),
         };
-        added.map_err(|error| ImportError::invalid(error.to_string()))?;
+        added.map_err(|error| HostError::invalid(error.to_string()))?;
     }
     Ok(arguments)
 }

@@ -136,7 +136,9 @@ async fn open(
             }
             (b'N', Mode::IfOffered) => {}
             (b'N', _) => {
-                return Err(SqlError::unfit("the server has no TLS, which `sslmode` needs"));
+                return Err(SqlError::misconfigured(
+                    "the server has no TLS, which `sslmode` needs",
+                ));
             }
             _ => {
                 return Err(SqlError::Lost("the server does not answer as PostgreSQL does".into()));
@@ -162,7 +164,8 @@ fn tune(socket: &TcpStream, config: &Config) -> io::Result<()> {
 
 async fn authenticate(wire: &mut Wire, config: &Config, end_point: Option<Vec<u8>>) -> Result<()> {
     let password = || {
-        let missing = || SqlError::unfit("the server wants a password, and `database` has none");
+        let missing =
+            || SqlError::misconfigured("the server wants a password, and `database` has none");
         config.get_password().ok_or_else(missing)
     };
     let must_bind = config.get_channel_binding() == config::ChannelBinding::Require;
@@ -172,7 +175,9 @@ async fn authenticate(wire: &mut Wire, config: &Config, end_point: Option<Vec<u8
             scram(wire, SCRAM_SHA_256_PLUS, ScramSha256::new(password()?, binding)).await?;
         }
         _ if must_bind => {
-            return Err(SqlError::unfit("`channel_binding=require` needs TLS and a SCRAM login"));
+            return Err(SqlError::misconfigured(
+                "`channel_binding=require` needs TLS and a SCRAM login",
+            ));
         }
         (Message::AuthenticationSasl(_), _) => {
             let login = ScramSha256::new(password()?, ChannelBinding::unsupported());
@@ -187,7 +192,7 @@ async fn authenticate(wire: &mut Wire, config: &Config, end_point: Option<Vec<u8
             frontend::password_message(password()?, &mut wire.output)?;
         }
         (Message::AuthenticationOk, _) => {}
-        _ => return Err(SqlError::unfit("the server wants a login by GSSAPI or SSPI")),
+        _ => return Err(SqlError::misconfigured("the server wants a login by GSSAPI or SSPI")),
     }
     Ok(())
 }

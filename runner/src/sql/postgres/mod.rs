@@ -24,13 +24,13 @@ use self::{
     url::Address,
 };
 use super::{
-    Answer, Keep, Value,
+    KeepRows, QueryResult, Value,
     error::{Result, SqlError},
     lexer::Dialect,
     session::{Engine, GRACE, Session, check_parameters},
     statement::Statement,
 };
-use crate::{config::TenantConfig, model::ImportError};
+use crate::{config::TenantConfig, model::HostError};
 
 const CACHED_STATEMENTS: usize = 100;
 const RETYPINGS_OF_EACH: usize = 8;
@@ -80,7 +80,7 @@ impl Postgres {
             return Err(SqlError::Lost("the server does not answer as PostgreSQL does".into()));
         };
         if read_only == "on" {
-            return Err(SqlError::unfit("the server is read-only"));
+            return Err(SqlError::misconfigured("the server is read-only"));
         }
         Ok(PostgresSession {
             client: Client::new(wire, backend != canceller.process_id.to_string()),
@@ -155,21 +155,21 @@ impl PostgresSession {
     async fn refuse_select_into(&mut self, sql: &str, params: &[Value]) -> Result<()> {
         let explain = format!("EXPLAIN (COSTS OFF) {sql}");
         let prepared = self.client.prepare(&explain, &[]).await?;
-        let plan = self.client.run(&explain, &prepared, params, Keep::FOR_HOST).await?.rows;
+        let plan = self.client.run(&explain, &prepared, params, KeepRows::FOR_HOST).await?.rows;
         if let Some(Value::Text(top)) = plan.iter().flatten().next()
             && let Some(("Insert" | "Update" | "Delete" | "Merge", _)) = top.split_once(" on ")
         {
             return Ok(());
         }
-        Err(ImportError::denied("SELECT INTO makes a table, and handlers can run no DDL").into())
+        Err(HostError::denied("SELECT INTO makes a table, and handlers can run no DDL").into())
     }
 
     async fn fetch(
         &mut self,
         statement: &Statement<'_>,
         params: &[Value],
-        keep: Keep,
-    ) -> Result<Answer> {
+        keep: KeepRows,
+    ) -> Result<QueryResult> {
         // A statement that fails leaves the cache, so one that is in it has passed the check below.
         let is_new = !self.statements.contains_key(&*statement.text);
         let prepared = self.prepare(&statement.text, params).await?;
@@ -226,7 +226,12 @@ impl Session for PostgresSession {
         timeout(queue_for, self.client.wire.batch(&sql)).await.or(Err(SqlError::Queued))?.map(drop)
     }
 
-    async fn run(&mut self, statement: &Statement, params: &[Value], keep: Keep) -> Result<Answer> {
+    async fn run(
+        &mut self,
+        statement: &Statement,
+        params: &[Value],
+        keep: KeepRows,
+    ) -> Result<QueryResult> {
         self.tainted |= self.client.is_pooled && statement.outlasts_postgres_transaction();
         let answer = self.fetch(statement, params, keep).await;
         if answer.is_err() {

@@ -20,8 +20,8 @@ use super::{
     wire::{self, Wire},
 };
 use crate::{
-    model::ImportError,
-    sql::{Answer, Keep, Value, error::Result},
+    model::HostError,
+    sql::{KeepRows, QueryResult, Value, error::Result},
 };
 
 const STATEMENT: u8 = b'S';
@@ -109,8 +109,8 @@ impl Client {
         sql: &str,
         prepared: &Prepared,
         params: &[Value],
-        keep: Keep,
-    ) -> Result<Answer> {
+        keep: KeepRows,
+    ) -> Result<QueryResult> {
         let Prepared { name, declared, params: types, columns, .. } = prepared;
         let output = &mut self.wire.output;
         if name.is_empty() {
@@ -130,13 +130,13 @@ impl Client {
         );
         if let Err(BindError::Conversion(_) | BindError::Serialization(_)) = bound {
             output.clear();
-            return Err(ImportError::invalid("the parameters are too many or too large").into());
+            return Err(HostError::invalid("the parameters are too many or too large").into());
         }
         frontend::describe(PORTAL, "", output)?;
         frontend::execute("", 0, output)?;
         frontend::sync(output);
 
-        let (mut answer, mut columns) = (Answer::default(), Vec::new());
+        let (mut answer, mut columns) = (QueryResult::default(), Vec::new());
         let ran = self.wire.exchange(|message| {
             match message {
                 Message::RowDescription(it) => columns = columns_of(&it)?,

@@ -14,7 +14,7 @@ use super::{
     values,
 };
 use crate::{
-    model::{ErrorKind, ImportError},
+    model::{ErrorKind, HostError},
     sql::{self, SqlError, Value, error::Result},
 };
 
@@ -103,7 +103,7 @@ pub(super) fn check_order(
     let Some(index) = statement.ordered_parameters().into_iter().find(is_number_as_text) else {
         return Ok(());
     };
-    Err(ImportError::invalid(format!(
+    Err(HostError::invalid(format!(
         "parameter {} is a number, and would be compared as text: cast the other side, as in \
          (data ->> 'n')::numeric, or pass text",
         index + 1

@@ -98,7 +98,7 @@ impl Tls {
                      `sslmode=prefer` and no roots"
                 }
             };
-            SqlError::unfit(format!("TLS failed: {error}. {fix}"))
+            SqlError::misconfigured(format!("TLS failed: {error}. {fix}"))
         })
     }
 }

@@ -6,7 +6,7 @@ use postgres_protocol::IsNull;
 use tokio_postgres::types::Type;
 
 use crate::{
-    model::{ErrorKind, ImportError},
+    model::{ErrorKind, HostError},
     sql::{SqlError, Value, error::Result},
 };
 
@@ -43,7 +43,7 @@ pub(super) fn encode(value: &Value, inferred: &Type, out: &mut BytesMut) -> IsNu
 
 /// Refuses a number where a date is expected, unless it is one such as 20270131. The server would
 /// read the Unix time 1801010101 as the first day of the year 180101.
-pub(super) fn check(params: &[Value], inferred: &[Type]) -> Result<(), ImportError> {
+pub(super) fn check(params: &[Value], inferred: &[Type]) -> Result<(), HostError> {
     for (position, (param, inferred)) in (1..).zip(params.iter().zip(inferred)) {
         let is_date = matches!(*inferred, Type::DATE | Type::TIMESTAMP | Type::TIMESTAMPTZ);
         let number = match param {
@@ -53,7 +53,7 @@ pub(super) fn check(params: &[Value], inferred: &[Type]) -> Result<(), ImportErr
             _ => continue,
         };
         if !(1e7..1e8).contains(&number) {
-            return Err(ImportError::invalid(format!(
+            return Err(HostError::invalid(format!(
                 "parameter {position} is a number where a {inferred} is expected: \
                  for Unix seconds, write to_timestamp(?), and for days, ?::int"
             )));
@@ -85,7 +85,7 @@ pub(super) fn decode(columns: &[Column], cells: Vec<Option<&[u8]>>) -> Result<Ve
         None => Ok(Value::Null),
         Some(_) if column.format != format(&column.kind) => {
             let message = format!("the column {:?} has changed its type", column.name);
-            Err(SqlError::Conflict(ImportError::new(ErrorKind::Transient, message)))
+            Err(SqlError::Conflict(HostError::new(ErrorKind::Transient, message)))
         }
         Some(bytes) if column.format == BINARY => Ok(Value::Bytes(bytes.into())),
         Some(bytes) => parse(&column.kind, bytes).map_err(|why| {

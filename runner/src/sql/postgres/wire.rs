@@ -9,7 +9,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio_postgres::fallible_iterator::FallibleIterator;
 
 use crate::{
-    model::{ErrorKind, ImportError},
+    model::{ErrorKind, HostError},
     sql::{
         SqlError,
         codes::{Codes, Reply},
@@ -61,7 +61,7 @@ impl Wire {
                 Ok(Message::ErrorResponse(error)) => outcome = outcome.and(Err(classify(&error))),
                 // The server would wait for data that never comes.
                 Ok(Message::CopyInResponse(_) | Message::CopyOutResponse(_)) => {
-                    return Err(ImportError::invalid("COPY cannot use STDIN or STDOUT here").into());
+                    return Err(HostError::invalid("COPY cannot use STDIN or STDOUT here").into());
                 }
                 Ok(_) if outcome.is_err() => {}
                 Ok(message) => match each(message) {

@@ -19,14 +19,14 @@ use sqlx::{
 };
 
 use super::{
-    Answer, Keep, Value,
+    KeepRows, QueryResult, Value,
     codes::{Codes, Reply},
     error::{Result, SqlError},
     lexer::Dialect,
     session::{Engine, Session},
     statement::Statement,
 };
-use crate::model::ImportError;
+use crate::model::HostError;
 
 pub struct Sqlite(SqliteConnectOptions);
 
@@ -50,13 +50,13 @@ impl Engine for Sqlite {
     }
 
     /// A file that does not exist yet is stood in for by memory, if its folder can take one.
-    async fn connect_for_trial(&self) -> Result<Box<dyn Session>> {
+    async fn connect_without_creating(&self) -> Result<Box<dyn Session>> {
         let file = std::path::absolute(self.0.get_filename())?;
         let Some(folder) = file.parent().filter(|_| !file.exists()) else {
             return self.connect().await;
         };
         tempfile::tempfile_in(folder).map_err(|error| {
-            SqlError::unfit(format!("cannot make a file in {}: {error}", folder.display()))
+            SqlError::misconfigured(format!("cannot make a file in {}: {error}", folder.display()))
         })?;
         Self(SqliteConnectOptions::new().in_memory(true)).connect().await
     }
@@ -117,12 +117,17 @@ impl Session for SqliteSession {
         self.catch_up_with_the_schema().await
     }
 
-    async fn run(&mut self, statement: &Statement, params: &[Value], keep: Keep) -> Result<Answer> {
+    async fn run(
+        &mut self,
+        statement: &Statement,
+        params: &[Value],
+        keep: KeepRows,
+    ) -> Result<QueryResult> {
         if statement.inserts() && !statement.mentions(&["last_insert_rowid"]) {
             self.forget_insert_id().await?;
         }
         let sql = AssertSqlSafe(&*statement.text).into_sql_str();
-        let mut answer = Answer::default();
+        let mut answer = QueryResult::default();
         let mut results =
             self.connection.fetch_many(sqlx::query_with(sql.clone(), encode(params)?));
         while let Some(result) = results.try_next().await.map_err(classify)? {
@@ -144,7 +149,8 @@ impl Session for SqliteSession {
             }
         }
         drop(results);
-        if answer.columns.is_empty() && matches!(keep, Keep::UpTo { .. }) && !statement.writes() {
+        if answer.columns.is_empty() && matches!(keep, KeepRows::UpTo { .. }) && !statement.writes()
+        {
             let prepared = self.connection.prepare(sql).await.map_err(classify)?;
             answer.columns = prepared.columns().iter().map(|c| c.name().into()).collect();
         }
@@ -187,7 +193,7 @@ fn encode(params: &[Value]) -> Result<SqliteArguments> {
             Value::Decimal(text) | Value::Text(text) => arguments.add(text),
             Value::Bytes(bytes) => arguments.add(bytes),
         };
-        added.map_err(|error| ImportError::invalid(error.to_string()))?;
+        added.map_err(|error| HostError::invalid(error.to_string()))?;
     }
     Ok(arguments)
 }

@@ -23,9 +23,9 @@ use crate::{
 static TLS: LazyLock<TlsConnector> = LazyLock::new(|| Arc::new(crate::tls::client()).into());
 
 /// The code for the guest, and the cause for the job's log.
-pub(super) struct Unreached(pub Error, pub String);
+pub(super) struct ConnectError(pub Error, pub String);
 
-type Result<T> = std::result::Result<T, Unreached>;
+type Result<T> = std::result::Result<T, ConnectError>;
 
 /// Also gives the proxy, if the stream ends there: it then takes the request and forwards it.
 pub(super) async fn connect<'a>(
@@ -39,7 +39,7 @@ pub(super) async fn connect<'a>(
         Some(proxy) if !hosts.names(origin) => tunnel(proxy, addresses?[0].to_string()).await?,
         Some(proxy) => match addresses {
             // Often only the proxy can resolve names.
-            Err(refused @ Unreached(Error::DestinationIpProhibited, _)) => return Err(refused),
+            Err(refused @ ConnectError(Error::DestinationIpProhibited, _)) => return Err(refused),
             _ if origin.tls => tunnel(proxy, format!("{}:{}", origin.host, origin.port)).await?,
             _ => return Ok((reach(proxy).await?, Some(proxy))),
         },
@@ -51,7 +51,7 @@ pub(super) async fn connect<'a>(
 async fn resolve(tenant: &Tenant, origin: &Origin) -> Result<Vec<SocketAddr>> {
     let host = &origin.host;
     let found = lookup_host((origin.bare_host(), origin.port)).await.map_err(|error| {
-        Unreached(Error::DestinationNotFound, format!("{host} cannot be resolved: {error}"))
+        ConnectError(Error::DestinationNotFound, format!("{host} cannot be resolved: {error}"))
     })?;
     let allowed = Vec::from_iter(found.filter(|&it| tenant.config.http_hosts.allows_address(it)));
     if allowed.is_empty() {
@@ -59,7 +59,7 @@ async fn resolve(tenant: &Tenant, origin: &Origin) -> Result<Vec<SocketAddr>> {
             "{host} is refused, because its address is not public: \
              add that address too to the tenant's `http-hosts`"
         );
-        return Err(Unreached(Error::DestinationIpProhibited, cause));
+        return Err(ConnectError(Error::DestinationIpProhibited, cause));
     }
     Ok(allowed)
 }
@@ -70,7 +70,7 @@ async fn dial(
 ) -> Result<TcpStream> {
     let stream = TcpStream::connect(to).await.and_then(|it| it.set_nodelay(true).map(|()| it));
     stream.map_err(|error| {
-        Unreached(Error::ConnectionRefused, format!("cannot connect to {name}: {error}"))
+        ConnectError(Error::ConnectionRefused, format!("cannot connect to {name}: {error}"))
     })
 }
 
@@ -79,7 +79,7 @@ async fn secure(origin: &Origin, stream: Box<dyn Stream>) -> Result<Box<dyn Stre
         return Ok(stream);
     }
     let failed = |error: &dyn std::fmt::Display| {
-        Unreached(Error::TlsProtocolError, format!("TLS with {} failed: {error}", origin.host))
+        ConnectError(Error::TlsProtocolError, format!("TLS with {} failed: {error}", origin.host))
     };
     let name = origin.bare_host().try_into().map_err(|error| failed(&error))?;
     Ok(Box::new(TLS.connect(name, stream).await.map_err(|error| failed(&error))?))
@@ -88,8 +88,9 @@ async fn secure(origin: &Origin, stream: Box<dyn Stream>) -> Result<Box<dyn Stre
 /// A handler's log is not to show where the proxy is.
 async fn reach(Proxy { origin, .. }: &Proxy) -> Result<Box<dyn Stream>> {
     let stream = dial((origin.bare_host(), origin.port), "the `http-proxy`").await?;
-    (secure(origin, Box::new(stream)).await)
-        .map_err(|Unreached(code, _)| Unreached(code, "TLS with the `http-proxy` failed".into()))
+    (secure(origin, Box::new(stream)).await).map_err(|ConnectError(code, _)| {
+        ConnectError(code, "TLS with the `http-proxy` failed".into())
+    })
 }
 
 async fn tunnel(proxy: &Proxy, target: String) -> Result<Box<dyn Stream>> {
@@ -109,7 +110,7 @@ async fn tunnel(proxy: &Proxy, target: String) -> Result<Box<dyn Stream>> {
         Ok(tunnel) => Ok(Box::new(TokioIo::new(tunnel))),
         Err(error) => {
             let cause = format!("the `http-proxy` opened no tunnel to {target}: {error}");
-            Err(Unreached(Error::ConnectionRefused, cause))
+            Err(ConnectError(Error::ConnectionRefused, cause))
         }
     }
 }

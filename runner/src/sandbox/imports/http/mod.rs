@@ -19,7 +19,7 @@ use wasmtime_wasi_http::{Error, RequestOptions, WasiBody, WasiHttpHooks, io::Tok
 
 use self::{
     body::TimedBody,
-    connect::{Unreached, connect},
+    connect::{ConnectError, connect},
 };
 use crate::{
     config::Origin,
@@ -116,7 +116,7 @@ impl Outgoing {
         let connected =
             timeout(limit(options.connect_timeout), connect(&self.tenant, &origin)).await;
         let connected = connected.map_err(|_| Error::ConnectionTimeout)?;
-        let (stream, forwarder) = connected.map_err(|Unreached(code, cause)| {
+        let (stream, forwarder) = connected.map_err(|ConnectError(code, cause)| {
             self.explain(cause);
             code
         })?;

@@ -11,7 +11,7 @@ use lettre::message::{
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 use url::Url;
 
-use crate::{model::ImportError, tenant::with_ascii_domain};
+use crate::{model::HostError, tenant::with_ascii_domain};
 
 /// Lines are folded at this length where they have a space, and may never pass the second.
 const LINE: usize = 76;
@@ -54,7 +54,7 @@ impl Grammar {
 
 /// A header that a handler gave one or more values for. A list takes them all, and any other header
 /// is repeated.
-pub fn encode(name: HeaderName, values: &[String]) -> Result<HeaderValue, ImportError> {
+pub fn encode(name: HeaderName, values: &[String]) -> Result<HeaderValue, HostError> {
     let grammar = Grammar::of(&name);
     let values = match grammar {
         Grammar::Addresses | Grammar::Urls => vec![values.join(", ")],
@@ -73,7 +73,7 @@ pub fn encode(name: HeaderName, values: &[String]) -> Result<HeaderValue, Import
             Grammar::Text => return fold(&name, &text(value, MAX_LINE - name.len() - ": ".len())),
         };
         let refused =
-            || ImportError::invalid(format!("{name} must be {wanted}, not \"{value:.200}\""));
+            || HostError::invalid(format!("{name} must be {wanted}, not \"{value:.200}\""));
         fold(&name, &encoded.ok_or_else(refused)?)
     };
     // The mail library keeps one value for each name, so a repeat goes as a further line of it.
@@ -83,7 +83,7 @@ pub fn encode(name: HeaderName, values: &[String]) -> Result<HeaderValue, Import
 }
 
 /// From, To or Cc.
-pub fn mailboxes(name: &'static str, list: &[Mailbox]) -> Result<HeaderValue, ImportError> {
+pub fn mailboxes(name: &'static str, list: &[Mailbox]) -> Result<HeaderValue, HostError> {
     let encoded = Vec::from_iter(list.iter().map(|it| mailbox(it, false))).join(", ");
     let plain = Vec::from_iter(list.iter().map(|it| it.email.to_string())).join(", ");
     let lines = fold(name, &encoded)?;
@@ -205,7 +205,7 @@ fn list_id(value: &str) -> Option<String> {
 }
 
 /// Breaks lines before spaces. A reader takes the breaks out again.
-fn fold(name: &str, value: &str) -> Result<String, ImportError> {
+fn fold(name: &str, value: &str) -> Result<String, HostError> {
     let (mut folded, mut column) = (String::new(), name.len() + ":".len());
     for (index, word) in value.split(' ').enumerate() {
         if index > 0 && column + 1 + word.len() > LINE && !word.trim().is_empty() {
@@ -215,7 +215,7 @@ fn fold(name: &str, value: &str) -> Result<String, ImportError> {
         folded.extend([if index > 0 { " " } else { "" }, word]);
         column += 1 + word.len();
         if column > MAX_LINE {
-            return Err(ImportError::invalid(format!(
+            return Err(HostError::invalid(format!(
                 "{name} has a part that does not fit a mail's line of {MAX_LINE} bytes"
             )));
         }

@@ -11,7 +11,7 @@ use lettre::{
 
 use super::Result;
 use crate::{
-    model::ImportError,
+    model::HostError,
     sandbox::{guest::Guest, trace, wit::mail},
     tenant::with_ascii_domain,
 };
@@ -47,10 +47,10 @@ impl mail::Host for Guest {
             return Ok(());
         }
         let relay = (tenant.relay.as_ref()).ok_or_else(|| {
-            ImportError::denied("this tenant has no mail relay: set `smtp` in duly.toml")
+            HostError::denied("this tenant has no mail relay: set `smtp` in duly.toml")
         })?;
         if self.loan.mails >= tenant.config.max_mails {
-            return Err(ImportError::limit(
+            return Err(HostError::limit(
                 "the number of mails",
                 "max-mails",
                 tenant.config.max_mails,
@@ -62,7 +62,7 @@ impl mail::Host for Guest {
         // The same on every attempt, so that a receiver can drop a repeat.
         let id = format!(
             "<{}.{}@{}>",
-            self.loan.ticket.id,
+            self.loan.fenced_id.id,
             self.loan.mails,
             relay.sender.email.domain()
         );
@@ -73,14 +73,14 @@ impl mail::Host for Guest {
     }
 }
 
-fn compose(message: mail::Message, id: String, sender: &Mailbox) -> Result<Message, ImportError> {
+fn compose(message: mail::Message, id: String, sender: &Mailbox) -> Result<Message, HostError> {
     let mail::Message { sender: from, to, cc, bcc, subject, text, html, headers, attachments } =
         message;
     if !(1..=MAX_RECIPIENTS).contains(&(to.len() + cc.len() + bcc.len())) {
-        return Err(ImportError::invalid(format!("a mail has 1 to {MAX_RECIPIENTS} recipients")));
+        return Err(HostError::invalid(format!("a mail has 1 to {MAX_RECIPIENTS} recipients")));
     }
     if headers.len().max(attachments.len()) > MAX_PARTS {
-        return Err(ImportError::invalid(format!(
+        return Err(HostError::invalid(format!(
             "a mail has at most {MAX_PARTS} headers, and as many attachments"
         )));
     }
@@ -90,7 +90,7 @@ fn compose(message: mail::Message, id: String, sender: &Mailbox) -> Result<Messa
     let (to, cc, bcc) = (parse(to)?, parse(cc)?, parse(bcc)?);
     let recipients = to.iter().chain(&cc).chain(&bcc).map(|it| it.email.clone()).collect();
     let envelope = Envelope::new(Some(from.email.clone()), recipients)
-        .map_err(|error| ImportError::invalid(error.to_string()))?;
+        .map_err(|error| HostError::invalid(error.to_string()))?;
 
     let mut mail = Message::builder().message_id(Some(id)).envelope(envelope);
     for (name, list) in [("From", vec![from]), ("To", to), ("Cc", cc)] {
@@ -124,25 +124,24 @@ fn compose(message: mail::Message, id: String, sender: &Mailbox) -> Result<Messa
             mail.multipart(attachments.into_iter().try_fold(body, attach)?)
         }
     };
-    built.map_err(|error| ImportError::invalid(error.to_string()))
+    built.map_err(|error| HostError::invalid(error.to_string()))
 }
 
-fn attach(body: MultiPart, file: mail::Attachment) -> Result<MultiPart, ImportError> {
+fn attach(body: MultiPart, file: mail::Attachment) -> Result<MultiPart, HostError> {
     let kind = one_line("a content type", file.content_type)?;
     let kind = (ContentType::parse(&kind).ok().filter(|_| kind.is_ascii()))
-        .ok_or_else(|| ImportError::invalid("an attachment's content type is malformed"))?;
+        .ok_or_else(|| HostError::invalid("an attachment's content type is malformed"))?;
     Ok(body.singlepart(Attachment::new(one_line("a file name", file.name)?).body(file.body, kind)))
 }
 
-fn mailbox(address: &str) -> Result<Mailbox, ImportError> {
+fn mailbox(address: &str) -> Result<Mailbox, HostError> {
     let parsed = header::parse_mailbox(&one_line("an address", address.into())?);
     let parsed = parsed.and_then(|it| Some(Mailbox { email: with_ascii_domain(&it.email)?, ..it }));
-    parsed
-        .ok_or_else(|| ImportError::invalid(format!("\"{address:.200}\" is not one mail address")))
+    parsed.ok_or_else(|| HostError::invalid(format!("\"{address:.200}\" is not one mail address")))
 }
 
-fn header_name(name: String) -> Result<HeaderName, ImportError> {
-    let refused = ImportError::invalid(format!("\"{name:.80}\" cannot be set as a header"));
+fn header_name(name: String) -> Result<HeaderName, HostError> {
+    let refused = HostError::invalid(format!("\"{name:.80}\" cannot be set as a header"));
     let is_plain = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-');
     if !is_plain || OWN_HEADERS.iter().any(|own| name.eq_ignore_ascii_case(own)) {
         return Err(refused);
@@ -151,9 +150,9 @@ fn header_name(name: String) -> Result<HeaderName, ImportError> {
 }
 
 /// A line break in a header would start another header.
-fn one_line(what: &str, text: String) -> Result<String, ImportError> {
+fn one_line(what: &str, text: String) -> Result<String, HostError> {
     if text.len() > 2000 || text.contains(|c: char| c.is_control() && c != '\t') {
-        return Err(ImportError::invalid(format!("{what} is one line of at most 2000 bytes")));
+        return Err(HostError::invalid(format!("{what} is one line of at most 2000 bytes")));
     }
     Ok(text)
 }

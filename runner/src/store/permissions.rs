@@ -6,7 +6,7 @@ use std::sync::Arc;
 use redis::{Cmd, RedisResult};
 
 use super::{Store, scripts};
-use crate::redis::{Deaf, is_outage, unwrapped_reply};
+use crate::redis::{NoListener, is_outage, unwrapped_reply};
 
 /// The first deletes the key, as `trial.lua` asks.
 #[rustfmt::skip]
@@ -60,7 +60,7 @@ impl Store {
     /// It leaves no key behind. An error means that Redis takes no write at present, or no script.
     pub async fn try_commands(&self) -> RedisResult<Forbidden> {
         let redis = self.redis();
-        let mut call = scripts::TRIAL.call([self.keys.probe(), self.keys.probe()]);
+        let mut call = scripts::TRY_COMMANDS.call([self.keys.probe(), self.keys.probe()]);
         call.arg((NEEDED, OPTIONAL.map(|(line, _)| line).as_slice()));
         let mut forbidden = Forbidden::default();
         for (index, why) in call.run::<Vec<(usize, String)>>(&redis.jobs).await? {
@@ -71,7 +71,7 @@ impl Store {
             }
         }
 
-        let connection = redis.server().await?.subscribe(Arc::new(Deaf));
+        let connection = redis.server().await?.subscribe(Arc::new(NoListener));
         let is_refused = async |line: &str| match connection
             .query(Cmd::new().arg(Vec::from_iter(line.split(' '))))
             .await

@@ -23,7 +23,7 @@ pub struct Choice {
 pub async fn show(
     InTenant(tenant): InTenant,
     Query(Choice { range, queue }): Query<Choice>,
-) -> Result<Json<views::History>> {
+) -> Result<Json<views::Charts>> {
     let catalog = tenant.store.catalog().await?;
     let names = match queue {
         Some(name) if catalog.contains_key(&name) => vec![name],
@@ -41,7 +41,7 @@ pub async fn show(
             sum.activity += point.activity;
         }
     }
-    Ok(Json(views::History {
+    Ok(Json(views::Charts {
         start_ms: window.start_ms,
         step_ms: range.step_ms(),
         total: series(&total, window),

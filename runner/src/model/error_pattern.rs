@@ -11,9 +11,9 @@ const BEFORE_STATUS: [&str; 7] =
 /// An error without the words that differ from job to job: those with a digit or an `@`, unless
 /// they are an HTTP status.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Cause(String);
+pub struct ErrorPattern(String);
 
-impl Cause {
+impl ErrorPattern {
     pub fn of(error: &str) -> Self {
         let in_word = |c: char| c.is_alphanumeric() || "@._-".contains(c);
         let error = Vec::from_iter(error.split_whitespace()).join(" ");
@@ -52,8 +52,8 @@ mod tests {
             ("order 404: status: 503", "order #: status: 503"),
             ("订单 17 不存在", "订单 # 不存在"),
         ] {
-            assert_eq!(Cause::of(error).pattern(), pattern);
+            assert_eq!(ErrorPattern::of(error).pattern(), pattern);
         }
-        assert_ne!(Cause::of("no such user").id(), Cause::of("no such order").id());
+        assert_ne!(ErrorPattern::of("no such user").id(), ErrorPattern::of("no such order").id());
     }
 }

@@ -72,7 +72,7 @@ fn it_works_on_the_embedded_defaults_with_or_without_a_runner_and_on_a_dead_lett
     let runner = setup.serve();
     runner.deploy("probe", "attempts = 1");
     runner.duly(&["config", "set", "probe", "key", "hunter2", "--secret"]);
-    let steps = json!(["job", { "config": "key" }, { "query": ["SELECT * FROM mended", []] }]);
+    let steps = json!(["job", { "config": "key" }, { "query": ["SELECT * FROM fixed", []] }]);
     let id = runner.probe(
         "probe",
         json!([{ "enqueue": { "queue": "probe", "payload": steps, "metadata": [["a", "b"]] } }]),
@@ -80,7 +80,7 @@ fn it_works_on_the_embedded_defaults_with_or_without_a_runner_and_on_a_dead_lett
     .clone();
     let id = id.as_str().unwrap();
     runner.job_when(id, "dead");
-    runner.duly(&["sql", "CREATE TABLE mended (n INT)"]);
+    runner.duly(&["sql", "CREATE TABLE fixed (n INT)"]);
 
     let report = runner.json(&["try", probe, "--job", id]);
 

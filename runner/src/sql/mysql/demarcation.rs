@@ -7,12 +7,12 @@
 //! set at the start: if the server has rolled back in between, it is gone, and nothing commits.
 
 #[derive(Clone, Copy)]
-pub(super) enum Bracket {
+pub(super) enum Demarcation {
     Xa(u128),
     Galera(u128),
 }
 
-impl Bracket {
+impl Demarcation {
     /// The same kind, for the next transaction.
     pub fn renewed(self) -> Self {
         match self {

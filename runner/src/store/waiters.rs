@@ -18,7 +18,7 @@ use crate::{
 
 /// A subscriber on each primary, so that no tenant depends on another's shard.
 #[derive(Default)]
-pub(super) struct Endings(Mutex<HashMap<String, Arc<Subscriber>>>);
+pub(super) struct Waiters(Mutex<HashMap<String, Arc<Subscriber>>>);
 
 struct Subscriber {
     server: Server,
@@ -34,7 +34,7 @@ struct Inbox {
     waiting: Mutex<HashMap<Nonce, oneshot::Sender<(State, Bytes)>>>,
 }
 
-impl Endings {
+impl Waiters {
     async fn on(&self, redis: &Redis) -> RedisResult<Arc<Subscriber>> {
         let (server, place) = (redis.server().await?, redis.place());
         let mut subscribers = self.0.lock().unwrap();
@@ -80,40 +80,40 @@ impl Inbox {
 }
 
 /// The end of a job that is about to be enqueued. It is missed if the connection breaks.
-pub struct Ending {
+pub struct Waiter {
     nonce: Nonce,
-    heard: oneshot::Receiver<(State, Bytes)>,
+    result: oneshot::Receiver<(State, Bytes)>,
     subscriber: Arc<Subscriber>,
 }
 
 impl Queue {
-    pub async fn listen(&self) -> RedisResult<Ending> {
-        let subscriber = self.store.endings.on(self.redis()).await?;
-        let (nonce, (tell, heard)) = (rand::random(), oneshot::channel());
-        subscriber.inbox.waiting.lock().unwrap().insert(nonce, tell);
-        let ending = Ending { nonce, heard, subscriber };
-        let Subscriber { link, inbox, .. } = &*ending.subscriber;
+    pub async fn listen(&self) -> RedisResult<Waiter> {
+        let subscriber = self.store.waiters.on(self.redis()).await?;
+        let (nonce, (sender, result)) = (rand::random(), oneshot::channel());
+        subscriber.inbox.waiting.lock().unwrap().insert(nonce, sender);
+        let waiter = Waiter { nonce, result, subscriber };
+        let Subscriber { link, inbox, .. } = &*waiter.subscriber;
         let channel = &self.keys.finished;
         if !inbox.channels.lock().unwrap().contains(channel) {
             link.query::<()>(redis::cmd("SUBSCRIBE").arg(channel)).await?;
             inbox.channels.lock().unwrap().insert(channel.clone());
         }
-        Ok(ending)
+        Ok(waiter)
     }
 }
 
-impl Ending {
+impl Waiter {
     pub(super) fn nonce(&self) -> Nonce {
         self.nonce
     }
 
     /// The job's last state and its result.
-    pub async fn heard(&mut self) -> Option<(State, Bytes)> {
-        (&mut self.heard).await.ok()
+    pub async fn result(&mut self) -> Option<(State, Bytes)> {
+        (&mut self.result).await.ok()
     }
 }
 
-impl Drop for Ending {
+impl Drop for Waiter {
     fn drop(&mut self) {
         self.subscriber.inbox.waiting.lock().unwrap().remove(&self.nonce);
     }

@@ -18,7 +18,7 @@ use crate::{
     worker::Worker,
 };
 
-pub(super) struct Roster {
+pub(super) struct Supervisor {
     registry: Arc<Registry>,
     fleet: Arc<Fleet>,
     worker: Arc<Worker>,
@@ -28,7 +28,7 @@ pub(super) struct Roster {
     tasks: TaskTracker,
 }
 
-impl Roster {
+impl Supervisor {
     pub fn new(
         registry: Arc<Registry>,
         fleet: Arc<Fleet>,
@@ -66,10 +66,10 @@ impl Roster {
             self.registry.tag(name, &config.key_prefix(name)).await
         };
         try_join_all(changed.iter().map(tag)).await?;
-        let enrol = async |(name, config): &(Name, TenantConfig)| {
-            self.registry.enrol(name, &config.key_prefix(name)).await
+        let register = async |(name, config): &(Name, TenantConfig)| {
+            self.registry.register(name, &config.key_prefix(name)).await
         };
-        let stores = try_join_all(changed.iter().map(enrol)).await?;
+        let stores = try_join_all(changed.iter().map(register)).await?;
         let prefixes = self.registry.prefixes().await?;
         let mut started = Vec::new();
         for ((name, config), store) in changed.into_iter().zip(stores) {

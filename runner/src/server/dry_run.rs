@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 
-use super::{Options, vet};
+use super::{Options, check_redis};
 use crate::{
     config::{Config, Manifest},
     deploy::{Cache, Wasm},
@@ -13,10 +13,10 @@ use crate::{
     sandbox::Sandbox,
     store::{Components, Registry},
     tenant::Tenant,
-    worker::{Rehearsal, rehearse},
+    worker::{DryRunReport, dry_run},
 };
 
-pub struct Trial {
+pub struct DryRunRequest {
     pub tenant: Name,
     pub manifest: Manifest,
     pub wasm: Wasm,
@@ -29,32 +29,32 @@ pub enum Input {
     Job(JobId),
 }
 
-pub async fn try_handler(options: &Options, trial: Trial) -> Result<Rehearsal> {
+pub async fn start_dry_run(options: &Options, request: DryRunRequest) -> Result<DryRunReport> {
     let config = options.load()?;
     let folder = &options.data_dir;
     folder.create()?;
     if let Some(url) = &config.redis {
-        return on(Address::parse(url.expose())?, config, options, trial).await;
+        return on(Address::parse(url.expose())?, config, options, request).await;
     }
     // Tries take turns, so that none finds the private Redis of another that is about to stop.
     let turn = folder.open_lock_file("try.lock")?;
     turn.lock()?;
     let Some(_lock) = folder.try_lock()? else {
         let of_the_runner = Socket::in_folder(folder.path())?;
-        return on(of_the_runner.address(), config, options, trial).await;
+        return on(of_the_runner.address(), config, options, request).await;
     };
     let embedded = Embedded::start(folder.path()).await?;
-    let rehearsal = on(embedded.address(), config, options, trial).await;
-    embedded.stop().await.and(rehearsal)
+    let report = on(embedded.address(), config, options, request).await;
+    embedded.stop().await.and(report)
 }
 
 async fn on(
     redis: Address,
     mut config: Config,
     options: &Options,
-    trial: Trial,
-) -> Result<Rehearsal> {
-    let Trial { tenant: name, manifest, wasm, input } = trial;
+    request: DryRunRequest,
+) -> Result<DryRunReport> {
+    let DryRunRequest { tenant: name, manifest, wasm, input } = request;
     let mut grants =
         config.tenants.remove(&name).with_context(|| format!("there is no tenant {name}"))?;
     manifest.check(&grants)?;
@@ -62,12 +62,12 @@ async fn on(
     grants.non_transactional_tables.clear();
 
     let redis = Redis::new(redis);
-    vet(&redis).await?;
+    check_redis(&redis).await?;
     let registry = Registry::open(redis.clone()).await?;
     registry.remember(options.data_dir.prefixes()?);
     let (prefix, prefixes) = (grants.key_prefix(&name), registry.prefixes().await?);
     prefixes.check(&name, &prefix)?;
-    let store = registry.visit(&name, &prefix).await?;
+    let store = registry.store_of(&name, &prefix).await?;
     let tenant = Arc::new(Tenant::new(name, grants, store, &prefixes)?);
     tenant.database.iter().for_each(|database| database.do_without_receipts());
     let (body, stored) = match input {
@@ -83,5 +83,5 @@ async fn on(
     let sandbox = Sandbox::new(1, config.max_stack)?;
     let cache = Cache::new(sandbox, Arc::new(Components::new(redis)), options.data_dir.compiled())?;
     let handler = cache.compile(&tenant, &wasm).await?;
-    rehearse(tenant, manifest, handler, body, stored).await
+    dry_run(tenant, manifest, handler, body, stored).await
 }

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use super::Queue;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Tally {
+pub struct VersionStats {
     pub done: u64,
     /// Attempts.
     pub failed: u64,
@@ -14,7 +14,7 @@ pub struct Tally {
     pub micros: u64,
 }
 
-impl Tally {
+impl VersionStats {
     /// The mean run time of the jobs that are done.
     pub fn mean_ms(self) -> Option<f64> {
         (self.done > 0).then(|| self.micros as f64 / self.done as f64 / 1000.0)
@@ -35,7 +35,7 @@ fn fields(version: u32) -> [String; 3] {
 }
 
 impl Queue {
-    pub async fn tally(&self, version: u32) -> RedisResult<Tally> {
+    pub async fn version_stats(&self, version: u32) -> RedisResult<VersionStats> {
         let read = Cmd::hmget(&self.keys.meta, &fields(version));
         let [done, failed, micros] = self
             .redis()
@@ -43,10 +43,10 @@ impl Queue {
             .query::<[Option<u64>; 3]>(&read)
             .await?
             .map(Option::unwrap_or_default);
-        Ok(Tally { done, failed, micros })
+        Ok(VersionStats { done, failed, micros })
     }
 
-    pub async fn forget_tally(&self, version: u32) -> RedisResult<()> {
+    pub async fn forget_version_stats(&self, version: u32) -> RedisResult<()> {
         self.redis().jobs.query(&Cmd::hdel(&self.keys.meta, &fields(version))).await
     }
 }

@@ -12,8 +12,8 @@ use crate::{
     deploy::Wasm,
     model::{JobId, Name, time::Span},
     sandbox::Events,
-    server::{self, Input, Trial},
-    worker::Rehearsal,
+    server::{self, DryRunRequest, Input},
+    worker::DryRunReport,
 };
 
 #[derive(clap::Args)]
@@ -41,19 +41,21 @@ impl Try {
             None => Input::Payload(input::bytes(self.payload.unwrap_or_default())?),
         };
         let bar = progress(format!("trying {}", manifest.name), None)?;
-        let trial = Trial { tenant: global.tenant.clone(), manifest, wasm: Wasm::new(wasm), input };
-        let rehearsal = super::block_on(server::try_handler(&global.options(self.set_up)?, trial))?;
+        let request =
+            DryRunRequest { tenant: global.tenant.clone(), manifest, wasm: Wasm::new(wasm), input };
+        let report =
+            super::block_on(server::start_dry_run(&global.options(self.set_up)?, request))?;
         bar.finish_and_clear();
 
-        let rehearsal = rehearsal?;
-        global.output().show(&rehearsal, describe)?;
-        ensure!(rehearsal.outcome == "done", "the handler did not succeed");
+        let report = report?;
+        global.output().show(&report, describe)?;
+        ensure!(report.outcome == "done", "the handler did not succeed");
         Ok(())
     }
 }
 
-fn describe(rehearsal: &Rehearsal) -> String {
-    let Rehearsal { outcome, result, error, ms, events, log } = rehearsal;
+fn describe(report: &DryRunReport) -> String {
+    let DryRunReport { outcome, result, error, ms, events, log } = report;
     let Events { sql, writes, steps, follow_ups, cancels, mail, http } = events;
     let json =
         |values: &[serde_json::Value]| brief(&serde_json::Value::from(values).to_string(), 200);

@@ -11,10 +11,10 @@ use schemars::{JsonSchema, Schema};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use super::{Queue, Store, Tally, scripts};
+use super::{Queue, Store, VersionStats, scripts};
 use crate::{
     config::{Manifest, Source},
-    model::{Damaged, Name},
+    model::{DecodeError, Name},
 };
 
 const FORMAT: u8 = 1;
@@ -26,7 +26,7 @@ pub type Unknown = Map<String, Value>;
 
 /// Stored as one JSON document, and replaced whole.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Release {
+pub struct Deployment {
     /// Oldest first.
     pub versions: Vec<Version>,
     /// The versions that a rollback returns to, the next one last.
@@ -45,7 +45,7 @@ pub struct Canary {
     pub version: u32,
     pub percent: u8,
     /// The active version's figures when it began.
-    pub baseline: Tally,
+    pub baseline: VersionStats,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -72,7 +72,7 @@ pub struct Version {
     pub unknown: Unknown,
 }
 
-impl Release {
+impl Deployment {
     pub fn version(&self, number: u32) -> Option<&Version> {
         self.versions.iter().find(|version| version.number == number)
     }
@@ -99,28 +99,30 @@ pub struct Revision(pub(super) String);
 #[derive(Serialize, Deserialize)]
 struct Stored {
     format: u8,
-    release: Value,
+    #[serde(rename = "release")]
+    deployment: Value,
 }
 
 /// The release of each queue in a tenant's catalog.
-pub type Releases = BTreeMap<Name, (Revision, Release)>;
+pub type Deployments = BTreeMap<Name, (Revision, Deployment)>;
 
 impl Store {
-    pub async fn releases(self: &Arc<Self>) -> RedisResult<Releases> {
-        let read =
-            async |name: Name| RedisResult::Ok((name.clone(), self.queue(&name).release().await?));
-        let releases = try_join_all(self.catalog().await?.into_keys().map(read)).await?;
-        Ok(releases.into_iter().collect())
+    pub async fn deployments(self: &Arc<Self>) -> RedisResult<Deployments> {
+        let read = async |name: Name| {
+            RedisResult::Ok((name.clone(), self.queue(&name).deployment().await?))
+        };
+        let deployments = try_join_all(self.catalog().await?.into_keys().map(read)).await?;
+        Ok(deployments.into_iter().collect())
     }
 }
 
 impl Queue {
-    pub async fn release(&self) -> RedisResult<(Revision, Release)> {
+    pub async fn deployment(&self) -> RedisResult<(Revision, Deployment)> {
         let read = Cmd::hmget(&self.keys.meta, &["revision", "release"]);
         let (revision, json): (Option<String>, Option<String>) =
             self.redis().jobs.query(&read).await?;
-        let release = json.as_deref().map(decode).transpose()?;
-        Ok((Revision(revision.unwrap_or_default()), release.unwrap_or_default()))
+        let deployment = json.as_deref().map(decode).transpose()?;
+        Ok((Revision(revision.unwrap_or_default()), deployment.unwrap_or_default()))
     }
 
     /// Replaces the release. `false` if it is no longer at the revision that was read, or if any
@@ -128,8 +130,8 @@ impl Queue {
     pub async fn publish(
         &self,
         read_at: &Revision,
-        release: &Release,
-        checked_against: Option<&Releases>,
+        deployment: &Deployment,
+        checked_against: Option<&Deployments>,
     ) -> RedisResult<bool> {
         let (metas, revisions): (Vec<_>, Vec<_>) = (checked_against.into_iter().flatten())
             .map(|(name, (revision, _))| (self.store.keys.queue(name).meta, &revision.0))
@@ -138,7 +140,7 @@ impl Queue {
         scripts::PUBLISH
             .call(keys.chain(metas.iter().map(String::as_str)))
             .arg((&*self.name, &read_at.0, hex::encode(rand::random::<[u8; 8]>())))
-            .arg((encode(release), release.active.is_some()))
+            .arg((encode(deployment), deployment.active.is_some()))
             .arg((checked_against.is_some(), revisions))
             .write(&self.redis().jobs)
             .await
@@ -146,37 +148,37 @@ impl Queue {
 }
 
 /// An author's mistyped key is refused, but a stored manifest may have keys that are merely newer.
-fn decode(json: &str) -> Result<Release, Damaged> {
+fn decode(json: &str) -> Result<Deployment, DecodeError> {
     static KNOWN: LazyLock<Schema> = LazyLock::new(|| schemars::schema_for!(Manifest));
     let is_known = |key: &str| KNOWN.as_value()["properties"].get(key).is_some();
 
-    let Stored { format, mut release } =
-        serde_json::from_str(json).map_err(|_| Damaged::Malformed)?;
-    Damaged::check_format(format, FORMAT)?;
-    for version in versions(&mut release) {
+    let Stored { format, mut deployment } =
+        serde_json::from_str(json).map_err(|_| DecodeError::Malformed)?;
+    DecodeError::check_format(format, FORMAT)?;
+    for version in versions(&mut deployment) {
         let Some(Value::Object(manifest)) = version.remove("manifest") else { continue };
         let (known, unknown): (Unknown, Unknown) =
             manifest.into_iter().partition(|(key, _)| is_known(key));
         version.insert("manifest".into(), known.into());
         version.insert(UNKNOWN_IN_MANIFEST.into(), unknown.into());
     }
-    serde_json::from_value(release).map_err(|_| Damaged::Malformed)
+    serde_json::from_value(deployment).map_err(|_| DecodeError::Malformed)
 }
 
-fn encode(release: &Release) -> String {
-    let mut release = serde_json::to_value(release).expect("a release is plain data");
-    for version in versions(&mut release) {
+fn encode(deployment: &Deployment) -> String {
+    let mut deployment = serde_json::to_value(deployment).expect("a release is plain data");
+    for version in versions(&mut deployment) {
         if let Some(Value::Object(unknown)) = version.remove(UNKNOWN_IN_MANIFEST)
             && let Some(Value::Object(manifest)) = version.get_mut("manifest")
         {
             manifest.extend(unknown);
         }
     }
-    serde_json::json!(Stored { format: FORMAT, release }).to_string()
+    serde_json::json!(Stored { format: FORMAT, deployment }).to_string()
 }
 
-fn versions(release: &mut Value) -> impl Iterator<Item = &mut Map<String, Value>> {
-    let versions = release.get_mut("versions").and_then(Value::as_array_mut);
+fn versions(deployment: &mut Value) -> impl Iterator<Item = &mut Map<String, Value>> {
+    let versions = deployment.get_mut("versions").and_then(Value::as_array_mut);
     versions.into_iter().flatten().filter_map(Value::as_object_mut)
 }
 
@@ -194,10 +196,10 @@ mod tests {
             "number": 1, "digest": "", "size": 0, "usage": "", "deployed_at": "2027-01-01T00:00:00Z",
             "manifest": manifest, "withdrawn": null, "later": 2,
         });
-        let release = json!({
+        let deployment = json!({
             "versions": [version], "earlier": [], "active": 1, "canary": null, "settings": {}, "later": 3,
         });
-        let stored = json!({ "format": 1, "release": release });
+        let stored = json!({ "format": 1, "release": deployment });
 
         let read = decode(&stored.to_string()).unwrap();
 

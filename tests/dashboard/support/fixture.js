@@ -17,23 +17,23 @@ const FLAGS = [
 ];
 
 /** Call it inside a `describe`. `config` is added to duly.toml. */
-export function setStage(config = "") {
+export function useFixture(config = "") {
   const names = Array.from({ length: TENANTS }, (_, index) => `shop-${index + 1}`);
   const tables = ["default", ...names].map((name) => `[tenants.${name}]\n`).join("");
   let browser;
 
-  const stage = {
+  const fixture = {
     runner: null,
 
     /** One that no test has used, unless it is named. */
-    tenant: (name = names.shift()) => new Tenant(stage.runner, name),
+    tenant: (name = names.shift()) => new Tenant(fixture.runner, name),
 
     /**
      * A tab that fails the test on any exception, console error or violation of the policy. The
      * browser also logs each refused request, and `refusals` says which of those are expected.
      */
     async tab(t, { refusals, ...options } = {}) {
-      const context = await browser.newContext({ baseURL: stage.runner.url, ...options });
+      const context = await browser.newContext({ baseURL: fixture.runner.url, ...options });
       context.setDefaultTimeout(PATIENCE_MS);
       const page = await context.newPage();
       const faults = [];
@@ -57,7 +57,7 @@ export function setStage(config = "") {
 
     /** A tab that is signed in with a new token of the tenant's, or with `token`. */
     async open(t, tenant, path = "", { scope, token, ...options } = {}) {
-      const page = await stage.tab(t, options);
+      const page = await fixture.tab(t, options);
       token ??= (await tenant.token(scope)).token;
       await page.goto(`/#token=${token}&tenant=${tenant.name}`);
       await page.getByRole("navigation").waitFor();
@@ -69,10 +69,10 @@ export function setStage(config = "") {
   before(async () => {
     const executablePath = execFileSync("sh", ["-c", "command -v chromium"]).toString().trim();
     browser = await chromium.launch({ executablePath, args: FLAGS });
-    stage.runner = await Runner.start(tables + config);
+    fixture.runner = await Runner.start(tables + config);
   });
-  after(() => Promise.all([browser?.close(), stage.runner?.remove()]));
-  return stage;
+  after(() => Promise.all([browser?.close(), fixture.runner?.remove()]));
+  return fixture;
 }
 
 /** Goes to one of a tenant's pages, and waits until all of it has loaded. */

@@ -2,12 +2,12 @@
 
 use anyhow::{Context, Result, ensure};
 
-use crate::store::{Canary, Release, Setting, Version};
+use crate::store::{Canary, Deployment, Setting, Version};
 
 const MAX_SETTINGS: usize = 200;
 const MAX_SETTINGS_BYTES: usize = 128 * 1024;
 
-pub(super) trait History {
+pub(super) trait Edits {
     /// The active version, or else the one that was undeployed.
     fn last_active(&self) -> Option<&Version>;
     /// Numbers the version, and makes it the canary or else the active one. One that is in use
@@ -23,7 +23,7 @@ pub(super) trait History {
     fn configure(&mut self, key: &str, setting: Option<Setting>) -> Result<()>;
 }
 
-impl History for Release {
+impl Edits for Deployment {
     fn last_active(&self) -> Option<&Version> {
         self.version(self.active.or(self.earlier.last().copied())?)
     }
@@ -135,23 +135,23 @@ mod tests {
 
     #[test]
     fn a_rollback_skips_versions_that_were_rolled_back() {
-        let mut release = Release::default();
-        release.add(version("good"), None, 2);
+        let mut deployment = Deployment::default();
+        deployment.add(version("good"), None, 2);
         for bad in ["bad", "worse", "worst"] {
-            release.add(version(bad), None, 2);
-            release.roll_back().unwrap();
-            assert_eq!(release.active().unwrap().digest, "good");
+            deployment.add(version(bad), None, 2);
+            deployment.roll_back().unwrap();
+            assert_eq!(deployment.active().unwrap().digest, "good");
         }
-        assert_eq!(release.versions.iter().map(|v| v.number).collect::<Vec<_>>(), [1, 4]);
-        assert!(release.roll_back().is_err());
+        assert_eq!(deployment.versions.iter().map(|v| v.number).collect::<Vec<_>>(), [1, 4]);
+        assert!(deployment.roll_back().is_err());
     }
 
     #[test]
     fn deploying_what_is_active_changes_nothing() {
-        let mut release = Release::default();
-        release.add(version("a"), None, 2);
-        let before = release.clone();
-        assert_eq!(release.add(version("a"), None, 2).len(), 1);
-        assert_eq!(release, before);
+        let mut deployment = Deployment::default();
+        deployment.add(version("a"), None, 2);
+        let before = deployment.clone();
+        assert_eq!(deployment.add(version("a"), None, 2).len(), 1);
+        assert_eq!(deployment, before);
     }
 }

@@ -5,12 +5,12 @@ use std::{cmp::Reverse, collections::HashMap};
 use redis::{Cmd, RedisResult};
 
 use super::{Queue, keys};
-use crate::model::{Cause, JobId};
+use crate::model::{ErrorPattern, JobId};
 
 const PAGE: isize = 1000;
 
 pub struct Group {
-    pub cause: Cause,
+    pub pattern: ErrorPattern,
     /// The start of the latest job's error.
     pub example: String,
     /// Each with its time of death, the oldest first. There is at least one.
@@ -19,9 +19,9 @@ pub struct Group {
 
 impl Queue {
     /// The largest group first.
-    pub async fn causes(&self) -> RedisResult<Vec<Group>> {
+    pub async fn error_groups(&self) -> RedisResult<Vec<Group>> {
         let link = &self.redis().bulk;
-        let mut groups: HashMap<Cause, Group> = HashMap::new();
+        let mut groups: HashMap<ErrorPattern, Group> = HashMap::new();
         for first in (0..).step_by(PAGE.cast_unsigned()) {
             let read = Cmd::zrange_withscores(&self.keys.dead, first, first + PAGE - 1);
             let page: Vec<(Vec<u8>, f64)> = link.query(&read).await?;
@@ -38,11 +38,12 @@ impl Queue {
                 jobs.into_iter().zip(errors).filter_map(|(job, it)| Some((job, it?)))
             {
                 let example = String::from_utf8_lossy(&error).into_owned();
-                let group = groups.entry(Cause::of(&example)).or_insert_with_key(|cause| Group {
-                    cause: cause.clone(),
-                    example: String::new(),
-                    jobs: Vec::new(),
-                });
+                let group =
+                    groups.entry(ErrorPattern::of(&example)).or_insert_with_key(|pattern| Group {
+                        pattern: pattern.clone(),
+                        example: String::new(),
+                        jobs: Vec::new(),
+                    });
                 group.example = example;
                 group.jobs.push(job);
             }
@@ -53,8 +54,9 @@ impl Queue {
     }
 
     /// The jobs of the group with this id, the oldest first.
-    pub async fn died_of(&self, cause: &str) -> RedisResult<Vec<JobId>> {
-        let group = self.causes().await?.into_iter().find(|group| group.cause.id() == cause);
+    pub async fn ids_in_error_group(&self, pattern: &str) -> RedisResult<Vec<JobId>> {
+        let group =
+            self.error_groups().await?.into_iter().find(|group| group.pattern.id() == pattern);
         Ok(group.into_iter().flat_map(|group| group.jobs).map(|(id, _)| id).collect())
     }
 }

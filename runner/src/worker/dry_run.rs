@@ -12,12 +12,12 @@ use crate::{
     config::Manifest,
     model::{Body, Failure, Fence, JobId, LogLine, Record},
     sandbox::{Events, Handler, Job, Loan, Trace},
-    store::Ticket,
+    store::FencedId,
     tenant::Tenant,
 };
 
 #[derive(Serialize, Deserialize)]
-pub struct Rehearsal {
+pub struct DryRunReport {
     /// `done`, `retry`, `snooze` or `fatal`.
     pub outcome: String,
     pub result: Option<String>,
@@ -29,26 +29,26 @@ pub struct Rehearsal {
 }
 
 /// With a `stored` job, the handler sees its id, key and lane.
-pub async fn rehearse(
+pub async fn dry_run(
     tenant: Arc<Tenant>,
     manifest: Manifest,
     handler: Arc<Handler>,
     body: Body,
     stored: Option<Record>,
-) -> Result<Rehearsal> {
+) -> Result<DryRunReport> {
     let queue = Arc::new(tenant.store.queue(&manifest.name));
     let loaded =
-        Loaded::new(0, manifest, handler, &queue.release().await?.1.settings, Arc::default());
+        Loaded::new(0, manifest, handler, &queue.deployment().await?.1.settings, Arc::default());
     let (now_ms, start) = (tenant.store.redis().jobs.now_ms().await?, Instant::now());
     let record = stored.unwrap_or_else(|| Record::new(JobId::random(now_ms, 0)));
     let job = Job::new(&record, queue.name(), body, loaded.manifest.retry_policy(), now_ms);
-    let (ticket, timeout) =
-        (Ticket { id: record.id, fence: Fence(0) }, loaded.manifest.timeout(&tenant.config));
+    let (fenced_id, timeout) =
+        (FencedId { id: record.id, fence: Fence(0) }, loaded.manifest.timeout(&tenant.config));
     let trace = Trace::default();
     let loan = Loan::new(
         tenant.clone(),
         queue,
-        ticket,
+        fenced_id,
         loaded.settings.clone(),
         (now_ms, start),
         timeout.0,
@@ -78,7 +78,7 @@ pub async fn rehearse(
     let mut events = serde_json::to_value(trace.take())?;
     redact(&mut events, &loaded);
     let events = serde_json::from_value(events)?;
-    Ok(Rehearsal { outcome: outcome.into(), result, error, ms, events, log: ran.log })
+    Ok(DryRunReport { outcome: outcome.into(), result, error, ms, events, log: ran.log })
 }
 
 fn redact(json: &mut Value, loaded: &Loaded) {

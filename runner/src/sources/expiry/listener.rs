@@ -33,13 +33,19 @@ pub(super) async fn listen(
     pattern: &str,
     report: &mpsc::Sender<KeyEvent>,
 ) -> Result<Infallible> {
-    let (events, mut heard) = mpsc::channel(BUFFERED_EVENTS);
+    let (events, mut received) = mpsc::channel(BUFFERED_EVENTS);
     let channel = format!("__keyspace@{}__:", redis.database());
-    let ear = Arc::new(Ear { channel, events, since_ms: AtomicU64::new(0), missed: Notify::new() });
-    let link = server.subscribe(ear.clone());
-    let beat = async || link.now_ms().await.map(|now_ms| ear.since_ms.store(now_ms, Relaxed));
+    let listener = Arc::new(KeyspaceListener {
+        channel,
+        events,
+        since_ms: AtomicU64::new(0),
+        missed: Notify::new(),
+    });
+    let link = server.subscribe(listener.clone());
+    let beat = async || link.now_ms().await.map(|now_ms| listener.since_ms.store(now_ms, Relaxed));
     beat().await?;
-    link.query::<()>(redis::cmd("PSUBSCRIBE").arg(format!("{}{pattern}", ear.channel))).await?;
+    link.query::<()>(redis::cmd("PSUBSCRIBE").arg(format!("{}{pattern}", listener.channel)))
+        .await?;
 
     let heartbeat = async {
         loop {
@@ -59,7 +65,7 @@ pub(super) async fn listen(
     let pass_on = async {
         let mut batch = Vec::new();
         loop {
-            heard.recv_many(&mut batch, EVENTS_AT_ONCE).await;
+            received.recv_many(&mut batch, EVENTS_AT_ONCE).await;
             verify_deletions(&mut batch, redis, &link).await?;
             for event in batch.drain(..) {
                 report.send(event).await?;
@@ -70,7 +76,7 @@ pub(super) async fn listen(
         ended = heartbeat => ended,
         ended = scan => ended,
         ended = pass_on => ended,
-        () = ear.missed.notified() => bail!("some of Redis's events were missed"),
+        () = listener.missed.notified() => bail!("some of Redis's events were missed"),
     }
 }
 
@@ -93,7 +99,7 @@ async fn verify_deletions(
     Ok(())
 }
 
-struct Ear {
+struct KeyspaceListener {
     channel: String,
     events: mpsc::Sender<KeyEvent>,
     /// The last time that Redis told on this connection. All that it sends later happened later.
@@ -102,13 +108,13 @@ struct Ear {
 }
 
 #[async_trait]
-impl Listener for Ear {
+impl Listener for KeyspaceListener {
     async fn connected(&self, _: &mut MultiplexedConnection) -> RedisResult<()> {
         Ok(())
     }
 
     fn pushed(&self, push: PushInfo) {
-        let heard = match (push.kind, &push.data[..]) {
+        let received = match (push.kind, &push.data[..]) {
             (PushKind::PMessage, [_, Value::BulkString(channel), Value::BulkString(event)]) => {
                 let kind = match &event[..] {
                     b"expired" => Event::Expired,
@@ -122,7 +128,7 @@ impl Listener for Ear {
             }
             (kind, _) => kind != PushKind::Disconnection,
         };
-        if !heard {
+        if !received {
             self.missed.notify_one();
         }
     }
