@@ -1,13 +1,14 @@
 //! duly: a job runner whose WebAssembly handlers change SQL and Redis exactly once.
 //!
 //! This library is the inside of the `duly` binary, not an interface to build on.
-//! `docs/architecture.md` describes its rooms.
+//! `docs/architecture.md` describes its modules.
 
 mod api;
 pub mod cli;
 mod config;
 mod deploy;
 mod fair;
+mod health;
 mod model;
 mod redis;
 mod sandbox;

@@ -15,7 +15,7 @@ use super::{
 };
 use crate::{
     model::Name,
-    store::{NoSuchQueue, Queue, Scope, Token},
+    store::{self, NoSuchQueue, Queue, Scope, Token},
     tenant::Tenant,
 };
 
@@ -76,7 +76,7 @@ impl FromRequestParts<Arc<Api>> for Caller {
             ApiError::new(StatusCode::UNAUTHORIZED, message)
         };
         let (tenant, secret) = tenant.zip(bearer(parts)).ok_or_else(unknown)?;
-        let token = tenant.store.token(secret).await?.ok_or_else(unknown)?;
+        let token = store::tokens::by_secret(&tenant.store, secret).await?.ok_or_else(unknown)?;
         let open_to = parts.extensions.get::<OpenTo>().map_or(&[][..], |open_to| open_to.0);
         match token.scope {
             Some(scope) if !open_to.contains(&scope) => {

@@ -17,7 +17,7 @@ use super::{
 };
 use crate::{
     model::{JobId, State},
-    store::{Action, Condition, Queue, Response},
+    store::{self, Action, Condition, Queue, Response},
 };
 
 #[derive(Deserialize, JsonSchema)]
@@ -80,10 +80,12 @@ pub async fn on_many(
             let message = "`limit` and `before` go with `state=dead`, `state=blocked` or `error`";
             return Err(ApiError::invalid(message));
         }
-        (Some(state), None, None) => queue.act_on_all(action, state, before_ms, most).await?,
+        (Some(state), None, None) => {
+            store::operate::on_all(&queue, action, state, before_ms, most).await?
+        }
         (None, Some(key), None) => {
             let _turn = tenant.scanning.lock().await;
-            let jobs = queue.with_key(&key, action).await?;
+            let jobs = store::search::for_action(&queue, &key, action).await?;
             if jobs.is_empty() {
                 let scope = match action {
                     Action::Purge => "purge by key takes waiting and dead jobs",
@@ -103,14 +105,19 @@ pub async fn on_many(
         }
         (None | Some(State::Dead), None, Some(group)) if action.states().contains(&State::Dead) => {
             let _turn = tenant.scanning.lock().await;
-            let ids = queue.ids_in_error_group(&group).await?;
+            let ids = store::error_groups::ids_in(&queue, &group).await?;
             if ids.is_empty() {
                 let queue = queue.name();
                 return Err(ApiError::not_found(format!("{queue} has no error group {group:?}")));
             }
-            queue
-                .act_on_each(action, &ids, &Condition::in_state(State::Dead, before_ms), most)
-                .await?
+            store::operate::on_each(
+                &queue,
+                action,
+                &ids,
+                &Condition::in_state(State::Dead, before_ms),
+                most,
+            )
+            .await?
         }
         _ => {
             return Err(ApiError::invalid(
@@ -122,7 +129,7 @@ pub async fn on_many(
 }
 
 async fn act(queue: &Queue, action: Action, id: JobId, condition: Condition) -> Result<Response> {
-    let state = match queue.act_on(action, id, condition).await? {
+    let state = match store::operate::on_job(queue, action, id, condition).await? {
         Response::Waiting => "is waiting",
         Response::Running => "is running",
         Response::Dead => "is dead",

@@ -8,7 +8,7 @@ use serde::Deserialize;
 use super::{access::InTenant, error::Result, views};
 use crate::{
     model::Name,
-    store::{Activity, NoSuchQueue, Point, Range, Window},
+    store::{self, Activity, NoSuchQueue, Point, Range, Window},
 };
 
 #[derive(Deserialize, JsonSchema)]
@@ -32,7 +32,8 @@ pub async fn show(
     };
     let window = range.window(tenant.store.redis().jobs.now_ms().await?);
     let queues: Vec<_> = names.iter().map(|name| tenant.store.queue(name)).collect();
-    let charts = try_join_all(queues.iter().map(|queue| queue.chart(window))).await?;
+    let charts =
+        try_join_all(queues.iter().map(|queue| store::chart::points(queue, window))).await?;
 
     let mut total = vec![Point::default(); range.steps() as usize];
     for chart in &charts {

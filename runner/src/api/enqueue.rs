@@ -26,7 +26,7 @@ use crate::{
         Due, HostError, JobId, NewJob, State, TraceContext,
         time::{self, Span},
     },
-    store::{Enqueued, Queue, Waiter},
+    store::{self, Enqueued, Queue, Waiter},
     tenant::Tenant,
 };
 
@@ -97,8 +97,9 @@ pub async fn one(
     let described = views::NewJob { payload: None, delay, at, key, replace, lane, priority };
     let job = checked(described, payload, &trace_context(&headers), &tenant)?;
 
-    let waiter = if wait { Some(queue.listen().await?) } else { None };
-    let enqueued = queue.enqueue(&[job], waiter.as_ref(), tenant.config.max_waiting).await?[0];
+    let waiter = if wait { Some(store::enqueue::waiter(&queue).await?) } else { None };
+    let enqueued =
+        store::enqueue::add(&queue, &[job], waiter.as_ref(), tenant.config.max_waiting).await?[0];
     drop(reserved);
     if let Some(waiter) = waiter {
         let outcome = timeout(wait_for.unwrap_or(WAIT).0, outcome(&queue, enqueued.id, waiter));
@@ -132,7 +133,9 @@ pub async fn bulk(
         .collect::<Result<_>>()?;
     Ok((
         StatusCode::ACCEPTED,
-        Json(views::Jobs { jobs: queue.enqueue(&jobs, None, tenant.config.max_waiting).await? }),
+        Json(views::Jobs {
+            jobs: store::enqueue::add(&queue, &jobs, None, tenant.config.max_waiting).await?,
+        }),
     ))
 }
 
@@ -175,7 +178,7 @@ async fn outcome(queue: &Queue, id: JobId, mut waiter: Waiter) -> Option<Respons
     let look = async {
         for pause in (1..).map(|tries| Duration::from_millis(250) * u32::min(tries, 20)) {
             sleep(pause).await;
-            let Ok(found) = queue.find(id).await else { continue };
+            let Ok(found) = store::find::by_id(queue, id).await else { continue };
             match found.map(|job| (job.state, job.result))? {
                 (State::Waiting | State::Running, _) => {}
                 (state, Some((start, size))) => {
@@ -190,7 +193,11 @@ async fn outcome(queue: &Queue, id: JobId, mut waiter: Waiter) -> Option<Respons
     {
         (State::Done, result) => return Some(result.into_response()),
         (State::Cancelled, _) => Some("the job was cancelled".into()),
-        _ => queue.find(id).await.ok().flatten().and_then(|mut job| job.history.pop()?.error),
+        _ => store::find::by_id(queue, id)
+            .await
+            .ok()
+            .flatten()
+            .and_then(|mut job| job.history.pop()?.error),
     };
     let problem =
         views::Problem { error: error.unwrap_or_else(|| "the job died".into()), id: Some(id) };

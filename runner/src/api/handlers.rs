@@ -19,7 +19,7 @@ use super::{
 use crate::{
     deploy::{DeployRequest, Expected, Switch, Wasm},
     model::HostError,
-    store::{Deployment, Queue, Version},
+    store::{self, Deployment, Queue, Version},
 };
 
 pub async fn deploy(
@@ -74,7 +74,7 @@ pub async fn undeploy(State(api): State<Arc<Api>>, target: InQueue) -> Result<Js
 
 pub async fn list(InTenant(tenant): InTenant) -> Result<Json<views::Handlers>> {
     let (mut handlers, mut undeployed) = (Vec::new(), Vec::new());
-    for (name, (_, deployment)) in tenant.store.deployments().await? {
+    for (name, (_, deployment)) in store::deployment::read_all(&tenant.store).await? {
         let queue = tenant.store.queue(&name);
         match (deployment.active(), deployment.versions.last()) {
             (Some(active), _) => handlers.push(view(&queue, &deployment, active).await?),
@@ -87,14 +87,14 @@ pub async fn list(InTenant(tenant): InTenant) -> Result<Json<views::Handlers>> {
 
 pub async fn versions(target: InQueue) -> Result<Json<views::Versions>> {
     let queue = target.existing().await?;
-    let (_, deployment) = queue.deployment().await?;
+    let (_, deployment) = store::deployment::read(&queue).await?;
     let versions =
         deployment.versions.iter().rev().map(|version| view(&queue, &deployment, version));
     Ok(Json(views::Versions { versions: try_join_all(versions).await? }))
 }
 
 async fn view(queue: &Queue, deployment: &Deployment, version: &Version) -> Result<views::Version> {
-    let version_stats = queue.version_stats(version.number).await?;
+    let version_stats = store::version_stats::read(queue, version.number).await?;
     let active = deployment.active == Some(version.number);
     let trial = match &deployment.canary {
         Some(canary) if active => Some(version_stats.since(canary.baseline)),

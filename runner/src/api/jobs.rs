@@ -15,7 +15,7 @@ use super::{
 };
 use crate::{
     model::{Body, JobId, Name, Report, State, time::instant},
-    store::{Found, Queue},
+    store::{self, Found, Queue},
     tenant::Tenant,
 };
 
@@ -70,11 +70,12 @@ pub async fn list(
         State::ALL.into_iter().filter(|&state| listing.state.is_none_or(|only| only == state))
     {
         let found = match &listing.error {
-            None => queue.list(state, limit).await?,
+            None => store::find::list(&queue, state, limit).await?,
             Some(group) if state == State::Dead => {
                 let _turn = tenant.scanning.lock().await;
-                let latest = queue.ids_in_error_group(group).await?.into_iter().rev().take(limit);
-                queue.summaries(&Vec::from_iter(latest)).await?
+                let latest =
+                    store::error_groups::ids_in(&queue, group).await?.into_iter().rev().take(limit);
+                store::find::summaries(&queue, &Vec::from_iter(latest)).await?
             }
             Some(_) => Vec::new(),
         };
@@ -90,7 +91,12 @@ pub async fn search(
     let (_turn, mut jobs) = (tenant.scanning.lock().await, Vec::new());
     for name in tenant.store.catalog().await?.keys() {
         let queue = tenant.store.queue(name);
-        jobs.extend(queue.search(&key, LISTED).await?.into_iter().map(|job| summary(&queue, job)));
+        jobs.extend(
+            store::search::by_key(&queue, &key, LISTED)
+                .await?
+                .into_iter()
+                .map(|job| summary(&queue, job)),
+        );
     }
     Ok(Json(views::Jobs { jobs }))
 }
@@ -100,7 +106,7 @@ pub async fn errors(target: InQueue, Query(page): Query<Page>) -> Result<Json<vi
     let (tenant, queue) = (target.0.clone(), target.existing().await?);
     let _turn = tenant.scanning.lock().await;
     let as_of = instant(tenant.store.redis().jobs.now_ms().await?);
-    let groups = queue.error_groups().await?;
+    let groups = store::error_groups::all(&queue).await?;
     let total = groups.len();
     let errors = groups.into_iter().skip(page.offset).take(limit).filter_map(|group| {
         let (&(_, first), &(job, last)) = group.jobs.first().zip(group.jobs.last())?;
@@ -122,7 +128,7 @@ pub async fn show(
     Path(JobPath { id }): Path<JobPath>,
 ) -> Result<Json<views::Job>> {
     let (queue, job) = locate(&tenant, id).await?;
-    Ok(Json(view(queue.name(), queue.body(&job.record).await?, job)))
+    Ok(Json(view(queue.name(), store::claim::body(&queue, &job.record).await?, job)))
 }
 
 pub fn missing(id: JobId) -> ApiError {
@@ -132,7 +138,7 @@ pub fn missing(id: JobId) -> ApiError {
 }
 
 pub async fn locate(tenant: &Tenant, id: JobId) -> Result<(Queue, Found)> {
-    tenant.store.locate(id).await?.ok_or_else(|| missing(id))
+    store::find::in_any_queue(&tenant.store, id).await?.ok_or_else(|| missing(id))
 }
 
 fn summary(queue: &Queue, job: Found) -> views::Job {

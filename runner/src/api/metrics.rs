@@ -52,7 +52,7 @@ fn render(api: &Api, tenants: &[Arc<Tenant>], statuses: &[Status]) -> prometheus
     let is_shown = |metric: &Metric| {
         metric.get_label().iter().any(|it| it.name() == "tenant" && names.contains(it.value()))
     };
-    for mut family in api.worker.meters.gather() {
+    for mut family in api.worker.metrics().gather() {
         family.mut_metric().retain(is_shown);
         families.extend(Some(family).filter(|family| !family.get_metric().is_empty()));
     }

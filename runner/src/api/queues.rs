@@ -18,7 +18,7 @@ use crate::{
     deploy::Share,
     model::Name,
     sources,
-    store::{Hold, RedisSource},
+    store::{self, Hold, RedisSource},
     tenant::Tenant,
 };
 
@@ -86,12 +86,13 @@ async fn of_tenant(tenant: Arc<Tenant>) -> Result<views::Status> {
 
 async fn queue(tenant: &Tenant, name: &Name) -> Result<views::Queue> {
     let queue = tenant.store.queue(name);
-    let ((_, deployment), counts) = tokio::try_join!(queue.deployment(), queue.counts())?;
+    let ((_, deployment), counts) =
+        tokio::try_join!(store::deployment::read(&queue), store::status::counts(&queue))?;
     let sources = deployment.sources().iter().map(|source| sources::status(source, tenant, &queue));
     let feed = |source| RedisSource::new(source, &tenant.keys()).ok()?;
     let redis_sources: Vec<_> = deployment.sources().iter().filter_map(feed).collect();
     let (sources, mut survey) =
-        tokio::try_join!(try_join_all(sources), queue.survey(&redis_sources))?;
+        tokio::try_join!(try_join_all(sources), store::status::survey(&queue, &redis_sources))?;
     survey.due += sources::table::DueRows::new(tenant, deployment.sources()).count().await;
     let withdrawn = deployment.versions.last().and_then(|newest| {
         Some(views::Withdrawn { version: newest.number, why: newest.withdrawn.clone()? })
@@ -105,7 +106,7 @@ async fn queue(tenant: &Tenant, name: &Name) -> Result<views::Queue> {
         counts,
         survey,
         sources,
-        recent: queue.recent().await?,
+        recent: store::chart::recent(&queue).await?,
     })
 }
 
@@ -119,6 +120,6 @@ pub async fn resume(target: InQueue) -> Result<Json<views::Paused>> {
 
 async fn set_paused(target: InQueue, paused: bool) -> Result<Json<views::Paused>> {
     let queue = target.existing().await?;
-    queue.set_paused(paused).await?;
+    store::operate::set_paused(&queue, paused).await?;
     Ok(Json(views::Paused { name: queue.name().clone(), paused }))
 }

@@ -12,7 +12,7 @@ use super::{
     error::{ApiError, Result},
     read_small, views,
 };
-use crate::store::{Queue, Setting};
+use crate::store::{self, Queue, Setting};
 
 type SettingPath = Path<(String, String, String)>;
 
@@ -44,7 +44,7 @@ pub async fn unset(
 }
 
 async fn of_queue(queue: &Queue) -> Result<Json<views::Settings>> {
-    let (_, deployment) = queue.deployment().await?;
+    let (_, deployment) = store::deployment::read(queue).await?;
     let mut settings = BTreeMap::new();
     for (key, value) in deployment.active().iter().flat_map(|version| &version.manifest.config) {
         settings.insert(

@@ -16,7 +16,7 @@ use super::{
     error::{ApiError, Result},
     read_small, views,
 };
-use crate::model::Name;
+use crate::{model::Name, store};
 
 pub async fn list(_: Admin, State(api): State<Arc<Api>>) -> Json<views::Tenants> {
     Json(views::Tenants { tenants: api.tenants.all().iter().map(|it| it.name.clone()).collect() })
@@ -49,7 +49,8 @@ pub async fn purge(
     let store = api.registry.find(&name).await?;
     let store =
         store.ok_or_else(|| ApiError::not_found(format!("there never was a tenant {name}")))?;
-    let (registered, runners) = tokio::try_join!(store.registrations(), api.fleet.runners())?;
+    let (registered, runners) =
+        tokio::try_join!(store::registrations::all(&store), api.fleet.runners())?;
     if let Some(runner) = runners.iter().find(|runner| registered.contains_key(&runner.id)) {
         return Err(still_served(runner));
     }
@@ -75,12 +76,12 @@ pub async fn create_token(
         .map(|span| Timestamp::now().checked_add(span.0))
         .transpose()
         .map_err(ApiError::invalid)?;
-    let (token, details) = tenant.store.create_token(name, scope, expires_at).await?;
+    let (token, details) = store::tokens::create(&tenant.store, name, scope, expires_at).await?;
     Ok((StatusCode::CREATED, Json(views::Issued { token, tenant: tenant.name.clone(), details })))
 }
 
 pub async fn tokens(_: Admin, InTenant(tenant): InTenant) -> Result<Json<views::Tokens>> {
-    Ok(Json(views::Tokens { tokens: tenant.store.tokens().await? }))
+    Ok(Json(views::Tokens { tokens: store::tokens::list(&tenant.store).await? }))
 }
 
 pub async fn revoke_token(
@@ -88,7 +89,7 @@ pub async fn revoke_token(
     InTenant(tenant): InTenant,
     Path((_, id)): Path<(String, String)>,
 ) -> Result<Json<views::Count>> {
-    match tenant.store.revoke_token(&id).await? {
+    match store::tokens::revoke(&tenant.store, &id).await? {
         true => Ok(Json(views::Count { count: 1 })),
         false => {
             Err(ApiError::not_found(format!("tenant {} has no token with that id", tenant.name)))

@@ -28,7 +28,8 @@ impl Sql {
             global.data_dir().create()?;
         }
         let database = Database::new(name.clone(), url, tenant)?;
-        let answers = super::block_on(database.administer(&script))??;
+        let answers =
+            super::block_on(async { database.connect().await?.run_script(&script).await })??;
         global
             .output()
             .show(&answers.iter().map(as_json).collect::<Vec<_>>(), |_| describe(&answers))

@@ -11,7 +11,7 @@ use super::{
 use crate::{
     deploy::Wasm,
     model::{JobId, Name, time::Span},
-    sandbox::Events,
+    sandbox::Recording,
     server::{self, DryRunRequest, Input},
     worker::DryRunReport,
 };
@@ -55,8 +55,8 @@ impl Try {
 }
 
 fn describe(report: &DryRunReport) -> String {
-    let DryRunReport { outcome, result, error, ms, events, log } = report;
-    let Events { sql, writes, steps, follow_ups, cancels, mail, http } = events;
+    let DryRunReport { outcome, result, error, ms, recording, log } = report;
+    let Recording { sql, writes, steps, follow_ups, cancels, mail, http, .. } = recording;
     let json =
         |values: &[serde_json::Value]| brief(&serde_json::Value::from(values).to_string(), 200);
     let statements = sql.iter().flat_map(|it| {

@@ -8,7 +8,7 @@ use crate::{
     model::{HostError, Name},
     sandbox::Handler,
     sources,
-    store::{Catalog, Fleet},
+    store::{self, Catalog, Fleet},
     tenant::Tenant,
 };
 
@@ -28,7 +28,7 @@ pub(super) async fn check(tenant: &Tenant, manifest: &Manifest, wasm: &Wasm) -> 
     if !manifest.sources.is_empty() {
         let mut count = manifest.sources.len();
         for other in catalog.keys().filter(|name| **name != manifest.name) {
-            count += tenant.store.queue(other).deployment().await?.1.sources().len();
+            count += store::deployment::read(&tenant.store.queue(other)).await?.1.sources().len();
         }
         within(
             count <= config.max_sources,

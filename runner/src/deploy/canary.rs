@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Edits, Result, change};
-use crate::store::{Deployment, Queue, VersionStats};
+use crate::store::{self, Deployment, Queue, VersionStats};
 
 /// Fewer failures than this, or fewer attempts of the active version, prove nothing.
 const FEWEST: u64 = 5;
@@ -25,20 +25,22 @@ impl Share {
 }
 
 /// Gives the reason, if this call withdrew it. Any runner may ask at any time.
-pub async fn judge_canary(queue: &Queue, deployment: &Deployment) -> Result<Option<String>> {
+pub async fn check_canary(queue: &Queue, deployment: &Deployment) -> Result<Option<String>> {
     let (Some(canary), Some(active)) = (&deployment.canary, deployment.active) else {
         return Ok(None);
     };
-    let (new, old) =
-        tokio::try_join!(queue.version_stats(canary.version), queue.version_stats(active))?;
-    let Some(why) = verdict(new, old.since(canary.baseline)) else { return Ok(None) };
+    let (new, old) = tokio::try_join!(
+        store::version_stats::read(queue, canary.version),
+        store::version_stats::read(queue, active)
+    )?;
+    let Some(why) = reason_to_withdraw(new, old.since(canary.baseline)) else { return Ok(None) };
     let (_, withdrawn) =
         change(queue, |deployment| Ok(deployment.withdraw(canary.version, &why))).await?;
     Ok(withdrawn.then_some(why))
 }
 
 /// A two-proportion z-test, over the time since the canary began.
-fn verdict(canary: VersionStats, active: VersionStats) -> Option<String> {
+fn reason_to_withdraw(canary: VersionStats, active: VersionStats) -> Option<String> {
     let [(failed, tried), (active_failed, active_tried)] =
         [canary, active].map(|it| (it.failed, it.failed + it.done));
     if failed < FEWEST || active_tried < FEWEST {
@@ -62,7 +64,7 @@ mod tests {
     fn withdrawn(canary: (u64, u64), active: (u64, u64)) -> bool {
         let version_stats =
             |(failed, done)| VersionStats { failed, done, ..VersionStats::default() };
-        verdict(version_stats(canary), version_stats(active)).is_some()
+        reason_to_withdraw(version_stats(canary), version_stats(active)).is_some()
     }
 
     #[test]

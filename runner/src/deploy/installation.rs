@@ -6,7 +6,7 @@ use anyhow::ensure;
 use tokio_util::sync::CancellationToken;
 
 use super::{DeployError, DeployRequest, Edits, Result, Switch, change};
-use crate::store::{Canary, Components, Deployment, Queue, Version};
+use crate::store::{self, Canary, Components, Deployment, Queue, Version};
 
 /// It runs as a task of its own, so that a client who leaves strands no component in Redis.
 pub(super) struct Installation {
@@ -34,7 +34,7 @@ impl Installation {
         let (switch, unused) = switched?;
         for version in unused {
             components.remove_use(&version.digest, &version.usage).await?;
-            queue.forget_version_stats(version.number).await?;
+            store::version_stats::delete(queue, version.number).await?;
         }
         Ok(switch)
     }
@@ -42,11 +42,13 @@ impl Installation {
     /// Also gives the versions that are no longer needed.
     async fn switch(&self) -> Result<(Switch, Vec<Version>)> {
         let Self { queue, request, .. } = self;
-        let active = queue.deployment().await?.1.active;
+        let active = store::deployment::read(queue).await?.1.active;
         let canary = match request.canary.zip(active) {
-            Some((percent, active)) => {
-                Some(Canary { version: 0, percent, baseline: queue.version_stats(active).await? })
-            }
+            Some((percent, active)) => Some(Canary {
+                version: 0,
+                percent,
+                baseline: store::version_stats::read(queue, active).await?,
+            }),
             None => None,
         };
         let add = |deployment: &mut Deployment| {

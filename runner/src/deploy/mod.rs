@@ -15,7 +15,7 @@ use redis::RedisError;
 use tokio_util::sync::CancellationToken;
 
 pub use cache::Cache;
-pub use canary::{Share, judge_canary};
+pub use canary::{Share, check_canary};
 pub use compiler::{Compile, Wasm};
 use edits::Edits;
 use installation::Installation;
@@ -23,7 +23,7 @@ use installation::Installation;
 use crate::{
     config::{Manifest, Source},
     model::Name,
-    store::{Components, Deployment, Fleet, Queue, Setting},
+    store::{self, Components, Deployment, Fleet, Queue, Setting, SourceState},
     tenant::Tenant,
 };
 
@@ -132,7 +132,7 @@ impl Deployer {
         request: DeployRequest,
     ) -> Result<Switch> {
         // Whatever can be refused now is, so that no one waits for a compilation in vain.
-        let (name, (_, mut deployment)) = (queue.name(), queue.deployment().await?);
+        let (name, (_, mut deployment)) = (queue.name(), store::deployment::read(&queue).await?);
         let manifest = request.check(name, &mut deployment).with_context(|| name.clone())?;
         admission::check(tenant, &manifest, &request.wasm).await?;
         readers::check(&queue, &deployment, &manifest).await?;
@@ -184,7 +184,7 @@ async fn change<T>(
     edit: impl Fn(&mut Deployment) -> anyhow::Result<T>,
 ) -> Result<(Switch, T)> {
     loop {
-        let (revision, before) = queue.deployment().await?;
+        let (revision, before) = store::deployment::read(queue).await?;
         let mut after = before.clone();
         let output = edit(&mut after).map_err(|error| error.context(queue.name().clone()))?;
         let checked_against = match after.active() {
@@ -194,16 +194,19 @@ async fn change<T>(
         // A schedule that comes into force has missed no tick, whatever its old cursor says.
         for source in after.sources().iter().filter(|source| !before.sources().contains(source)) {
             if let Source::Cron(_) = source {
-                queue.source(source).forget_cursor().await?;
+                SourceState::new(queue, source).forget_cursor().await?;
             }
         }
-        if after == before || queue.publish(&revision, &after, checked_against.as_ref()).await? {
+        if after == before
+            || store::deployment::publish(queue, &revision, &after, checked_against.as_ref())
+                .await?
+        {
             // An undeployed handler's sources keep their timers, for its return.
             let known = before.versions.iter().flat_map(|version| version.manifest.sources.iter());
             let gone =
                 known.filter(|source| after.active.is_some() && !after.sources().contains(source));
             for source in gone.collect::<HashSet<_>>() {
-                queue.source(source).forget().await?;
+                SourceState::new(queue, source).forget().await?;
             }
             let name = queue.name().clone();
             let canary = Share::of(&after);

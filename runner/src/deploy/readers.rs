@@ -7,7 +7,7 @@ use anyhow::anyhow;
 use super::Result;
 use crate::{
     config::{Manifest, Source},
-    store::{Deployment, Deployments, Queue},
+    store::{self, Deployment, Deployments, Queue},
 };
 
 /// Refuses a manifest that would begin to read what another handler reads. `current` is its own
@@ -24,7 +24,7 @@ pub(super) async fn check(
     if new.is_empty() {
         return Ok(None);
     }
-    let deployments = queue.store().deployments().await?;
+    let deployments = store::deployment::read_all(queue.store()).await?;
     for (other, (_, deployment)) in deployments.iter().filter(|(name, _)| *name != queue.name()) {
         if let Some(source) = new.iter().find(|source| reads(deployment, source)) {
             let (name, kind, place) = (queue.name(), source.kind(), source.place());

@@ -217,7 +217,7 @@ impl Effect {
 }
 
 impl NewJob {
-    /// The job as the scripts' `admit` takes it: due, key, what a duplicate does, lane and body.
+    /// The job as the scripts' `add_job` takes it: due, key, what a duplicate does, lane and body.
     pub fn fields(&self) -> [Vec<u8>; 5] {
         let due = match self.due {
             Due::AfterMs(ms) => format!("+{ms}"),

@@ -179,7 +179,7 @@ impl Flags {
     }
 
     /// The server whose outage ended the last attempt. It is probed before the handler runs again.
-    pub fn awaited(self) -> Option<Server> {
+    pub fn awaited_server(self) -> Option<Server> {
         let flags = [
             (Self::AWAITS_DATABASE, Server::Database),
             (Self::AWAITS_REDIS, Server::Redis),
@@ -201,7 +201,7 @@ pub struct Record {
     /// Attempts used up before the one that may be running.
     pub attempts: u16,
     /// Deadlocks and lost connections since the last attempt was used up.
-    pub setbacks: u8,
+    pub transient_failures: u8,
     pub key: Option<String>,
     pub lane: Option<String>,
     /// An encoded [`Body`], or nothing if it is spilled.
@@ -214,17 +214,22 @@ impl Record {
             id,
             flags: Flags::default(),
             attempts: 0,
-            setbacks: 0,
+            transient_failures: 0,
             key: None,
             lane: None,
             body: Bytes::new(),
         }
     }
 
+    /// The number of the attempt that is running or is next, from 1.
+    pub fn attempt(&self) -> u32 {
+        u32::from(self.attempts) + 1
+    }
+
     pub fn decode(mut bytes: Bytes) -> Result<Self, DecodeError> {
         let id = JobId::from_bytes(&take(&mut bytes, JobId::LEN)?).ok_or(DecodeError::Malformed)?;
         let (format, mut flags) = (bytes.try_get_u8()?, Flags(bytes.try_get_u8()?.into()));
-        let (attempts, setbacks) = (bytes.try_get_u16()?, bytes.try_get_u8()?);
+        let (attempts, transient_failures) = (bytes.try_get_u16()?, bytes.try_get_u8()?);
         let (key_len, lane_len) = (bytes.try_get_u8()?, bytes.try_get_u8()?);
         let mut label = |len: u8| {
             let label = take(&mut bytes, len.into())?;
@@ -240,7 +245,7 @@ impl Record {
             }
             newer => return Err(DecodeError::Format(newer)),
         }
-        Ok(Self { id, flags, attempts, setbacks, key, lane, body: bytes })
+        Ok(Self { id, flags, attempts, transient_failures, key, lane, body: bytes })
     }
 }
 
@@ -316,7 +321,7 @@ pub(super) mod tests {
         let bytes = [JobId::random(7, 0).as_bytes(), &head, &extension, b"body"].concat();
         let Record { flags, body, .. } = Record::decode(bytes.into()).unwrap();
         assert!(flags.has(Flags::IN_DOUBT));
-        assert_eq!((flags.awaited(), &body[..]), (Some(Server::Database), &b"body"[..]));
+        assert_eq!((flags.awaited_server(), &body[..]), (Some(Server::Database), &b"body"[..]));
     }
 
     #[test]

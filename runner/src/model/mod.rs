@@ -1,14 +1,15 @@
-//! The words that every other room speaks. Nothing here does I/O.
+//! The types that every other module shares. Nothing here does I/O.
 
 pub mod command;
 pub mod effects;
 mod error;
 mod error_pattern;
+mod failure;
 mod id;
 mod job;
+mod judge;
 mod keyspace;
 mod name;
-mod outcome;
 mod report;
 mod secrets;
 mod settings;
@@ -34,11 +35,12 @@ pub(crate) use text_schema;
 pub use effects::{Effect, Effects};
 pub use error::{ErrorKind, HostError};
 pub use error_pattern::ErrorPattern;
+pub use failure::{Failure, Fault, FaultKind, Server};
 pub use id::{JobId, Nonce};
 pub use job::{Body, DecodeError, Due, Fence, Flags, NewJob, Record, State, take};
+pub use judge::{Charge, Evidence, Judgment, Next, RetryPolicy, judge};
 pub use keyspace::KeySpace;
 pub use name::Name;
-pub use outcome::{Charge, Circumstances, Failure, Next, RetryPolicy, Server};
 pub use report::{Level, Log, LogLine, Report};
 pub use secrets::Secrets;
 pub use settings::Settings;

@@ -26,13 +26,9 @@ impl Name {
         Self("default".into())
     }
 
-    /// The queue of a tenant's table imports. No handler can have this name.
+    /// The queue of the jobs that move the rows of a tenant's table sources. No handler can have this name.
     pub fn transfers() -> Self {
         Self(Self::TRANSFERS.into())
-    }
-
-    pub fn is_imports(&self) -> bool {
-        &*self.0 == Self::TRANSFERS
     }
 
     /// A queue's name as a receipt has it.

@@ -20,7 +20,7 @@ use crate::model::{Level, Log, LogLine, Secrets};
 const LEVELS: [Level; 2] = [Level::Info, Level::Warn];
 
 #[derive(Clone)]
-pub(super) struct Console(Arc<Mutex<Lines>>);
+pub struct Console(Arc<Mutex<Lines>>);
 
 struct Lines {
     log: Log,
@@ -59,9 +59,9 @@ impl Console {
     }
 }
 
-/// Never blocks and never fills, for a guest must not fail by printing too much.
+/// Standard output or error. It never blocks or fills, so that no guest fails by printing too much.
 #[derive(Clone)]
-pub(super) struct Stream {
+pub struct Stream {
     console: Console,
     index: usize,
 }

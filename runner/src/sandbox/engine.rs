@@ -14,13 +14,15 @@ use wasmtime::{
     component::{Component, HasSelf, Linker},
 };
 
-use super::{Handler, epoch::Ticker, guest::Guest, wit};
+use super::{
+    epoch::Ticker,
+    guest::Guest,
+    handler::Handler,
+    limiter::{CORE_INSTANCES, MEMORIES, TABLES},
+    wit,
+};
 
-// What one component may hold. The pool has this much for every slot, so no tenant can exhaust it.
-// A Python component has 14 core instances and 2 tables, the larger of 5,670 elements.
-pub(super) const MEMORIES: u32 = 2;
-pub(super) const TABLES: u32 = 8;
-pub(super) const CORE_INSTANCES: u32 = 128;
+// A Python component's larger table has 5,670 elements.
 const TABLE_ELEMENTS: usize = 65_536;
 /// For the host's own frames, which share a guest's stack.
 const HOST_STACK: usize = 2 << 20;

@@ -1,10 +1,12 @@
+//! The data of a wasmtime store: what the host keeps for one instance.
+
 use std::sync::atomic::Ordering::Relaxed;
 
 use wasmtime::component::ResourceTable;
 use wasmtime_wasi::{WasiCtx, WasiCtxView, WasiView};
 use wasmtime_wasi_http::{WasiHttpCtx, WasiHttpCtxView, WasiHttpView};
 
-use super::{Loan, console::Console, imports::Outgoing, limiter::Limiter};
+use super::{console::Console, context::AttemptContext, limiter::Limiter, outgoing::Outgoing};
 
 /// WASI resources, such as streams, timers and header sets, that a guest may hold at once.
 pub(super) const MAX_HANDLES: usize = 4096;
@@ -12,9 +14,8 @@ const MANY_REQUESTS: usize = 32;
 const MAX_RANDOM_BYTES: u64 = 1 << 20;
 const MAX_HEADER_BYTES: usize = 16 << 10;
 
-/// The host's side of one instance.
 pub(super) struct Guest {
-    pub loan: Loan,
+    pub context: AttemptContext,
     pub console: Console,
     pub limiter: Limiter,
     /// Made on first use: seeding its generators costs more than a small job does.
@@ -30,19 +31,19 @@ struct Wasi {
 }
 
 impl Guest {
-    pub fn new(loan: Loan, console: Console, limiter: Limiter) -> Self {
-        Self { loan, console, limiter, wasi: None }
+    pub fn new(context: AttemptContext, console: Console, limiter: Limiter) -> Self {
+        Self { context, console, limiter, wasi: None }
     }
 
-    /// Gives a reused instance its next job's loan.
-    pub fn lend(&mut self, loan: Loan) {
+    /// Prepares a reused instance for its next job.
+    pub fn set_context(&mut self, context: AttemptContext) {
         if let Some(wasi) = &mut self.wasi {
-            wasi.outgoing.trace_context = loan.trace_context.clone();
+            wasi.outgoing.trace_context = context.trace_context.clone();
         }
-        self.loan = loan;
+        self.context = context;
     }
 
-    /// The JavaScript engine never releases the handles of a request, so they run out in the end. Nor
+    /// The JavaScript engine never frees the handles of a request, so they run out in the end. Nor
     /// can it cancel one: the answer to an aborted request would arrive in a later job.
     pub fn is_reusable(&self) -> bool {
         let outgoing = self.wasi.as_ref().map(|wasi| &wasi.outgoing);
@@ -58,7 +59,7 @@ impl Guest {
             let (mut http, mut table) = (WasiHttpCtx::new(), ResourceTable::new());
             http.set_field_size_limit(MAX_HEADER_BYTES);
             table.set_max_capacity(MAX_HANDLES);
-            let outgoing = Outgoing::new(&self.loan, self.console.clone());
+            let outgoing = Outgoing::new(&self.context, self.console.clone());
             Box::new(Wasi { ctx: builder.build(), http, outgoing, table })
         })
     }
@@ -73,7 +74,7 @@ impl WasiView for Guest {
 
 impl WasiHttpView for Guest {
     fn http(&mut self) -> WasiHttpCtxView<'_> {
-        self.loan.called_out.store(true, Relaxed);
+        self.context.called_out.store(true, Relaxed);
         let Wasi { http, outgoing, table, .. } = self.wasi();
         WasiHttpCtxView { ctx: http, hooks: outgoing, table }
     }

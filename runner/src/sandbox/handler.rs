@@ -7,21 +7,19 @@ use wasmtime::{Store, Trap, WasmBacktrace};
 
 pub use super::wit::common::Job;
 use super::{
-    Contact, Loan,
     console::Console,
+    context::{AttemptContext, Execution},
     epoch::Ticker,
     guest::{Guest, MAX_HANDLES},
     limiter::Limiter,
     wit::{self, common},
 };
-use crate::{
-    model::{Body, Effects, Failure, Level, Log, LogLine, Name, Record, RetryPolicy, TraceContext},
-    sql::Transaction,
-};
+use crate::model::{Body, Failure, Level, Log, LogLine, Name, Record, RetryPolicy};
 
 /// What one call may copy out of a guest, beyond what the tenant may stage.
 const CALL_HEADROOM: ByteSize = ByteSize::mib(16);
-const LAST_WORDS: usize = 30;
+/// How many of the log's last lines may make up the error of an abort.
+const MAX_ABORT_LINES: usize = 30;
 
 /// A compiled and linked component.
 pub struct Handler {
@@ -36,24 +34,14 @@ pub struct Instance {
     pub jobs: u32,
 }
 
-/// Where a job runs.
-pub enum Venue {
-    /// In a new instance with this much memory, which is kept afterwards or not.
+/// Which instance a job runs in.
+pub enum Instantiation {
+    /// A new one with this much memory. With `keep`, it may be reused afterwards.
     Fresh {
         memory: ByteSize,
         keep: bool,
     },
     Reused(Instance),
-}
-
-pub struct Ran {
-    pub outcome: Result<Vec<u8>, Failure>,
-    pub log: Vec<LogLine>,
-    pub transaction: Transaction,
-    pub effects: Effects,
-    pub redis: Contact,
-    pub relay_failed: bool,
-    pub instance: Option<Instance>,
 }
 
 impl Handler {
@@ -69,20 +57,20 @@ impl Handler {
         kind.imports(self.linked.engine()).any(|(name, _)| name.starts_with(&prefix))
     }
 
-    /// Runs the job until it ends or `stop` does, whether the guest is computing or waiting.
+    /// Runs the job until it ends or `stop` does, whether the guest is computing or waiting. Also
+    /// returns the instance, if it may be reused.
     pub async fn run(
         &self,
         job: Job,
-        mut loan: Loan,
-        venue: Venue,
+        context: AttemptContext,
+        instantiation: Instantiation,
         stop: impl Future<Output = Failure>,
-    ) -> Ran {
+    ) -> (Execution, Option<Instance>) {
         let _ticking = self.ticker.enter();
-        loan.trace_context = TraceContext::of(&job.metadata);
-        let (mut store, mut exports, jobs, keep) = match venue {
-            Venue::Fresh { memory, keep } => (self.store(loan, memory), None, 1, keep),
-            Venue::Reused(Instance { mut store, exports, jobs }) => {
-                store.data_mut().lend(loan);
+        let (mut store, mut exports, jobs, keep) = match instantiation {
+            Instantiation::Fresh { memory, keep } => (self.store(context, memory), None, 1, keep),
+            Instantiation::Reused(Instance { mut store, exports, jobs }) => {
+                store.data_mut().set_context(context);
                 (store, Some(exports), jobs + 1, true)
             }
         };
@@ -101,24 +89,23 @@ impl Handler {
             failure = stop => Ok(Err(failure)),
         };
 
-        let Guest { loan, console, .. } = store.data_mut();
+        let Guest { context, console, .. } = store.data_mut();
         let log = console.drain();
-        let outcome = returned.unwrap_or_else(|trap| Err(Failure::retry(explain(&trap, &log))));
-        let (transaction, effects, redis) =
-            (loan.transaction.take(), std::mem::take(&mut loan.effects), loan.redis);
-        let relay_failed = loan.relay_failed && !loan.relay_answered;
-        let keep = keep && outcome.is_ok() && store.data().is_reusable();
-        let instance = exports.filter(|_| keep).map(|exports| Instance { store, exports, jobs });
-        Ran { outcome, log, transaction, effects, redis, relay_failed, instance }
+        let returned = returned.unwrap_or_else(|trap| Err(Failure::retry(explain(&trap, &log))));
+        let execution = context.finish(returned, log);
+        let keep = keep && execution.outcome.is_ok() && store.data().is_reusable();
+        (execution, exports.filter(|_| keep).map(|exports| Instance { store, exports, jobs }))
     }
 
-    fn store(&self, loan: Loan, memory: ByteSize) -> Store<Guest> {
-        let config = &loan.tenant.config;
-        let console =
-            Console::new(Log::new(config.max_log.as_u64() as usize, loan.settings.secrets.clone()));
+    fn store(&self, context: AttemptContext, memory: ByteSize) -> Store<Guest> {
+        let config = &context.tenant.config;
+        let console = Console::new(Log::new(
+            config.max_log.as_u64() as usize,
+            context.settings.secrets.clone(),
+        ));
         let per_call = config.max_staged + CALL_HEADROOM;
         let mut store =
-            Store::new(self.linked.engine(), Guest::new(loan, console, Limiter::new(memory)));
+            Store::new(self.linked.engine(), Guest::new(context, console, Limiter::new(memory)));
         store.limiter(|guest| &mut guest.limiter);
         store.set_hostcall_fuel(per_call.as_u64() as usize);
         store.set_max_component_handles(MAX_HANDLES);
@@ -142,7 +129,7 @@ impl Job {
             key: record.key.clone(),
             lane: record.lane.clone(),
             metadata: body.metadata,
-            attempt: u32::from(record.attempts) + 1,
+            attempt: record.attempt(),
             max_attempts: policy.attempts.into(),
             due_ms: record.id.due_ms(),
             now_ms,
@@ -166,14 +153,15 @@ impl From<common::Failure> for Failure {
 }
 
 /// Says why a guest was stopped. A panic or an uncaught exception prints its message and then
-/// aborts, so the abort is explained by the guest's last words.
+/// aborts, so the last lines of the log explain an abort.
 fn explain(error: &wasmtime::Error, log: &[LogLine]) -> String {
     let cause = error.root_cause().to_string();
-    let complaints = log.iter().rev().take(LAST_WORDS).take_while(|line| line.level >= Level::Warn);
-    let last_words = &log[log.len() - complaints.count()..];
+    let warnings =
+        log.iter().rev().take(MAX_ABORT_LINES).take_while(|line| line.level >= Level::Warn);
+    let message = &log[log.len() - warnings.count()..];
     match error.downcast_ref::<Trap>() {
-        Some(Trap::UnreachableCodeReached) if !last_words.is_empty() => {
-            last_words.iter().map(|line| line.message.as_str()).collect::<Vec<_>>().join("\n")
+        Some(Trap::UnreachableCodeReached) if !message.is_empty() => {
+            message.iter().map(|line| line.message.as_str()).collect::<Vec<_>>().join("\n")
         }
         Some(Trap::StackOverflow) => format!("{cause}: the runner's `max-stack` is used up"),
         Some(_) => {

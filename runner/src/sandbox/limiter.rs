@@ -1,7 +1,13 @@
+//! The limits on one instance's memories and tables.
+
 use bytesize::ByteSize;
 use wasmtime::{ResourceLimiter, Result, bail};
 
-use super::engine::{CORE_INSTANCES, MEMORIES, TABLES};
+// What one component may hold. The pool has this much for every slot, so no tenant can exhaust it.
+// A Python component has 14 core instances and 2 tables.
+pub(super) const MEMORIES: u32 = 2;
+pub(super) const TABLES: u32 = 8;
+pub(super) const CORE_INSTANCES: u32 = 128;
 
 /// Limits the sum of a component's memories and tables. Passing it traps, so that the job's error
 /// gives the cause and not whatever the guest's allocator does next.

@@ -1,33 +1,25 @@
-//! Runs handlers. The only room that names wasmtime.
+//! Runs handlers. No other module names wasmtime.
+//!
+//! A host call goes from the guest to its file in `imports/`, which checks it against the tenant's
+//! limits, and from there through [`Backend`] to the server.
 
+mod backend;
 mod console;
+mod context;
+mod dry_run;
 mod engine;
 mod epoch;
 mod guest;
 mod handler;
 mod imports;
 mod limiter;
-mod loan;
-mod trace;
+mod live;
+mod outgoing;
+mod wit;
 
+pub use backend::Backend;
+pub use context::{AttemptContext, Execution};
+pub use dry_run::{DryRun, Recording};
 pub use engine::{MemoryLayout, Sandbox, precompile};
-pub use handler::{Handler, Instance, Job, Ran, Venue};
-pub use loan::{Contact, Loan};
-pub use trace::{Events, Trace};
-
-mod wit {
-    wasmtime::component::bindgen!({
-        world: "handler",
-        path: "wit",
-        imports: {
-            "duly:handler/sql": async,
-            "duly:handler/sql-time": async,
-            "duly:handler/redis": async,
-            "duly:handler/jobs.enqueue": async,
-            "duly:handler/mail": async,
-        },
-        exports: { default: async },
-    });
-
-    pub use duly::handler::{common, config, jobs, log, mail, redis, sql, sql_time};
-}
+pub use handler::{Handler, Instance, Instantiation, Job};
+pub use live::Live;

@@ -26,9 +26,9 @@ use tokio_util::{
 
 use crate::{
     model::Name,
-    store::{Fleet, Registration, Runner},
+    store::{self, Fleet, Registration, Runner},
     tenant::Tenant,
-    worker::Worker,
+    worker::{self, Worker},
 };
 
 /// A rival's death changes no key, so a runner that stands back looks again this often.
@@ -42,11 +42,12 @@ const BRIEFLY: Duration = Duration::from_secs(2);
 
 /// Keeps the tenant from being purged, from now until [`leave`].
 pub(super) async fn join(tenant: &Tenant, fleet: &Fleet) -> RedisResult<()> {
-    tenant.store.register(&fleet.id, &registration(tenant, false)).await
+    store::registrations::add(&tenant.store, &fleet.id, &registration(tenant, false)).await
 }
 
 pub(super) async fn leave(tenants: &[Arc<Tenant>], fleet: &Fleet) {
-    let deregistrations = tenants.iter().map(|tenant| tenant.store.deregister(&fleet.id));
+    let deregistrations =
+        tenants.iter().map(|tenant| store::registrations::remove(&tenant.store, &fleet.id));
     let _ = timeout(BRIEFLY, join_all(deregistrations)).await;
 }
 
@@ -57,7 +58,7 @@ pub(super) async fn serve(
     worker: Arc<Worker>,
     stop: CancellationToken,
 ) {
-    let (tasks, watch) = (TaskTracker::new(), tenant.store.watch_registrations());
+    let (tasks, watch) = (TaskTracker::new(), store::registrations::watch(&tenant.store));
     let no_database = watch::Sender::new(None);
     let mut identity = tenant.database.as_ref().map_or(no_database.subscribe(), |it| it.identity());
     let (mut serving, mut looks): (Option<DropGuard>, u32) = (None, 0);
@@ -71,7 +72,7 @@ pub(super) async fn serve(
                     report(&tenant, None);
                     serving.get_or_insert_with(|| {
                         let stop = stop.child_token();
-                        tasks.spawn(worker.clone().serve(tenant.clone(), stop.clone()));
+                        tasks.spawn(worker::serve(worker.clone(), tenant.clone(), stop.clone()));
                         stop.drop_guard()
                     });
                     tokio::select! {
@@ -137,7 +138,7 @@ async fn decide(
     conflict_seen: Option<Instant>,
 ) -> RedisResult<Decision> {
     let store = &tenant.store;
-    let mut registered = store.registrations().await?;
+    let mut registered = store::registrations::all(store).await?;
     let own = registered.remove(&fleet.id);
     let unproven = |other: &Registration| other.difference(&registration(tenant, false)).is_some();
     if let Some(database) = tenant.database.as_ref().filter(|_| registered.values().any(unproven)) {
@@ -147,7 +148,7 @@ async fn decide(
         let wanted = registration(tenant, claims);
         match own.as_ref() == Some(&wanted) {
             true => Ok(()),
-            false => store.register(&fleet.id, &wanted).await,
+            false => store::registrations::add(store, &fleet.id, &wanted).await,
         }
     };
     if is_serving && own.as_ref().is_some_and(|own| own.claims) {
@@ -174,14 +175,14 @@ async fn decide(
     register(true).await?;
     let decision = find_conflict(tenant, fleet).await?;
     if let Decision::StandBy(_) = decision {
-        store.register(&fleet.id, &registration(tenant, false)).await?;
+        store::registrations::add(store, &fleet.id, &registration(tenant, false)).await?;
     }
     Ok(decision)
 }
 
 async fn has_running_jobs(tenant: &Tenant) -> RedisResult<bool> {
     for name in tenant.store.catalog().await?.keys().chain([&Name::transfers()]) {
-        if tenant.store.queue(name).counts().await?.running > 0 {
+        if store::status::counts(&tenant.store.queue(name)).await?.running > 0 {
             return Ok(true);
         }
     }
@@ -190,13 +191,13 @@ async fn has_running_jobs(tenant: &Tenant) -> RedisResult<bool> {
 
 /// Takes away the registrations of runners that have gone, so that one which wakes must ask again.
 async fn find_conflict(tenant: &Tenant, fleet: &Fleet) -> RedisResult<Decision> {
-    let mut others = tenant.store.registrations().await?;
+    let mut others = store::registrations::all(&tenant.store).await?;
     others.remove(&fleet.id);
     let alive = if others.is_empty() { Vec::new() } else { fleet.runners().await? };
     let own = registration(tenant, false);
     for (id, other) in others {
         match alive.iter().find(|runner| runner.id == id) {
-            None if fleet.is_complete() => tenant.store.deregister(&id).await?,
+            None if fleet.is_complete() => store::registrations::remove(&tenant.store, &id).await?,
             runner
                 if other.claims
                     && let Some(setting) = other.difference(&own) =>

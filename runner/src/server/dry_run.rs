@@ -11,7 +11,7 @@ use crate::{
     model::{Body, JobId, Name},
     redis::{Address, Embedded, Redis, Socket},
     sandbox::Sandbox,
-    store::{Components, Registry},
+    store::{self, Components, Registry},
     tenant::Tenant,
     worker::{DryRunReport, dry_run},
 };
@@ -73,9 +73,10 @@ async fn on(
     let (body, stored) = match input {
         Input::Payload(payload) => (Body { metadata: Vec::new(), payload: payload.into() }, None),
         Input::Job(id) => {
-            let (queue, job) =
-                tenant.store.locate(id).await?.with_context(|| format!("there is no job {id}"))?;
-            let body = Body::decode(queue.body(&job.record).await?)
+            let (queue, job) = store::find::in_any_queue(&tenant.store, id)
+                .await?
+                .with_context(|| format!("there is no job {id}"))?;
+            let body = Body::decode(store::claim::body(&queue, &job.record).await?)
                 .context("the job's payload is not kept")?;
             (body, Some(job.record))
         }

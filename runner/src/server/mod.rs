@@ -35,7 +35,7 @@ use crate::{
     deploy::{Cache, Deployer},
     redis::{Address, Embedded, Profile, Redis, is_at_client_limit, is_outage},
     sandbox::Sandbox,
-    store::{Components, Fleet, Registry},
+    store::{self, Components, Fleet, Registry},
     tenant::Tenants,
     worker::Worker,
 };
@@ -197,7 +197,7 @@ async fn check_redis(redis: &Redis) -> Result<Option<&'static str>> {
 /// Refuses a Redis that forbids a command that the runner needs.
 async fn check_commands(registry: &Registry, config: &Config) -> Result<()> {
     for store in registry.one_store_per_primary(&config.tenants).await? {
-        let forbidden = match store.try_commands().await {
+        let forbidden = match store::permissions::try_commands(&store).await {
             Ok(forbidden) => forbidden,
             // It takes no write at present, so nothing is claimed either.
             Err(error) if is_outage(&error) => continue,

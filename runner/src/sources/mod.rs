@@ -16,7 +16,7 @@ use tokio_util::task::AbortOnDropHandle;
 pub use self::expiry::test_notifications;
 use crate::{
     config::Source,
-    store::{Queue, RedisSource, SourceStatus},
+    store::{self, Queue, RedisSource, SourceState, SourceStatus},
     tenant::Tenant,
 };
 
@@ -29,7 +29,7 @@ pub struct Sources(HashMap<Source, AbortOnDropHandle<()>>);
 
 impl Sources {
     /// A source that stays from one version to the next keeps running, and so misses nothing.
-    pub fn keep_to(&mut self, sources: &[Source], tenant: &Arc<Tenant>, queue: &Arc<Queue>) {
+    pub fn set(&mut self, sources: &[Source], tenant: &Arc<Tenant>, queue: &Arc<Queue>) {
         self.0.retain(|source, _| sources.contains(source));
         for source in sources {
             let start = || tokio::spawn(run(source.clone(), tenant.clone(), queue.clone()));
@@ -43,15 +43,17 @@ async fn run(source: Source, tenant: Arc<Tenant>, queue: Arc<Queue>) {
     loop {
         let ran = match &source {
             Source::SortedSet { .. } | Source::List { .. } => return,
-            Source::Cron(cron) => cron::run(cron, &queue.source(&source)).await,
-            Source::Expiry(expiry) => expiry::run(expiry, &queue.source(&source), &tenant).await,
+            Source::Cron(cron) => cron::run(cron, &SourceState::new(&queue, &source)).await,
+            Source::Expiry(expiry) => {
+                expiry::run(expiry, &SourceState::new(&queue, &source), &tenant).await
+            }
             Source::Table(table) => table::poll(table, &source, &tenant, &queue).await,
         };
         let Err(error) = ran else { return };
         let error = format!("{error:#}");
         // A table's is found afresh by `status`.
         if !matches!(source, Source::Table(_)) {
-            let _ = queue.source(&source).set_error(Some(&error)).await;
+            let _ = SourceState::new(&queue, &source).set_error(Some(&error)).await;
         }
         if error != last_error {
             let (tenant, queue, source) = (&tenant.name, queue.name(), source.place());
@@ -92,20 +94,23 @@ pub async fn status(source: &Source, tenant: &Tenant, queue: &Queue) -> RedisRes
     match source {
         Source::SortedSet { .. } | Source::List { .. } => {
             if let Ok(Some(feed)) = RedisSource::new(source, &tenant.keys()) {
-                status = queue.redis_source_status(&feed).await?;
+                status = store::status::of_redis_source(queue, &feed).await?;
             }
         }
         Source::Table(table) => {
-            let failure = match queue.probe().await {
+            let failure = match store::claim::probe(queue).await {
                 Err(error) if error.code() == Some("OOM") => Some(FULL_REDIS.into()),
-                _ => queue.source(source).error().await?,
+                _ => SourceState::new(queue, source).error().await?,
             };
             let (backlog, error) = table::status(table, tenant, failure).await;
-            let error = table::blocked_import(tenant, queue.name()).await?.or(error);
+            let error = table::blocked_transfer(tenant, queue.name()).await?.or(error);
             return Ok(SourceStatus { backlog, error, ..status });
         }
-        Source::Expiry(_) => status.backlog = queue.source(source).timers().await?,
+        Source::Expiry(_) => status.backlog = SourceState::new(queue, source).timers().await?,
         Source::Cron(_) => {}
     }
-    Ok(SourceStatus { error: queue.source(source).error().await?.or(status.error), ..status })
+    Ok(SourceStatus {
+        error: SourceState::new(queue, source).error().await?.or(status.error),
+        ..status
+    })
 }

@@ -1,4 +1,4 @@
-//! Rows of a table. Moving them to Redis is itself a job, in the tenant's queue of imports: its
+//! Rows of a table. Moving them to Redis is itself a job, in the tenant's queue of transfers: its
 //! transaction deletes the rows, and its receipt holds them as follow-ups. So each moves once.
 
 use std::{future::pending, time::Duration};
@@ -13,7 +13,7 @@ use crate::{
     config::{Source, TableSource},
     model::{Body, Effect, Effects, JobId, Name, NewJob, Record, State},
     sql::{SqlError, Table, Transaction},
-    store::{Found, Queue},
+    store::{self, Found, Queue, SourceState},
     tenant::Tenant,
 };
 
@@ -24,9 +24,9 @@ const ROWS_AT_ONCE: usize = 500;
 const BLOCKED_AT_ONCE: usize = 100;
 const STATUS_WITHIN: Duration = Duration::from_secs(2);
 
-/// The payload of an import.
+/// The payload of a job that moves rows from a table into a queue.
 #[derive(Serialize, Deserialize)]
-pub struct Import {
+pub struct Transfer {
     queue: Name,
     source: Source,
 }
@@ -35,7 +35,7 @@ fn table<'a>(source: &'a TableSource, tenant: &Tenant) -> Table<'a> {
     Table { source, max_payload: tenant.config.max_payload }
 }
 
-/// Asks for an import whenever a row is due.
+/// Enqueues a transfer whenever a row is due.
 pub(super) async fn poll(
     rows: &TableSource,
     source: &Source,
@@ -43,21 +43,21 @@ pub(super) async fn poll(
     queue: &Queue,
 ) -> Result<()> {
     let database = tenant.database.as_ref().context("the tenant has no `database`")?;
-    let imports = tenant.store.queue(&Name::transfers());
+    let transfers = tenant.store.queue(&Name::transfers());
     let payload =
-        serde_json::to_vec(&Import { queue: queue.name().clone(), source: source.clone() })?;
-    // The key keeps the runners from piling up imports, and the lane keeps the rows in order.
+        serde_json::to_vec(&Transfer { queue: queue.name().clone(), source: source.clone() })?;
+    // The key keeps the runners from piling up transfers, and the lane keeps the rows in order.
     let label = Some(hex::encode(Sha256::digest(&payload)));
-    let import = [NewJob { key: label.clone(), lane: label, ..NewJob::new(payload) }];
+    let transfer = NewJob { key: label.clone(), lane: label, ..NewJob::new(payload) };
     let limit = tenant.config.max_waiting;
     loop {
         let mut pause = POLL_WHEN_IDLE;
-        if database.look(async |connection| table(rows, tenant).has_due(connection).await).await?
-            && !queue.counts().await?.paused
-            && tenant.store.backlog(limit).await?.total() < limit
+        if database.poll(async |connection| table(rows, tenant).has_due(connection).await).await?
+            && !store::status::counts(queue).await?.paused
+            && store::backlog::count(&tenant.store, limit).await?.total() < limit
         {
-            imports.enqueue(&import, None, u64::MAX).await?;
-            pause = if queue.source(source).error().await?.is_some() {
+            store::enqueue::add_internal(&transfers, &transfer).await?;
+            pause = if SourceState::new(queue, source).error().await?.is_some() {
                 POLL_WHEN_FAILING
             } else {
                 POLL_WHEN_BUSY
@@ -67,10 +67,14 @@ pub(super) async fn poll(
     }
 }
 
-impl Import {
+impl Transfer {
+    pub fn from_payload(payload: &[u8]) -> Option<Self> {
+        serde_json::from_slice(payload).ok()
+    }
+
     /// From its job's encoded body.
     pub fn decode(body: Bytes) -> Option<Self> {
-        serde_json::from_slice(&Body::decode(body).ok()?.payload).ok()
+        Self::from_payload(&Body::decode(body).ok()?.payload)
     }
 
     /// Deletes some rows in the transaction, and stages their jobs.
@@ -101,25 +105,29 @@ impl Import {
     /// Whether the source is still there to be taken from.
     pub async fn is_wanted(&self, tenant: &Tenant) -> redis::RedisResult<bool> {
         let queue = tenant.store.queue(&self.queue);
-        let ((_, deployment), counts) = tokio::try_join!(queue.deployment(), queue.counts())?;
+        let ((_, deployment), counts) =
+            tokio::try_join!(store::deployment::read(&queue), store::status::counts(&queue))?;
         Ok(!counts.paused && deployment.sources().contains(&self.source))
     }
 
     /// Keeps the error for `status`, or clears the last one.
     pub async fn report(&self, tenant: &Tenant, error: Option<&str>) {
-        let _ = tenant.store.queue(&self.queue).source(&self.source).set_error(error).await;
+        let _ =
+            SourceState::new(&tenant.store.queue(&self.queue), &self.source).set_error(error).await;
     }
 }
 
-/// Names an import that holds rows for this queue. The queue of imports has no line in `status`.
-pub(super) async fn blocked_import(
+/// Names a transfer that holds rows for this queue. The queue of transfers has no line in `status`.
+pub(super) async fn blocked_transfer(
     tenant: &Tenant,
     queue: &Name,
 ) -> redis::RedisResult<Option<String>> {
     let blocked =
-        tenant.store.queue(&Name::transfers()).list(State::Blocked, BLOCKED_AT_ONCE).await?;
-    let is_ours =
-        |job: &Found| Import::decode(job.record.body.clone()).is_some_and(|it| it.queue == *queue);
+        store::find::list(&tenant.store.queue(&Name::transfers()), State::Blocked, BLOCKED_AT_ONCE)
+            .await?;
+    let is_ours = |job: &Found| {
+        Transfer::decode(job.record.body.clone()).is_some_and(|it| it.queue == *queue)
+    };
     Ok(blocked.into_iter().find(is_ours).map(|Found { record: Record { id, .. }, .. }| {
         format!(
             "rows that have left the table are held by the blocked job {id}: see `duly job {id}`"
@@ -127,7 +135,7 @@ pub(super) async fn blocked_import(
     }))
 }
 
-/// The table's backlog, and what is wrong with it. `failure` is the last import's, which matters
+/// The table's backlog, and what is wrong with it. `failure` is the last transfer's, which matters
 /// only while there are rows for another.
 pub(super) async fn status(
     rows: &TableSource,
@@ -135,7 +143,7 @@ pub(super) async fn status(
     failure: Option<String>,
 ) -> (u64, Option<String>) {
     let Some(database) = &tenant.database else { return (0, None) };
-    let look = database.look(async |connection| {
+    let look = database.poll(async |connection| {
         let mut stats = table(rows, tenant).stats(connection).await?;
         if failure.is_some() && table(rows, tenant).has_due(connection).await? {
             stats.problems.extend(failure);
@@ -169,7 +177,7 @@ impl<'a> DueRows<'a> {
         let mut total = 0;
         for rows in &self.tables {
             let table = table(rows, self.tenant);
-            let due = database.look(async |connection| table.count_due(connection).await);
+            let due = database.poll(async |connection| table.count_due(connection).await);
             total += timeout(STATUS_WITHIN, due).await.ok().and_then(Result::ok).unwrap_or(0);
         }
         total

@@ -1,132 +1,225 @@
-//! A tenant's database.
+//! A tenant's database: its pool of connections, and whether it is up.
 
 use std::{
-    sync::{
-        Arc,
-        atomic::{AtomicBool, Ordering::Relaxed},
-    },
+    sync::{Arc, Weak, atomic::Ordering::Relaxed},
     time::{Duration, Instant},
 };
 
-use anyhow::{Context, bail, ensure};
-use tokio::{sync::watch, time::timeout};
+use tokio::{
+    sync::{Mutex, OnceCell, watch},
+    time::{sleep, timeout},
+};
 
 use super::{
-    QueryResult,
+    connector::Connector,
+    durability,
     error::{Outage, Result, SqlError},
-    identity,
-    mysql::MySql,
-    pool::Pool,
-    postgres::Postgres,
-    script,
-    session::{Engine, Session},
-    sqlite::Sqlite,
+    examine::{self, Examination},
+    host_connection::HostConnection,
+    pool::{Connection, Pool},
+    receipts,
+    session::{STEP_TIMEOUT, with_timeout},
 };
 use crate::{
     config::{Secret, TenantConfig},
-    model::Name,
+    fair::Demand,
+    health::Health,
+    model::{Fence, JobId, Name},
 };
 
-/// How long the host's own steps may take before the connection counts as lost.
-pub(super) const STEP_TIMEOUT: Duration = Duration::from_secs(10);
-
-pub(super) const MALFORMED: &str =
-    "`database` is malformed (special characters in a password need %XX)";
+/// How long the first probe may hold up a queue's claims.
+const FIRST_PROBE_WITHIN: Duration = Duration::from_secs(3);
+/// How long a transaction that settles a job may idle before the server ends it.
+const SETTLE_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub struct Database {
     pub(super) tenant: Name,
-    pub(super) engine: Box<dyn Engine>,
-    pub(super) pool: Pool,
-    lookout: tokio::sync::Mutex<Option<HostConnection>>,
-    /// Digests of the URL and of what the server says of itself. See `identity.rs`.
-    pub(super) address: String,
-    pub(super) identity: watch::Sender<Option<String>>,
-    pub(super) needs_receipts: AtomicBool,
-    /// When the last probe that succeeded began.
-    pub(super) probed: tokio::sync::Mutex<Option<Instant>>,
-    /// Why the database is down, while it is.
-    pub(super) outage: watch::Sender<Option<Outage>>,
+    pool: Arc<Pool>,
+    health: Health<Outage>,
+    /// The one connection that all of the tenant's table sources poll through.
+    polling: Mutex<Option<HostConnection>>,
     /// Set once the first probe has found nothing wrong with the set-up.
-    pub(super) vetted: tokio::sync::OnceCell<()>,
+    is_set_up: OnceCell<()>,
 }
 
 impl Database {
     /// Connects on first use.
     pub fn new(tenant: Name, url: &Secret, config: &TenantConfig) -> anyhow::Result<Arc<Self>> {
-        let zone_char = |c: char| c.is_ascii_alphanumeric() || "+-:/_".contains(c);
-        ensure!(
-            config.time_zone.iter().all(|zone| zone.chars().all(zone_char)),
-            "`time-zone` is an offset such as \"+08:00\" or a name such as \"Asia/Shanghai\""
-        );
-        let (url, size) = (url.expose(), config.max_db_connections);
-        let (engine, size): (Box<dyn Engine>, _) = match url.split(':').next() {
-            Some("mysql" | "mariadb") => (Box::new(MySql::new(url, config)?), size),
-            Some("postgres" | "postgresql") => (Box::new(Postgres::new(url, config)?), size),
-            // SQLite has one writer, and a queue here is fairer than its busy loop.
-            Some("sqlite") => (Box::new(Sqlite::new(url).context(MALFORMED)?), 1),
-            _ => bail!("`database` starts with mysql://, postgres:// or sqlite://"),
-        };
-        Ok(Arc::new(Self {
-            tenant,
-            engine,
-            lookout: Default::default(),
-            probed: Default::default(),
-            needs_receipts: AtomicBool::new(true),
-            pool: Pool::new(size),
-            address: identity::address(url),
-            identity: watch::Sender::new(None),
-            outage: watch::Sender::new(None),
-            vetted: Default::default(),
-        }))
+        let pool = Arc::new(Pool::new(tenant.clone(), Connector::new(url.expose(), config)?));
+        let (polling, is_set_up) = Default::default();
+        Ok(Arc::new(Self { tenant, pool, health: Health::new(), polling, is_set_up }))
     }
 
-    /// For a process that commits nothing, and so must not make the receipts table either.
+    /// For a process that commits nothing, and so must not create the receipts table either.
     pub fn do_without_receipts(&self) {
-        self.needs_receipts.store(false, Relaxed);
+        self.pool.connector.will_commit.store(false, Relaxed);
+    }
+
+    /// Keeps a connection free for the queue, however busy the tenant's other queues are.
+    pub fn reserve_for(&self, queue: &Name) {
+        self.pool.member(queue).set_demand(Demand::Idle);
+    }
+
+    /// Whether a job of this queue is waiting for a connection.
+    pub fn has_waiting_jobs(&self, queue: &Name) -> bool {
+        self.pool.member(queue).is_waiting()
+    }
+
+    pub fn close_idle(&self) {
+        self.pool.close_idle();
+    }
+
+    /// Waits for a connection, and opens a transaction that the server ends by itself after `limit`.
+    pub(super) async fn begin(
+        self: &Arc<Self>,
+        queue: &Name,
+        limit: Duration,
+    ) -> Result<Connection> {
+        self.pool.begin(queue, limit, &self.health).await.inspect_err(|error| self.notice(error))
+    }
+
+    /// Settles a job in doubt. Returns its effects if it committed; otherwise no attempt with a lower
+    /// fence ever will.
+    pub async fn settle(
+        self: &Arc<Self>,
+        id: JobId,
+        queue: &Name,
+        fence: Fence,
+    ) -> Result<Option<Vec<u8>>> {
+        let mut connection = self.begin(queue, SETTLE_TIMEOUT).await?;
+        let settle = receipts::settle(&mut *connection.session, &self.tenant, queue, id, fence);
+        let effects = with_timeout(settle).await?;
+        connection.commit().await?;
+        Ok(effects)
     }
 
     pub async fn connect(&self) -> Result<HostConnection> {
-        Ok(HostConnection {
-            session: with_timeout(self.engine.connect()).await?,
-            tenant: self.tenant.clone(),
-        })
+        let session = self.pool.connector.connect().await?;
+        Ok(HostConnection { session, tenant: self.tenant.clone() })
     }
 
-    /// Lends the one connection that all of the tenant's table sources look through. It is closed if
-    /// the look fails or is cut short.
-    pub async fn look<T>(
+    /// Runs a table source's queries on the polling connection, which is closed if they fail or are
+    /// cut short.
+    pub async fn poll<T>(
         &self,
-        look: impl AsyncFnOnce(&mut HostConnection) -> Result<T>,
+        queries: impl AsyncFnOnce(&mut HostConnection) -> Result<T>,
     ) -> Result<T> {
-        let mut kept = self.lookout.lock().await;
+        let mut kept = self.polling.lock().await;
         let mut connection = match kept.take() {
             Some(connection) => connection,
             None => self.connect().await?,
         };
-        let seen = look(&mut connection).await?;
+        let found = queries(&mut connection).await?;
         *kept = Some(connection);
-        Ok(seen)
+        Ok(found)
     }
 
-    /// Runs the operator's own statements, each committed by itself, and gives their answers.
-    pub async fn administer(&self, script: &str) -> Result<Vec<QueryResult>> {
-        let mut session = self.connect().await?.session;
-        let mut answers = Vec::new();
-        for statement in script::statements(script, session.dialect())? {
-            answers.push(session.host(statement, &[]).await?);
-            session.forget_statements().await?;
+    pub async fn examine(&self) -> Result<Examination> {
+        examine::run(&*self.pool.connector.engine, &self.tenant).await
+    }
+
+    /// A digest that is the same wherever the same URL means the same database.
+    pub fn address(&self) -> &str {
+        &self.pool.connector.address
+    }
+
+    /// A digest that is the same for any two ways to one database, such as through a pooler and
+    /// directly. It is unknown until the first connection, and may change in a restart or a failover.
+    pub fn identity(&self) -> watch::Receiver<Option<String>> {
+        self.pool.connector.identity.subscribe()
+    }
+
+    pub async fn refresh_identity(&self) -> Result<()> {
+        self.pool.connector.learn_identity(&mut *self.connect().await?.session).await
+    }
+}
+
+/// Outages.
+impl Database {
+    /// Why the database is down, while it is.
+    pub fn outage(&self) -> Option<String> {
+        self.health.check().err().map(|outage| outage.cause)
+    }
+
+    pub async fn until_up(&self) {
+        self.health.until(Option::is_none).await;
+    }
+
+    /// Returns when jobs that can use SQL may first be claimed, which is not while the server refuses
+    /// what a job needs. A server that is only away holds nothing up, since the jobs may not need it.
+    pub async fn until_set_up(self: &Arc<Self>, queue: &Name) {
+        let check = async || {
+            let (database, queue) = (self.clone(), queue.clone());
+            let probe = tokio::spawn(async move {
+                if database.probe(&queue, Instant::now()).await {
+                    database.log_weaknesses().await;
+                }
+            });
+            let _ = timeout(FIRST_PROBE_WITHIN, probe).await;
+            self.health.until(|outage| !outage.as_ref().is_some_and(|it| it.is_refusal)).await;
+        };
+        self.is_set_up.get_or_init(check).await;
+    }
+
+    /// Whether a receipt could be written since that time. If it cannot, an outage begins.
+    pub async fn probe(self: &Arc<Self>, queue: &Name, since: Instant) -> bool {
+        let probe = async {
+            let _permit = self.pool.member(queue).take(1).await;
+            self.try_receipt().await.inspect_err(|outage| self.begin_outage(outage))
+        };
+        self.health.probe(since, probe).await.is_ok()
+    }
+
+    /// Begins an outage, if the error means one.
+    pub(super) fn notice(self: &Arc<Self>, error: &SqlError) {
+        if let SqlError::Down(outage) = error {
+            self.begin_outage(outage);
         }
-        Ok(answers)
     }
-}
 
-/// A connection outside the pool, for the host's own chores: jobs lose none to it.
-pub struct HostConnection {
-    pub(super) session: Box<dyn Session>,
-    pub(super) tenant: Name,
-}
+    fn begin_outage(self: &Arc<Self>, outage: &Outage) {
+        let was_up = self.health.set(Some(outage.clone()));
+        if was_up {
+            let (tenant, cause) = (&self.tenant, &outage.cause);
+            tracing::warn!(%tenant, cause, "the database is unavailable; its jobs wait for it");
+            self.close_idle();
+            tokio::spawn(Self::probe_until_up(Arc::downgrade(self)));
+        }
+    }
 
-pub(super) async fn with_timeout<T>(step: impl Future<Output = Result<T>>) -> Result<T> {
-    let silent = |_| SqlError::Lost(format!("no answer in {STEP_TIMEOUT:?}"));
-    timeout(STEP_TIMEOUT, step).await.map_err(silent)?
+    async fn probe_until_up(database: Weak<Self>) {
+        let mut pause = Duration::from_millis(50);
+        loop {
+            sleep(pause).await;
+            pause = (pause * 2).min(Duration::from_secs(1));
+            let Some(database) = database.upgrade() else { return };
+            let Err(outage) = database.try_receipt().await else {
+                tracing::info!(tenant = %database.tenant, "the database is back");
+                database.health.set(None);
+                return;
+            };
+            database.health.set(Some(outage));
+        }
+    }
+
+    /// Writes a receipt on a new connection, and rolls it back. An idle connection would not create
+    /// the table again, and on MySQL it keeps the privileges that it was opened with.
+    async fn try_receipt(&self) -> Result<(), Outage> {
+        self.close_idle();
+        let tried = async {
+            let mut session = self.pool.open(STEP_TIMEOUT).await?;
+            with_timeout(receipts::try_write(&mut *session, &self.tenant)).await?;
+            with_timeout(session.rollback()).await
+        };
+        tried.await.map_err(Outage::from)
+    }
+
+    async fn log_weaknesses(&self) {
+        let found = async {
+            with_timeout(durability::weaknesses(&mut *self.connect().await?.session)).await
+        };
+        for weakness in found.await.unwrap_or_default() {
+            tracing::warn!(tenant = %self.tenant, "{weakness}");
+        }
+    }
 }

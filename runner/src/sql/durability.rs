@@ -2,7 +2,9 @@
 //! cannot override. The job's Redis writes would then stand without its SQL.
 
 use super::{
-    Database, SqlError, database::with_timeout, error::Result, lexer::Dialect, session::Session,
+    error::{Result, SqlError},
+    lexer::Dialect,
+    session::Session,
 };
 
 const MYSQL_VARIABLES: &str = "SHOW VARIABLES WHERE variable_name IN (\
@@ -15,15 +17,6 @@ const POSTGRES_UNLOGGED: &str = "SELECT oid::regclass::text FROM pg_class \
      WHERE relpersistence = 'u' AND relkind = 'r' ORDER BY 1";
 
 const LOSES: &str = "can lose the SQL of the latest jobs, whose Redis writes stay";
-
-impl Database {
-    pub(super) async fn log_weaknesses(&self) {
-        let found = async { with_timeout(weaknesses(&mut *self.connect().await?.session)).await };
-        for weakness in found.await.unwrap_or_default() {
-            tracing::warn!(tenant = %self.tenant, "{weakness}");
-        }
-    }
-}
 
 /// Each says what can be lost, and what prevents that.
 pub(super) async fn weaknesses(session: &mut (dyn Session + 'static)) -> Result<Vec<String>> {

@@ -1,8 +1,13 @@
-use crate::model::{ErrorKind, HostError};
+//! The errors of every engine, sorted by who may be at fault.
+
+use crate::model::{ErrorKind, Fault, FaultKind, HostError, Server};
 
 pub type Result<T, E = SqlError> = std::result::Result<T, E>;
 
-/// Sorted by whose fault it is, which decides whether the job pays an attempt.
+pub const MALFORMED_URL: &str =
+    "`database` is malformed (special characters in a password need %XX)";
+
+/// Why a statement, or a step of the runner's own, failed.
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum SqlError {
     /// The statement is at fault.
@@ -39,22 +44,22 @@ pub struct Outage {
 }
 
 impl SqlError {
+    /// What the error says against the database. `None` if the statement alone is at fault.
+    pub fn fault(&self) -> Option<Fault> {
+        let kind = match self {
+            Self::Refused(_) => return None,
+            Self::Suspect(_) => FaultKind::Suspect,
+            Self::Conflict(_) | Self::ConnectionLimit(_) | Self::Queued => FaultKind::Contended,
+            Self::Receipt(_) => FaultKind::Unusable,
+            Self::Lost(_) => FaultKind::Disconnected,
+            Self::Down(_) => FaultKind::Down,
+        };
+        Some(Fault { server: Server::Database, kind, message: self.to_string() })
+    }
+
     /// For a server that is up, and cannot run jobs as it is.
     pub(super) fn misconfigured(cause: impl Into<String>) -> Self {
         Self::Down(Outage { cause: cause.into(), is_refusal: true })
-    }
-
-    /// For an error of the host's own steps, which any other job would meet too.
-    pub(super) fn into_outage(self) -> Self {
-        let away = |cause| Self::Down(Outage { cause, is_refusal: false });
-        match self {
-            Self::Down(_) => self,
-            Self::Lost(cause) => away(cause),
-            Self::Conflict(_) | Self::ConnectionLimit(_) | Self::Queued => away(self.to_string()),
-            Self::Refused(_) | Self::Suspect(_) | Self::Receipt(_) => {
-                Self::misconfigured(self.to_string())
-            }
-        }
     }
 
     /// Whether the server or the runner's guard refused the statement itself.
@@ -65,6 +70,22 @@ impl SqlError {
     pub(super) fn unreadable(column: &str, why: impl std::fmt::Display, cast: &str) -> Self {
         HostError::invalid(format!("cannot read the column {column:?} ({why}): select {cast}"))
             .into()
+    }
+}
+
+/// For an error in a step of the runner's own, which every other job would meet too.
+impl From<SqlError> for Outage {
+    fn from(error: SqlError) -> Self {
+        match error {
+            SqlError::Down(outage) => outage,
+            SqlError::Lost(cause) => Self { cause, is_refusal: false },
+            SqlError::Conflict(_) | SqlError::ConnectionLimit(_) | SqlError::Queued => {
+                Self { cause: error.to_string(), is_refusal: false }
+            }
+            SqlError::Refused(_) | SqlError::Suspect(_) | SqlError::Receipt(_) => {
+                Self { cause: error.to_string(), is_refusal: true }
+            }
+        }
     }
 }
 

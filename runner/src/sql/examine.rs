@@ -1,13 +1,11 @@
 //! What `duly doctor` tries on a database. All of it is rolled back.
 
 use super::{
-    Database, SqlError, codes,
-    database::{STEP_TIMEOUT, with_timeout},
-    durability,
-    error::Result,
+    codes, durability,
+    error::{Result, SqlError},
     lexer::Dialect,
     receipts,
-    session::Session,
+    session::{Engine, STEP_TIMEOUT, Session, with_timeout},
 };
 use crate::model::Name;
 
@@ -25,32 +23,28 @@ pub struct Examination {
     pub non_transactional: Vec<String>,
 }
 
-impl Database {
-    pub async fn examine(&self) -> Result<Examination> {
-        let session = &mut *with_timeout(self.engine.connect_without_creating()).await?;
-        let (version, non_transactional) = match session.dialect() {
-            Dialect::MySql { .. } => {
-                ("SELECT CONCAT('MySQL ', VERSION())", Some(NON_TRANSACTIONAL))
-            }
-            Dialect::Postgres => {
-                ("SELECT 'PostgreSQL ' || rtrim(split_part(version(), ' ', 2), ',')", None)
-            }
-            Dialect::Sqlite => ("SELECT 'SQLite ' || sqlite_version()", None),
-        };
-        let way = if session.is_pooled() { ", behind a pooler" } else { "" };
-        with_timeout(async {
-            Ok(Examination {
-                server: session.texts(version).await?.concat() + way,
-                non_transactional: match non_transactional {
-                    Some(query) => session.texts(query).await?,
-                    None => Vec::new(),
-                },
-                weaknesses: durability::weaknesses(session).await?,
-                transaction: try_transaction(session, &self.tenant).await,
-            })
+pub(super) async fn run(engine: &dyn Engine, tenant: &Name) -> Result<Examination> {
+    let session = &mut *with_timeout(engine.connect_without_creating()).await?;
+    let (version, non_transactional) = match session.dialect() {
+        Dialect::MySql { .. } => ("SELECT CONCAT('MySQL ', VERSION())", Some(NON_TRANSACTIONAL)),
+        Dialect::Postgres => {
+            ("SELECT 'PostgreSQL ' || rtrim(split_part(version(), ' ', 2), ',')", None)
+        }
+        Dialect::Sqlite => ("SELECT 'SQLite ' || sqlite_version()", None),
+    };
+    let way = if session.is_pooled() { ", behind a pooler" } else { "" };
+    with_timeout(async {
+        Ok(Examination {
+            server: session.texts(version).await?.concat() + way,
+            non_transactional: match non_transactional {
+                Some(query) => session.texts(query).await?,
+                None => Vec::new(),
+            },
+            weaknesses: durability::weaknesses(session).await?,
+            transaction: try_transaction(session, tenant).await,
         })
-        .await
-    }
+    })
+    .await
 }
 
 async fn try_transaction(session: &mut (dyn Session + 'static), tenant: &Name) -> Result<()> {

@@ -4,58 +4,35 @@ use std::path::absolute;
 
 use sha2::{Digest, Sha256};
 use sqlx::sqlite::SqliteConnectOptions;
-use tokio::sync::watch;
 use url::{Host, Url};
 
-use super::{Database, database::with_timeout, error::Result, lexer::Dialect, session::Session};
+use super::{error::Result, lexer::Dialect, session::Session};
 
 /// All nodes of a Galera cluster hold one database. It gives no row on any other server.
 const GALERA: &str = "SHOW GLOBAL STATUS \
      WHERE variable_name = 'wsrep_cluster_state_uuid' AND value <> ''";
+const MYSQL: &str = "SELECT @@hostname, @@port, @@datadir, DATABASE()";
+const POSTGRES: &str =
+    "SELECT extract(epoch FROM pg_postmaster_start_time())::text, current_database()";
 
-impl Database {
-    /// The same wherever the same URL means the same database.
-    pub fn address(&self) -> &str {
-        &self.address
-    }
-
-    /// The same for any two ways to one database, such as through a pooler and directly. It is unknown
-    /// until a connection has been made, and may change when the server restarts or fails over.
-    pub fn identity(&self) -> watch::Receiver<Option<String>> {
-        self.identity.subscribe()
-    }
-
-    pub async fn refresh_identity(&self) -> Result<()> {
-        self.learn_identity(&mut *self.connect().await?.session).await
-    }
-
-    pub(super) async fn learn_identity(&self, session: &mut (dyn Session + 'static)) -> Result<()> {
-        // Not the server's stored id, which a copy that was restored from a backup shares.
-        let query = match session.dialect() {
-            Dialect::MySql { .. } if !with_timeout(session.texts(GALERA)).await?.is_empty() => {
-                Some(GALERA)
-            }
-            Dialect::MySql { .. } => Some("SELECT @@hostname, @@port, @@datadir, DATABASE()"),
-            Dialect::Postgres => Some(
-                "SELECT extract(epoch FROM pg_postmaster_start_time())::text, current_database()",
-            ),
-            Dialect::Sqlite => None,
-        };
-        let identity = Some(match query {
-            Some(query) => {
-                let rows = with_timeout(session.host(query, &[])).await?.rows;
-                digest(&format!("{rows:?} {}", session.receipts_table()))
-            }
-            None => self.address.clone(),
-        });
-        self.identity
-            .send_if_modified(|known| std::mem::replace(known, identity.clone()) != identity);
-        Ok(())
-    }
+/// A digest of what the server says of itself. `None` for SQLite, which only its file identifies.
+///
+/// The server's stored id would not do, since a copy that was restored from a backup shares it.
+pub(super) async fn of_server(session: &mut (dyn Session + 'static)) -> Result<Option<String>> {
+    let rows = match session.dialect() {
+        Dialect::MySql { .. } => match session.host(GALERA, &[]).await?.rows {
+            cluster if cluster.is_empty() => session.host(MYSQL, &[]).await?.rows,
+            cluster => cluster,
+        },
+        Dialect::Postgres => session.host(POSTGRES, &[]).await?.rows,
+        Dialect::Sqlite => return Ok(None),
+    };
+    Ok(Some(digest(&format!("{rows:?} {}", session.receipts_table()))))
 }
 
-/// Leaves out the password. A file, a socket or a loopback address is this machine's own.
-pub(super) fn address(url: &str) -> String {
+/// A digest of the URL without its password. A file, a socket or a loopback address means another
+/// database on each machine, so the machine's name is part of those.
+pub(super) fn of_url(url: &str) -> String {
     let machine = rustix::system::uname().nodename().to_string_lossy().into_owned();
     if let (true, Ok(options)) = (url.starts_with("sqlite:"), url.parse::<SqliteConnectOptions>()) {
         // The file may not exist yet, but its folder must.

@@ -21,58 +21,56 @@ const MYSQL_SECONDS: std::ops::RangeInclusive<i64> = 1..=i32::MAX as i64;
 const MYSQL_CLOCK: &str = "SELECT TIMESTAMPDIFF(SECOND, '1970-01-01', FROM_UNIXTIME(?)), \
      CAST(UNIX_TIMESTAMP(CONCAT(FROM_UNIXTIME(?))) AS SIGNED)";
 
-impl Transaction {
-    pub async fn instant_as_text(&mut self, instant: Timestamp) -> Result<String> {
-        let utc = Offset::UTC.to_datetime(instant);
-        if utc.year() < 1 {
-            return Err(HostError::invalid(format!("{instant} is before the year 1")).into());
+pub async fn instant_as_text(transaction: &mut Transaction, instant: Timestamp) -> Result<String> {
+    let utc = Offset::UTC.to_datetime(instant);
+    if utc.year() < 1 {
+        return Err(HostError::invalid(format!("{instant} is before the year 1")).into());
+    }
+    let dialect = transaction.session().await.map(|session| session.dialect());
+    match dialect.inspect_err(|error| transaction.record_failure(error))? {
+        Dialect::Sqlite => Ok(format(utc)),
+        Dialect::MySql { .. } => {
+            Ok(format(mysql_offset(transaction, instant).await?.to_datetime(instant)))
         }
-        let dialect = self.session().await.map(|session| session.dialect());
-        match dialect.inspect_err(|error| self.record_failure(error))? {
-            Dialect::Sqlite => Ok(format(utc)),
-            Dialect::MySql { .. } => {
-                Ok(format(self.mysql_offset(instant).await?.to_datetime(instant)))
-            }
-            Dialect::Postgres => {
-                let utc = Value::Text(format!("{}+00", format(utc)));
-                self.text("SELECT ?::timestamptz::text", &[utc]).await
-            }
+        Dialect::Postgres => {
+            let utc = Value::Text(format!("{}+00", format(utc)));
+            text(transaction, "SELECT ?::timestamptz::text", &[utc]).await
         }
     }
+}
 
-    async fn mysql_offset(&mut self, instant: Timestamp) -> Result<Offset> {
-        if instant.as_second() < *MYSQL_SECONDS.start()
-            && let Ok(zone) = TimeZone::get(&self.text("SELECT @@time_zone", &[]).await?)
-        {
-            return Ok(zone.to_offset(instant));
-        }
-        let second = convertible_second(instant);
-        let row = self.row(MYSQL_CLOCK, &[Value::Integer(second), Value::Integer(second)]).await?;
-        let [Value::Integer(clock), Value::Integer(read_as)] = row[..] else {
-            return Err(unconverted().into());
-        };
-        if read_as != second {
-            return Err(HostError::invalid(format!(
-                "{instant} falls in the hour that the session's time zone repeats, and the \
+async fn mysql_offset(transaction: &mut Transaction, instant: Timestamp) -> Result<Offset> {
+    if instant.as_second() < *MYSQL_SECONDS.start()
+        && let Ok(zone) = TimeZone::get(&text(transaction, "SELECT @@time_zone", &[]).await?)
+    {
+        return Ok(zone.to_offset(instant));
+    }
+    let second = convertible_second(instant);
+    let row =
+        row(transaction, MYSQL_CLOCK, &[Value::Integer(second), Value::Integer(second)]).await?;
+    let [Value::Integer(clock), Value::Integer(read_as)] = row[..] else {
+        return Err(unconverted().into());
+    };
+    if read_as != second {
+        return Err(HostError::invalid(format!(
+            "{instant} falls in the hour that the session's time zone repeats, and the \
                  database would take it for another instant: set `time-zone` to an offset"
-            ))
-            .into());
-        }
-        let offset =
-            i32::try_from(clock - second).ok().and_then(|it| Offset::from_seconds(it).ok());
-        Ok(offset.ok_or_else(unconverted)?)
+        ))
+        .into());
     }
+    let offset = i32::try_from(clock - second).ok().and_then(|it| Offset::from_seconds(it).ok());
+    Ok(offset.ok_or_else(unconverted)?)
+}
 
-    async fn row(&mut self, sql: &str, params: &[Value]) -> Result<Vec<Value>> {
-        let keep = KeepRows::UpTo { rows: 1, size: ByteSize::kib(1) };
-        Ok(self.run(sql, params, keep).await?.rows.pop().unwrap_or_default())
-    }
+async fn row(transaction: &mut Transaction, sql: &str, params: &[Value]) -> Result<Vec<Value>> {
+    let keep = KeepRows::UpTo { rows: 1, size: ByteSize::kib(1) };
+    Ok(transaction.run(sql, params, keep).await?.rows.pop().unwrap_or_default())
+}
 
-    async fn text(&mut self, sql: &str, params: &[Value]) -> Result<String> {
-        match self.row(sql, params).await?.pop() {
-            Some(Value::Text(text)) => Ok(text),
-            _ => Err(unconverted().into()),
-        }
+async fn text(transaction: &mut Transaction, sql: &str, params: &[Value]) -> Result<String> {
+    match row(transaction, sql, params).await?.pop() {
+        Some(Value::Text(text)) => Ok(text),
+        _ => Err(unconverted().into()),
     }
 }
 

@@ -1,17 +1,18 @@
 //! The three SQL engines, the transaction that a handler cannot leave, and receipts.
 
 mod codes;
+mod connector;
 mod database;
 mod due;
 mod durability;
 mod error;
 mod examine;
 mod forbidden;
+mod host_connection;
 mod identity;
 mod instant;
 mod lexer;
 mod mysql;
-mod outage;
 mod pool;
 mod postgres;
 mod receipts;
@@ -23,9 +24,11 @@ mod table;
 mod transaction;
 mod value;
 
-pub use database::{Database, HostConnection};
+pub use database::Database;
 pub use error::SqlError;
 pub use examine::Examination;
+pub use host_connection::HostConnection;
+pub use instant::instant_as_text;
 pub use receipts::{RETENTION, Receipt};
 pub use table::Table;
 pub use transaction::{Commit, ConnectionWait, Transaction};

@@ -12,15 +12,13 @@ use std::{
 use tokio::time::sleep;
 
 use super::{
-    Database,
-    database::with_timeout,
-    durability,
-    error::{Result, SqlError},
-    receipts,
-    session::Session,
+    connector::Connector,
+    error::{Outage, Result, SqlError},
+    session::{Session, with_timeout},
 };
 use crate::{
     fair::{self, Demand, Group, Member, Permits},
+    health::Health,
     model::Name,
 };
 
@@ -34,11 +32,12 @@ const QUEUE_BRIEFLY: Duration = Duration::from_millis(500);
 const POOLED_IDLE: Duration = Duration::from_secs(2);
 
 pub(super) struct Pool {
+    tenant: Name,
+    pub connector: Connector,
     /// Each with the time of its last use.
     idle: Mutex<Vec<(Box<dyn Session>, Instant)>>,
     /// A permit for each connection, shared among the queues that use SQL.
     permits: Arc<Group>,
-    size: usize,
     queues: Mutex<HashMap<Name, Arc<Member>>>,
     /// Each open transaction holds a clone.
     transactions: Arc<()>,
@@ -49,75 +48,60 @@ pub(super) struct Pool {
 }
 
 impl Pool {
-    pub fn new(size: usize) -> Self {
+    pub fn new(tenant: Name, connector: Connector) -> Self {
+        let size = connector.max_connections;
         Self {
+            tenant,
+            connector,
             idle: Mutex::default(),
             permits: fair::Pool::new(size).group(1, Some(size)),
-            size,
             queues: Mutex::default(),
             transactions: Arc::default(),
             met_limit: AtomicBool::new(false),
             quickest_pooled: Mutex::default(),
         }
     }
-}
 
-impl Database {
-    /// Keeps a connection within the queue's reach, however busy its siblings are.
-    pub fn expect(&self, queue: &Name) {
-        self.member(queue).set_demand(Demand::Idle);
+    /// The queue's place among those that share the connections.
+    pub fn member(&self, queue: &Name) -> Arc<Member> {
+        let mut queues = self.queues.lock().unwrap();
+        queues.entry(queue.clone()).or_insert_with(|| self.permits.member(Demand::Rare)).clone()
     }
 
-    /// Whether a job of this queue is waiting for a connection.
-    pub fn keeps_waiting(&self, queue: &Name) -> bool {
-        self.member(queue).is_waiting()
-    }
-
-    pub(super) fn member(&self, queue: &Name) -> Arc<Member> {
-        let mut queues = self.pool.queues.lock().unwrap();
-        queues
-            .entry(queue.clone())
-            .or_insert_with(|| self.pool.permits.member(Demand::Rare))
-            .clone()
-    }
-
-    /// Waits for a connection, and opens a transaction on it.
-    pub(super) async fn begin(
+    /// Waits for a connection, and opens a transaction on it. Any error is an outage.
+    pub async fn begin(
         self: &Arc<Self>,
         queue: &Name,
         limit: Duration,
+        health: &Health<Outage>,
     ) -> Result<Connection> {
         let mut has_waited = false;
         loop {
             let permit = self.member(queue).take(1).await;
-            self.check_outage()?;
+            health.check().map_err(SqlError::Down)?;
             let opened = tokio::select! {
                 biased;
                 opened = self.open(limit) => opened,
                 () = self.could_share() => Err(SqlError::ConnectionLimit(SqlError::Queued.to_string())),
             };
-            let error = match opened {
+            match opened {
                 Ok(session) => {
-                    let (database, held) = (self.clone(), (permit, self.pool.transactions.clone()));
-                    return Ok(Connection { session, database, _held: held });
+                    let (pool, held) = (self.clone(), (permit, self.transactions.clone()));
+                    return Ok(Connection { session, pool, _held: held });
                 }
-                Err(SqlError::ConnectionLimit(refusal)) if self.shrink(&refusal) => continue,
+                Err(SqlError::ConnectionLimit(refusal)) if self.shrink(&refusal) => {}
                 // A server counts connections that are still logging in, so it may refuse a whole burst.
                 Err(SqlError::ConnectionLimit(_)) if !std::mem::replace(&mut has_waited, true) => {
                     sleep(AFTER_BURST).await;
-                    continue;
                 }
-                Err(error) => error.into_outage(),
-            };
-            self.notice(&error);
-            return Err(error);
+                Err(error) => return Err(SqlError::Down(error.into())),
+            }
         }
     }
 
     /// Returns when a pooler has kept the caller waiting, and has given this runner other connections.
     async fn could_share(&self) {
-        let (Pool { idle, transactions, quickest_pooled, .. }, start) =
-            (&self.pool, Instant::now());
+        let (Pool { idle, transactions, quickest_pooled, .. }, start) = (self, Instant::now());
         loop {
             sleep(QUEUE_BRIEFLY).await;
             // A pooler that is far away is slow without being full.
@@ -133,17 +117,17 @@ impl Database {
     /// Keeps the pool for a while to the connections that it has beside the caller's, which the server
     /// has refused. `false` if it has none, so that there is nothing to wait for.
     fn shrink(&self, refusal: &str) -> bool {
-        let others = self.pool.permits.held() - 1 + self.pool.idle.lock().unwrap().len();
+        let others = self.permits.held() - 1 + self.idle.lock().unwrap().len();
         if others == 0 {
             return false;
         }
-        if !self.pool.met_limit.swap(true, Relaxed) {
+        if !self.met_limit.swap(true, Relaxed) {
             tracing::warn!(
                 tenant = %self.tenant, refusal,
                 "the database allows fewer connections than `max-db-connections`; jobs share those"
             );
         }
-        let (permits, size) = (self.pool.permits.clone(), self.pool.size);
+        let (permits, size) = (self.permits.clone(), self.connector.max_connections);
         permits.set_ceiling(others.min(size));
         tokio::spawn(async move {
             sleep(SHRUNK_FOR).await;
@@ -152,8 +136,9 @@ impl Database {
         true
     }
 
-    pub(super) async fn open(self: &Arc<Self>, limit: Duration) -> Result<Box<dyn Session>> {
-        let idle = self.pool.idle.lock().unwrap().pop();
+    /// Opens a transaction on an idle connection, or else on a new one. It takes no permit.
+    pub async fn open(self: &Arc<Self>, limit: Duration) -> Result<Box<dyn Session>> {
+        let idle = self.idle.lock().unwrap().pop();
         if let Some((mut session, _)) = idle {
             match with_timeout(session.begin(limit)).await {
                 Ok(()) => return Ok(session),
@@ -163,14 +148,7 @@ impl Database {
             }
         }
         let start = Instant::now();
-        let mut session = with_timeout(self.engine.connect()).await?;
-        if self.needs_receipts.load(Relaxed) {
-            with_timeout(durability::check_standby(&mut *session)).await?;
-            with_timeout(receipts::ensure_table(&mut *session)).await?;
-        }
-        if self.identity.borrow().is_none() {
-            self.learn_identity(&mut *session).await?;
-        }
+        let mut session = self.connector.connect_for_jobs().await?;
         with_timeout(session.begin(limit)).await?;
         if session.is_pooled() {
             self.note_pooler(start.elapsed());
@@ -179,36 +157,36 @@ impl Database {
     }
 
     fn note_pooler(self: &Arc<Self>, took: Duration) {
-        let mut quickest = self.pool.quickest_pooled.lock().unwrap();
+        let mut quickest = self.quickest_pooled.lock().unwrap();
         if quickest.is_none() {
             tokio::spawn(Self::close_unused(Arc::downgrade(self)));
         }
         *quickest = Some(quickest.unwrap_or(took).min(took));
     }
 
-    async fn close_unused(database: Weak<Self>) {
+    async fn close_unused(pool: Weak<Self>) {
         loop {
             sleep(POOLED_IDLE / 2).await;
-            let Some(database) = database.upgrade() else { return };
-            database.pool.idle.lock().unwrap().retain(|(_, used)| used.elapsed() < POOLED_IDLE);
+            let Some(pool) = pool.upgrade() else { return };
+            pool.idle.lock().unwrap().retain(|(_, used)| used.elapsed() < POOLED_IDLE);
         }
     }
 
     pub fn close_idle(&self) {
-        self.pool.idle.lock().unwrap().clear();
+        self.idle.lock().unwrap().clear();
     }
 }
 
 /// A session with an open transaction. Dropping it closes the session, which rolls back.
 pub(super) struct Connection {
     pub session: Box<dyn Session>,
-    pub database: Arc<Database>,
+    pool: Arc<Pool>,
     _held: (Permits, Arc<()>),
 }
 
 impl Connection {
     pub async fn commit(mut self) -> Result<()> {
-        match self.database.pool.permits.is_contended() {
+        match self.pool.permits.is_contended() {
             true => with_timeout(self.session.commit_for_next()).await?,
             false => with_timeout(self.session.commit()).await?,
         }
@@ -229,7 +207,7 @@ impl Connection {
 
     fn return_to_pool(self) {
         if self.session.is_clean() {
-            self.database.pool.idle.lock().unwrap().push((self.session, Instant::now()));
+            self.pool.idle.lock().unwrap().push((self.session, Instant::now()));
         }
     }
 }

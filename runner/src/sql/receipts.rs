@@ -3,28 +3,20 @@
 //! A row with effects proves a commit. A row without is a fence: attempts with a lower one can no
 //! longer commit.
 
-use std::{
-    sync::Arc,
-    time::{Duration, SystemTime},
-};
+use std::time::{Duration, SystemTime};
 
 use super::{
-    Database, HostConnection, Value,
-    database::with_timeout,
     error::{Result, SqlError},
     lexer::Dialect,
-    pool::Connection,
     session::Session,
+    value::Value,
 };
 use crate::model::{Effects, ErrorKind, Fence, HostError, JobId, Name};
 
 /// A receipt is kept at least this long after its last write, and until its job has ended.
 pub const RETENTION: Duration = Duration::from_secs(24 * 3600);
 
-/// How long the host's own transactions may idle before the server ends them.
-const HOST_TIMEOUT: Duration = Duration::from_secs(5);
 const MYSQL_DUPLICATE_KEY: &str = "1062";
-const PAGE: usize = 500;
 
 pub struct Receipt<'a> {
     pub id: JobId,
@@ -58,7 +50,7 @@ pub(super) fn create_table(dialect: Dialect, table: &str) -> String {
 }
 
 /// Unix seconds by the database's clock.
-fn now(dialect: Dialect) -> &'static str {
+pub(super) fn now(dialect: Dialect) -> &'static str {
     match dialect {
         Dialect::MySql { .. } => "UNIX_TIMESTAMP()",
         Dialect::Postgres => "extract(epoch FROM statement_timestamp())::bigint",
@@ -75,7 +67,7 @@ fn insert(session: &dyn Session) -> String {
     )
 }
 
-fn text(value: &impl ToString) -> Value {
+pub(super) fn text(value: &impl ToString) -> Value {
     Value::Text(value.to_string())
 }
 
@@ -117,15 +109,18 @@ pub(super) async fn ensure_table(session: &mut (dyn Session + 'static)) -> Resul
 
 /// Writes the receipt in the job's transaction. `false` if the job has committed already, or has a
 /// newer owner.
-pub(super) async fn write(connection: &mut Connection, receipt: &Receipt<'_>) -> Result<bool> {
-    let session = &mut *connection.session;
+pub(super) async fn write(
+    session: &mut (dyn Session + 'static),
+    tenant: &Name,
+    receipt: &Receipt<'_>,
+) -> Result<bool> {
     let (table, now) = (session.receipts_table().to_owned(), now(session.dialect()));
     let fence = Value::Integer(receipt.fence.0);
     let row = [
         fence.clone(),
         Value::Bytes(receipt.effects.encode()),
         text(&receipt.id),
-        text(&connection.database.tenant),
+        text(tenant),
         text(receipt.queue),
     ];
     // MySQL's upsert reports one row for an insert and for a refusal alike, so it gets an error.
@@ -161,88 +156,35 @@ pub(super) async fn try_write(session: &mut (dyn Session + 'static), tenant: &Na
     })
 }
 
-impl Database {
-    /// Settles a job in doubt. Gives its effects if it committed; otherwise no attempt with a lower
-    /// fence ever will.
-    pub async fn settle(
-        self: &Arc<Self>,
-        id: JobId,
-        queue: &Name,
-        fence: Fence,
-    ) -> Result<Option<Vec<u8>>> {
-        let mut connection = self.begin(queue, HOST_TIMEOUT).await?;
-        let session = &mut *connection.session;
-        let (table, now) = (session.receipts_table(), now(session.dialect()));
-        let (on_duplicate, greatest) = match session.dialect() {
-            Dialect::MySql { .. } => ("ON DUPLICATE KEY UPDATE", "GREATEST"),
-            Dialect::Postgres => ("ON CONFLICT (job_id) DO UPDATE SET", "GREATEST"),
-            Dialect::Sqlite => ("ON CONFLICT (job_id) DO UPDATE SET", "MAX"),
-        };
-        let raise = format!(
-            "{} {on_duplicate} fence = {greatest}(duly_receipts.fence, ?), written_at = {now}",
-            insert(session)
-        );
-        let read = format!("SELECT effects FROM {table} WHERE job_id = ?");
-        let fence = Value::Integer(fence.0);
-        let row = [fence.clone(), Value::Null, text(&id), text(&self.tenant), text(queue), fence];
-        // The upsert waits for any transaction that has written the receipt and not yet ended.
-        let mut rows = with_timeout(async {
-            session.host(&raise, &row).await?;
-            Ok(session.host(&read, &[text(&id)]).await?.rows)
-        })
-        .await?;
-        connection.commit().await?;
-        Ok(match rows.pop().and_then(|mut row| row.pop()) {
-            Some(Value::Bytes(effects)) => Some(effects),
-            Some(Value::Null) => None,
-            // Not what the runner wrote, but not "no commit" either. It will fail to decode.
-            _ => Some(Vec::new()),
-        })
-    }
-}
-
-impl HostConnection {
-    /// A page of the receipts that are past their retention, in the order of their ids.
-    /// No job runs before it is due, so the ids bound
-    /// the scan and no second index is needed.
-    pub async fn old_receipts(
-        &mut self,
-        after: JobId,
-        before: JobId,
-    ) -> Result<Vec<(JobId, Name)>> {
-        let sql = format!(
-            "SELECT job_id, queue FROM {} WHERE job_id > ? AND job_id < ? AND tenant = ? AND {} \
-             ORDER BY job_id LIMIT {PAGE}",
-            self.session.receipts_table(),
-            is_old(self.session.dialect())
-        );
-        let bounds = [text(&after), text(&before), text(&self.tenant)];
-        let rows = with_timeout(self.session.host(&sql, &bounds)).await?.rows;
-        let parse = |row: Vec<Value>| match &row[..] {
-            [Value::Text(id), Value::Text(queue)] => {
-                Some((id.parse().ok()?, Name::of_queue(queue)?))
-            }
-            _ => None,
-        };
-        Ok(rows.into_iter().filter_map(parse).collect())
-    }
-
-    /// Deletes the receipts of ended jobs, unless they were written again since they were listed.
-    pub async fn delete_receipts(&mut self, ids: &[JobId]) -> Result<()> {
-        if ids.is_empty() {
-            return Ok(());
-        }
-        let sql = format!(
-            "DELETE FROM {} WHERE job_id IN ({}) AND {}",
-            self.session.receipts_table(),
-            vec!["?"; ids.len()].join(", "),
-            is_old(self.session.dialect())
-        );
-        let ids: Vec<_> = ids.iter().map(text).collect();
-        with_timeout(self.session.host(&sql, &ids)).await.map(drop)
-    }
-}
-
-fn is_old(dialect: Dialect) -> String {
-    format!("written_at < {} - {}", now(dialect), RETENTION.as_secs())
+/// Raises the job's fence in an open transaction, and reads its effects if it has committed. Once
+/// the caller has committed, no attempt with a lower fence can.
+pub(super) async fn settle(
+    session: &mut (dyn Session + 'static),
+    tenant: &Name,
+    queue: &Name,
+    id: JobId,
+    fence: Fence,
+) -> Result<Option<Vec<u8>>> {
+    let (table, now) = (session.receipts_table(), now(session.dialect()));
+    let (on_duplicate, greatest) = match session.dialect() {
+        Dialect::MySql { .. } => ("ON DUPLICATE KEY UPDATE", "GREATEST"),
+        Dialect::Postgres => ("ON CONFLICT (job_id) DO UPDATE SET", "GREATEST"),
+        Dialect::Sqlite => ("ON CONFLICT (job_id) DO UPDATE SET", "MAX"),
+    };
+    let raise = format!(
+        "{} {on_duplicate} fence = {greatest}(duly_receipts.fence, ?), written_at = {now}",
+        insert(session)
+    );
+    let read = format!("SELECT effects FROM {table} WHERE job_id = ?");
+    let fence = Value::Integer(fence.0);
+    let row = [fence.clone(), Value::Null, text(&id), text(tenant), text(queue), fence];
+    // The upsert waits for any transaction that has written the receipt and not yet ended.
+    session.host(&raise, &row).await?;
+    let mut rows = session.host(&read, &[text(&id)]).await?.rows;
+    Ok(match rows.pop().and_then(|mut row| row.pop()) {
+        Some(Value::Bytes(effects)) => Some(effects),
+        Some(Value::Null) => None,
+        // Not what the runner wrote, but not "no commit" either. It will fail to decode.
+        _ => Some(Vec::new()),
+    })
 }

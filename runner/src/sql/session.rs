@@ -4,18 +4,31 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 
-use super::{KeepRows, QueryResult, Value, error::Result, lexer::Dialect, statement::Statement};
+use super::{
+    KeepRows, QueryResult, Value,
+    error::{Result, SqlError},
+    lexer::Dialect,
+    statement::Statement,
+};
 use crate::model::HostError;
 
 /// How long past an attempt's timeout the server itself ends a statement or an idle transaction.
 /// The runner normally gets there first; this is for a runner that has frozen.
 pub const GRACE: Duration = Duration::from_secs(2);
 
+/// How long a step of the runner's own may take before the connection counts as lost.
+pub const STEP_TIMEOUT: Duration = Duration::from_secs(10);
+
+pub async fn with_timeout<T>(step: impl Future<Output = Result<T>>) -> Result<T> {
+    let silent = |_| SqlError::Lost(format!("no answer in {STEP_TIMEOUT:?}"));
+    tokio::time::timeout(STEP_TIMEOUT, step).await.map_err(silent)?
+}
+
 #[async_trait]
 pub trait Engine: Send + Sync {
     async fn connect(&self) -> Result<Box<dyn Session>>;
 
-    /// Connects without making anything.
+    /// Connects without creating a database file, for `duly doctor`.
     async fn connect_without_creating(&self) -> Result<Box<dyn Session>> {
         self.connect().await
     }

@@ -5,8 +5,11 @@ use std::time::Duration;
 use bytesize::ByteSize;
 
 use super::{
-    HostConnection, KeepRows, QueryResult, Transaction, Value, database::with_timeout,
-    due::Conditions, error::Result, lexer::Dialect, session::Session,
+    HostConnection, KeepRows, QueryResult, Transaction, Value,
+    due::Conditions,
+    error::Result,
+    lexer::Dialect,
+    session::{Session, with_timeout},
 };
 use crate::{
     config::TableSource,

@@ -7,18 +7,17 @@ use std::{
 
 use super::{
     Database, KeepRows, QueryResult, Receipt, Value,
-    database::with_timeout,
     error::{Result, SqlError},
     pool::Connection,
     receipts,
-    session::Session,
+    session::{Session, with_timeout},
     statement::Statement,
 };
-use crate::model::{ErrorKind, HostError, Name};
+use crate::model::{ErrorKind, Fault, HostError, Name};
 
 pub struct Transaction {
     database: Option<Arc<Database>>,
-    /// Whose turn it takes for a connection.
+    /// Queues take turns for connections.
     queue: Name,
     timeout: Duration,
     connection: Option<Connection>,
@@ -26,11 +25,11 @@ pub struct Transaction {
     midway: bool,
     /// The first failure since the last rollback.
     failure: Option<SqlError>,
+    /// The last failure that was not the statement's own fault, even if it was rolled back.
     server_error: Option<SqlError>,
     connection_wait: Arc<ConnectionWait>,
 }
 
-/// How a commit went.
 pub enum Commit {
     Done,
     /// Nothing was committed.
@@ -58,12 +57,12 @@ impl Transaction {
         self.connection_wait.clone()
     }
 
-    /// Moves it out, and leaves one that can run nothing.
+    /// Moves the transaction out, and leaves in its place one that can run nothing.
     pub fn take(&mut self) -> Self {
         std::mem::replace(self, Self::new(None, self.queue.clone(), Duration::ZERO))
     }
 
-    /// What keeps it from committing.
+    /// The failure that keeps the transaction from committing.
     pub fn failure(&self) -> Option<&SqlError> {
         self.failure.as_ref()
     }
@@ -73,9 +72,18 @@ impl Transaction {
         self.connection.is_none() && self.failure.is_none()
     }
 
-    /// The last failure that was not the statement's own fault, even if it was rolled back.
-    pub fn server_error(&self) -> Option<&SqlError> {
-        self.server_error.as_ref()
+    /// Rolls back after a failed run, and returns all that speaks against the database.
+    pub async fn abandon(mut self) -> Vec<Fault> {
+        let refusal = self.failure.clone().filter(SqlError::is_refusal);
+        // Stopping a statement takes a new connection, which fails if the server is gone.
+        let unreachable = self.rollback().await.err();
+        let unreachable =
+            unreachable.filter(|it| matches!(it, SqlError::Lost(_) | SqlError::Down(_)));
+        [unreachable, self.server_error, refusal]
+            .iter()
+            .flatten()
+            .filter_map(SqlError::fault)
+            .collect()
     }
 
     /// Runs a handler's statement. After a failure nothing more runs, and nothing can commit,
@@ -94,7 +102,8 @@ impl Transaction {
         self.try_run(sql, params, keep).await.inspect_err(|error| self.record_failure(error))
     }
 
-    pub(super) fn record_failure(&mut self, error: &SqlError) {
+    /// Keeps the transaction from committing. [`Self::run`] does this for its own errors.
+    pub fn record_failure(&mut self, error: &SqlError) {
         self.database.iter().for_each(|database| database.notice(error));
         self.failure = Some(error.clone());
         if !error.is_refusal() {
@@ -152,9 +161,12 @@ impl Transaction {
             let _ = self.rollback().await;
             return Commit::Failed(failure);
         }
-        let Some(mut connection) = self.connection else { return Commit::Done };
-        let database = connection.database.clone();
-        match with_timeout(receipts::write(&mut connection, &receipt)).await {
+        let Some((mut connection, database)) = self.connection.zip(self.database) else {
+            return Commit::Done;
+        };
+        match with_timeout(receipts::write(&mut *connection.session, &database.tenant, &receipt))
+            .await
+        {
             Ok(true) if receipt.is_too_old() => {
                 Commit::Failed(SqlError::Lost("the attempt outlived its receipts".into()))
             }

@@ -25,63 +25,63 @@ pub struct Failed {
     pub report: Vec<u8>,
 }
 
-impl Queue {
-    /// Applies the jobs' effects and ends them, and then the leases. Gives the jobs that became
-    /// blocked because one of their effects was refused.
-    pub async fn complete(&self, jobs: &[Completed], leases: &[Nonce]) -> RedisResult<Vec<JobId>> {
-        let mut others: Vec<&Name> = jobs.iter().flat_map(|job| job.effects.queues()).collect();
-        others.sort_unstable();
-        others.dedup();
-        others.retain(|name| **name != self.name);
-        let other_keys: Vec<_> = others.iter().map(|name| self.store.keys.queue(name)).collect();
+/// Applies the jobs' effects and ends them, and then the leases. Gives the jobs that became
+/// blocked because one of their effects was refused.
+pub async fn complete(
+    queue: &Queue,
+    jobs: &[Completed],
+    leases: &[Nonce],
+) -> RedisResult<Vec<JobId>> {
+    let mut others: Vec<&Name> = jobs.iter().flat_map(|job| job.effects.queues()).collect();
+    others.sort_unstable();
+    others.dedup();
+    others.retain(|name| **name != queue.name);
+    let other_keys: Vec<_> = others.iter().map(|name| queue.store.keys.queue(name)).collect();
 
-        let queues = std::iter::once(&self.keys).chain(&other_keys);
-        let mut call = scripts::COMPLETE.call(queues.flat_map(|keys| keys.all()));
-        for name in std::iter::once(&self.name).chain(others) {
-            call.arg(&**name);
-        }
-        let mut by_version: BTreeMap<u32, (u64, u64)> = BTreeMap::new();
-        for job in jobs {
-            let (done, micros) = by_version.entry(job.version).or_default();
-            (*done, *micros) = (*done + 1, *micros + job.took.as_micros() as u64);
-        }
-        call.arg((leases.as_flattened(), by_version.len(), Vec::from_iter(by_version)));
-        call.arg(jobs.iter().flat_map(|job| job.fenced_id.fence_bytes()).collect::<Vec<_>>());
-        for job in jobs {
-            call.arg(job.fenced_id.id.as_bytes());
-        }
-        for (job, place) in jobs
-            .iter()
-            .zip(1..)
-            .filter(|(job, _)| !job.effects.is_empty() || !job.report.is_empty())
-        {
-            let (refused, why) = job.effects.refusal().map_or_else(Default::default, |refusal| {
-                (&refusal.rest[..], format!("one of its effects is refused: {}", refusal.why))
-            });
-            call.arg((place, job.effects.encode(), refused, why, job.holds_secret, &job.report));
-        }
-        let blocked: Vec<Vec<u8>> = call.run(&self.redis().jobs).await?;
-        Ok(blocked.iter().filter_map(|id| JobId::from_bytes(id)).collect())
+    let queues = std::iter::once(&queue.keys).chain(&other_keys);
+    let mut call = scripts::COMPLETE.call(queues.flat_map(|keys| keys.all()));
+    for name in std::iter::once(&queue.name).chain(others) {
+        call.arg(&**name);
     }
+    let mut by_version: BTreeMap<u32, (u64, u64)> = BTreeMap::new();
+    for job in jobs {
+        let (done, micros) = by_version.entry(job.version).or_default();
+        (*done, *micros) = (*done + 1, *micros + job.took.as_micros() as u64);
+    }
+    call.arg((leases.as_flattened(), by_version.len(), Vec::from_iter(by_version)));
+    call.arg(jobs.iter().flat_map(|job| job.fenced_id.fence_bytes()).collect::<Vec<_>>());
+    for job in jobs {
+        call.arg(job.fenced_id.id.as_bytes());
+    }
+    for (job, place) in
+        jobs.iter().zip(1..).filter(|(job, _)| !job.effects.is_empty() || !job.report.is_empty())
+    {
+        let (refused, why) = job.effects.refusal().map_or_else(Default::default, |refusal| {
+            (&refusal.rest[..], format!("one of its effects is refused: {}", refusal.why))
+        });
+        call.arg((place, job.effects.encode(), refused, why, job.holds_secret, &job.report));
+    }
+    let blocked: Vec<Vec<u8>> = call.run(&queue.redis().jobs).await?;
+    Ok(blocked.iter().filter_map(|id| JobId::from_bytes(id)).collect())
+}
 
-    pub async fn fail(&self, jobs: &[Failed]) -> RedisResult<()> {
-        let mut call = scripts::FAIL.call(self.keys.all());
-        for job in jobs {
-            let (follows, delay) = match job.next {
-                Next::Bury => ("bury", 0),
-                Next::Requeue { delay, charge } => (charge_word(charge), millis(delay)),
-            };
-            call.arg((job.fenced_id, follows, delay, &job.report));
-        }
-        call.run(&self.redis().jobs).await
+pub async fn fail(queue: &Queue, jobs: &[Failed]) -> RedisResult<()> {
+    let mut call = scripts::FAIL.call(queue.keys.all());
+    for job in jobs {
+        let (follows, delay) = match job.next {
+            Next::Dead => ("dead", 0),
+            Next::Requeue { delay, charge } => (charge_word(charge), millis(delay)),
+        };
+        call.arg((job.fenced_id, follows, delay, &job.report));
     }
+    call.run(&queue.redis().jobs).await
 }
 
 /// As `fail.lua` knows it.
 fn charge_word(charge: Charge) -> &'static str {
     match charge {
         Charge::Attempt => "attempt",
-        Charge::Setback => "setback",
+        Charge::Transient => "transient",
         Charge::Canary => "canary",
         Charge::Outage(Server::Database) => "database",
         Charge::Outage(Server::Redis) => "redis",

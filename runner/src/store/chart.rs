@@ -7,7 +7,7 @@ use redis::{Cmd, RedisResult};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Queue, RedisSource, scripts};
+use super::{Queue, RedisSource, scripts, status};
 use crate::model::DecodeError;
 
 const FORMAT: u8 = 1;
@@ -127,50 +127,48 @@ impl Stored {
     }
 }
 
-impl Queue {
-    /// Reports a step, and gives Redis's time. Each call arms [`Self::watch`].
-    pub async fn report(
-        &self,
-        activity: Activity,
-        redis_sources: &[RedisSource],
-        due_rows: u64,
-    ) -> RedisResult<u64> {
-        let charts = Range::ALL.map(|range| self.keys.chart(range.step_ms()));
-        let Activity { done, failed, run_ms, timed, late_ms } = activity;
-        let mut call = self.call_after_due(&scripts::CHART, redis_sources, &charts);
-        call.arg((due_rows, done, failed, run_ms, timed, late_ms));
-        // Two more than are shown: one that is under way, and one for the backlog before the first.
-        call.arg(&Range::ALL.map(|range| (range.step_ms(), range.steps() + 1))[..]);
-        call.run(&self.redis().claims).await
-    }
+/// Reports a step, and gives Redis's time. Each call arms [`Self::watch`].
+pub async fn report(
+    queue: &Queue,
+    activity: Activity,
+    redis_sources: &[RedisSource],
+    due_rows: u64,
+) -> RedisResult<u64> {
+    let charts = Range::ALL.map(|range| queue.keys.chart(range.step_ms()));
+    let Activity { done, failed, run_ms, timed, late_ms } = activity;
+    let mut call = status::call_after_due(queue, &scripts::CHART, redis_sources, &charts);
+    call.arg((due_rows, done, failed, run_ms, timed, late_ms));
+    // Two more than are shown: one that is under way, and one for the backlog before the first.
+    call.arg(&Range::ALL.map(|range| (range.step_ms(), range.steps() + 1))[..]);
+    call.run(&queue.redis().claims).await
+}
 
-    pub async fn recent(&self) -> RedisResult<Recent> {
-        let (link, step) = (&self.redis().jobs, Range::Minutes.step_ms());
-        let read = Cmd::lrange(self.keys.chart(step), 0, (RECENT_MS / step) as isize);
-        let (stored, now_ms) = tokio::try_join!(link.query::<Vec<Vec<u8>>>(&read), link.now_ms())?;
-        let points = stored.iter().filter_map(|bytes| Stored::decode(bytes).ok());
-        let mut sum = Activity::default();
-        for stored in points.take_while(|stored| stored.start_ms + step + RECENT_MS > now_ms) {
-            sum += stored.point.activity;
+pub async fn recent(queue: &Queue) -> RedisResult<Recent> {
+    let (link, step) = (&queue.redis().jobs, Range::Minutes.step_ms());
+    let read = Cmd::lrange(queue.keys.chart(step), 0, (RECENT_MS / step) as isize);
+    let (stored, now_ms) = tokio::try_join!(link.query::<Vec<Vec<u8>>>(&read), link.now_ms())?;
+    let points = stored.iter().filter_map(|bytes| Stored::decode(bytes).ok());
+    let mut sum = Activity::default();
+    for stored in points.take_while(|stored| stored.start_ms + step + RECENT_MS > now_ms) {
+        sum += stored.point.activity;
+    }
+    Ok(Recent { done: sum.done, failed: sum.failed })
+}
+
+/// A point for each step of the window.
+pub async fn points(queue: &Queue, window: Window) -> RedisResult<Vec<Point>> {
+    let step = window.range.step_ms();
+    let read = Cmd::lrange(queue.keys.chart(step), 0, -1);
+    let stored: Vec<Vec<u8>> = queue.redis().bulk.query(&read).await?;
+    let mut stored = stored.iter().rev().filter_map(|it| Stored::decode(it).ok()).peekable();
+    let mut due = 0;
+    let point = |start_ms| {
+        let mut point = Point { due, ..Point::default() };
+        while let Some(next) = stored.next_if(|next| next.start_ms <= start_ms) {
+            due = next.due_at_end;
+            point = if next.start_ms == start_ms { next.point } else { Point { due, ..point } };
         }
-        Ok(Recent { done: sum.done, failed: sum.failed })
-    }
-
-    /// A point for each step of the window.
-    pub async fn chart(&self, window: Window) -> RedisResult<Vec<Point>> {
-        let step = window.range.step_ms();
-        let read = Cmd::lrange(self.keys.chart(step), 0, -1);
-        let stored: Vec<Vec<u8>> = self.redis().bulk.query(&read).await?;
-        let mut stored = stored.iter().rev().filter_map(|it| Stored::decode(it).ok()).peekable();
-        let mut due = 0;
-        let point = |start_ms| {
-            let mut point = Point { due, ..Point::default() };
-            while let Some(next) = stored.next_if(|next| next.start_ms <= start_ms) {
-                due = next.due_at_end;
-                point = if next.start_ms == start_ms { next.point } else { Point { due, ..point } };
-            }
-            point
-        };
-        Ok((window.start_ms..window.end_ms).step_by(step as usize).map(point).collect())
-    }
+        point
+    };
+    Ok((window.start_ms..window.end_ms).step_by(step as usize).map(point).collect())
 }

@@ -5,45 +5,16 @@ use std::time::{Duration, Instant};
 use bytes::{Buf, Bytes};
 use redis::{Cmd, RedisResult, Value, from_redis_value};
 
-use super::{Queue, Revision, keys, scripts, word};
+use super::{
+    Queue, RedisSource, Revision, keys,
+    scripts::{self, word},
+};
 use crate::{
-    config::{End, Source, Unit},
-    model::{Body, DecodeError, Fence, Flags, HostError, JobId, KeySpace, Nonce, Record},
+    model::{DecodeError, Fence, Flags, JobId, Nonce, Record},
     redis::Watch,
 };
 
 const FENCE_LEN: usize = 7;
-
-/// A list or sorted set that the claim script drains.
-#[derive(Clone, Debug)]
-pub struct RedisSource {
-    pub(super) key: Vec<u8>,
-    pub(super) source: Source,
-    /// As the script knows it.
-    pub(super) kind: &'static str,
-    /// The body of its jobs, up to the payload.
-    body: Vec<u8>,
-}
-
-impl RedisSource {
-    /// `None` for the other kinds of source.
-    pub fn new(source: &Source, keys: &KeySpace) -> Result<Option<Self>, HostError> {
-        let kind = match source {
-            Source::SortedSet { unit: Unit::Seconds, .. } => "s",
-            Source::SortedSet { unit: Unit::Milliseconds, .. } => "ms",
-            Source::List { push: End::Left, .. } => "left",
-            Source::List { push: End::Right, .. } => "right",
-            Source::Table(_) | Source::Expiry(_) | Source::Cron(_) => return Ok(None),
-        };
-        let body = Body { metadata: source.metadata(), payload: Bytes::new() }.encode();
-        Ok(Some(Self {
-            key: keys.resolve(source.place().as_bytes())?,
-            source: source.clone(),
-            kind,
-            body,
-        }))
-    }
-}
 
 pub struct Claim<'a> {
     /// Of the release that the other fields come from.
@@ -131,96 +102,97 @@ impl redis::ToRedisArgs for FencedId {
     }
 }
 
-impl Queue {
-    /// `None` if the release has changed. Each call arms [`Self::watch`].
-    pub async fn claim(&self, claim: &Claim<'_>) -> RedisResult<Option<Batch>> {
-        let keys = self.keys.all().map(str::as_bytes).into_iter();
-        let mut call =
-            scripts::CLAIM.call(keys.chain(claim.redis_sources.iter().map(|feed| &feed.key[..])));
-        call.arg((&claim.revision.0, &claim.token[..], claim.slots, half(claim.lease)))
-            .arg((
-                claim.version.unwrap_or(0),
-                claim.canary.unwrap_or_default(),
-                claim.concurrency.unwrap_or(0),
-            ))
-            .arg((claim.interval.unwrap_or_default().as_secs_f64() * 1e6, claim.capacity));
-        for feed in claim.redis_sources {
-            call.arg((feed.kind, &feed.body));
-        }
-        let mut answer = call.send(&self.redis().claims).await?;
-        let answered = Instant::now();
-        let reply @ Value::Array(_) = std::mem::take(&mut answer.reply) else { return Ok(None) };
-        let (fence, now_ms, wait_us, entries, dues, hold): Taken = from_redis_value(reply)?;
-        // After a failover, a job whose claim was forgotten would be claimed again: one from a source
-        // under a new id, which no receipt could stop.
-        if !entries.is_empty() {
-            answer.replicated().await?;
-        }
-        let jobs = entries.into_iter().map(|entry| ClaimedJob::decode(entry.into()));
-        let mut jobs: Vec<_> = jobs.collect::<Result<_, _>>()?;
-        for (index, due_ms) in dues {
-            jobs[index].due_ms = due_ms;
-        }
-        Ok(Some(Batch {
-            fence: Fence(fence),
-            now_ms,
-            answered,
-            wait: wait_us.try_into().ok().map(Duration::from_micros),
-            jobs,
-            hold: word(&hold).ok(),
-        }))
+/// `None` if the release has changed. Each call arms [`Self::watch`].
+pub async fn take(queue: &Queue, claim: &Claim<'_>) -> RedisResult<Option<Batch>> {
+    let keys = queue.keys.all().map(str::as_bytes).into_iter();
+    let mut call =
+        scripts::CLAIM.call(keys.chain(claim.redis_sources.iter().map(|source| &source.key[..])));
+    call.arg((&claim.revision.0, &claim.token[..], claim.slots, half(claim.lease)))
+        .arg((
+            claim.version.unwrap_or(0),
+            claim.canary.unwrap_or_default(),
+            claim.concurrency.unwrap_or(0),
+        ))
+        .arg((claim.interval.unwrap_or_default().as_secs_f64() * 1e6, claim.capacity));
+    for source in claim.redis_sources {
+        call.arg((source.kind, &source.body));
     }
+    let mut answer = call.send(&queue.redis().claims).await?;
+    let answered = Instant::now();
+    let reply @ Value::Array(_) = std::mem::take(&mut answer.reply) else { return Ok(None) };
+    let (fence, now_ms, wait_us, entries, dues, hold): Taken = from_redis_value(reply)?;
+    // After a failover, a job whose claim was forgotten would be claimed again: one from a source
+    // under a new id, which no receipt could stop.
+    if !entries.is_empty() {
+        answer.replicated().await?;
+    }
+    let jobs = entries.into_iter().map(|entry| ClaimedJob::decode(entry.into()));
+    let mut jobs: Vec<_> = jobs.collect::<Result<_, _>>()?;
+    for (index, due_ms) in dues {
+        jobs[index].due_ms = due_ms;
+    }
+    Ok(Some(Batch {
+        fence: Fence(fence),
+        now_ms,
+        answered,
+        wait: wait_us.try_into().ok().map(Duration::from_micros),
+        jobs,
+        hold: word(&hold).ok(),
+    }))
+}
 
-    /// Wakes when a claim may find something that the last one did not.
-    pub fn watch(&self, redis_sources: &[RedisSource]) -> Watch {
-        let (keys, [_, old_running, _]) = (&self.keys, &self.keys.in_layout_1);
-        let own = [&keys.waiting, &keys.running, old_running, &keys.holders, &keys.meta];
-        let own = own.map(|key| key.clone().into_bytes()).into_iter();
-        self.redis().watch(own.chain(redis_sources.iter().map(|feed| feed.key.clone())).collect())
-    }
+/// Wakes when a claim may find something that the last one did not.
+pub fn watch(queue: &Queue, redis_sources: &[RedisSource]) -> Watch {
+    let (keys, [_, old_running, _]) = (&queue.keys, &queue.keys.in_layout_1);
+    let own = [&keys.waiting, &keys.running, old_running, &keys.holders, &keys.meta];
+    let own = own.map(|key| key.clone().into_bytes()).into_iter();
+    queue.redis().watch(own.chain(redis_sources.iter().map(|source| source.key.clone())).collect())
+}
 
-    /// Extends leases, and gives for each the jobs that are to go on.
-    pub async fn renew(&self, tokens: &[Nonce], lease: Duration) -> RedisResult<Vec<Vec<JobId>>> {
-        let mut call = scripts::RENEW.call(self.keys.all());
-        call.arg(half(lease));
-        for token in tokens {
-            call.arg(&token[..]);
-        }
-        let live: Vec<Vec<u8>> = call.run(&self.redis().control).await?;
-        let ids =
-            |joined: &Vec<u8>| joined.chunks(JobId::LEN).filter_map(JobId::from_bytes).collect();
-        Ok(live.iter().map(ids).collect())
+/// Extends leases, and gives for each the jobs that are to go on.
+pub async fn renew(
+    queue: &Queue,
+    tokens: &[Nonce],
+    lease: Duration,
+) -> RedisResult<Vec<Vec<JobId>>> {
+    let mut call = scripts::RENEW.call(queue.keys.all());
+    call.arg(half(lease));
+    for token in tokens {
+        call.arg(&token[..]);
     }
+    let live: Vec<Vec<u8>> = call.run(&queue.redis().control).await?;
+    let ids = |joined: &Vec<u8>| joined.chunks(JobId::LEN).filter_map(JobId::from_bytes).collect();
+    Ok(live.iter().map(ids).collect())
+}
 
-    /// Lets `status` count the job as in doubt.
-    pub async fn doubt(&self, job: FencedId) -> RedisResult<()> {
-        scripts::DOUBT.call(self.keys.all()).arg(job).run(&self.redis().jobs).await
-    }
+/// Lets `status` count the job as in doubt.
+pub async fn mark_in_doubt(queue: &Queue, job: FencedId) -> RedisResult<()> {
+    scripts::DOUBT.call(queue.keys.all()).arg(job).run(&queue.redis().jobs).await
+}
 
-    /// Fails unless a handler's step could write to Redis now.
-    pub async fn probe(&self) -> RedisResult<()> {
-        scripts::PROBE.call([&self.keys.absent]).write(&self.redis().guests).await
-    }
+/// Fails unless a handler's step could write to Redis now.
+pub async fn probe(queue: &Queue) -> RedisResult<()> {
+    scripts::PROBE.call([&queue.keys.absent]).write(&queue.redis().guests).await
+}
 
-    /// The job's encoded body, wherever it is kept.
-    pub async fn body(&self, job: &Record) -> RedisResult<Bytes> {
-        if job.flags.has(Flags::SPILLED) {
-            self.detail("body", job.id).await
-        } else {
-            Ok(job.body.clone())
-        }
+/// The job's encoded body, wherever it is kept.
+pub async fn body(queue: &Queue, job: &Record) -> RedisResult<Bytes> {
+    if job.flags.has(Flags::SPILLED) {
+        detail(queue, "body", job.id).await
+    } else {
+        Ok(job.body.clone())
     }
+}
 
-    /// The encoded effects that a committed job has yet to apply.
-    pub async fn rest(&self, id: JobId) -> RedisResult<Bytes> {
-        self.detail("rest", id).await
-    }
+/// The encoded effects that a committed job has yet to apply.
+pub async fn remaining_effects(queue: &Queue, id: JobId) -> RedisResult<Bytes> {
+    detail(queue, "rest", id).await
+}
 
-    async fn detail(&self, kind: &str, id: JobId) -> RedisResult<Bytes> {
-        let read = Cmd::hget(&self.keys.details, keys::detail(kind, id));
-        let found: Option<Vec<u8>> = self.redis().guests.query(&read).await?;
-        Ok(found.unwrap_or_default().into())
-    }
+async fn detail(queue: &Queue, kind: &str, id: JobId) -> RedisResult<Bytes> {
+    let read = Cmd::hget(&queue.keys.details, keys::detail(kind, id));
+    let found: Option<Vec<u8>> = queue.redis().guests.query(&read).await?;
+    Ok(found.unwrap_or_default().into())
 }
 
 fn half(lease: Duration) -> u64 {

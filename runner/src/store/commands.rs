@@ -1,10 +1,6 @@
 //! A handler's own reads and `write-now` steps, and what is asked of Redis before a write is staged.
 
-use std::{
-    collections::{BTreeSet, HashMap},
-    sync::Mutex,
-    time::{Duration, Instant},
-};
+use std::collections::{BTreeSet, HashMap};
 
 use bytesize::ByteSize;
 use redis::{RedisError, Value};
@@ -17,26 +13,6 @@ use crate::{
     },
     redis::{Call, Script, is_outage},
 };
-
-/// How long Redis is trusted to go on taking a write that it took. An ACL can change at any time.
-const TRUST: Duration = Duration::from_secs(5);
-
-/// When Redis was last asked about each variant of a write that it takes. A refusal is not kept, so
-/// a right that is granted counts at once.
-#[derive(Default)]
-pub(super) struct Accepted(Mutex<HashMap<Variant, Instant>>);
-
-impl Accepted {
-    /// Of the callers that find an old answer, only the first is told to ask again.
-    fn needs_asking(&self, variant: &Variant) -> bool {
-        match self.0.lock().unwrap().get_mut(variant) {
-            Some(asked) if asked.elapsed() < TRUST => return false,
-            Some(asked) => *asked = Instant::now(),
-            None => {}
-        }
-        true
-    }
-}
 
 /// The tenant's ceilings on one read, one step, or one attempt's staged writes.
 #[derive(Clone, Copy)]
@@ -75,6 +51,13 @@ pub enum Reply {
     Nested(Vec<Vec<Scalar>>),
 }
 
+/// A `write-now` step: its writes happen at once, and only if all its checks hold.
+pub struct Step {
+    pub name: String,
+    pub checks: Vec<Check>,
+    pub writes: Vec<Command>,
+}
+
 pub struct Check {
     pub read: Command,
     pub comparison: Comparison,
@@ -108,123 +91,116 @@ impl From<RedisError> for CommandError {
     }
 }
 
-impl Queue {
-    pub async fn read(
-        &self,
-        command: &Command,
-        limits: CommandLimits,
-    ) -> Result<Reply, CommandError> {
-        let mut call = self.call_with_limits(&scripts::READ, limits);
-        limits.add(&mut call, command)?;
-        limits.outcome(call.run(&self.redis().guests).await?, &[]).map(Reply::from)
-    }
+pub async fn read(
+    queue: &Queue,
+    command: &Command,
+    limits: CommandLimits,
+) -> Result<Reply, CommandError> {
+    let mut call = call_with_limits(queue, &scripts::READ, limits);
+    limits.add(&mut call, command)?;
+    limits.outcome(call.run(&queue.redis().guests).await?, &[]).map(Reply::from)
+}
 
-    /// Refuses a write that this server would refuse on any key. While Redis is away the write is
-    /// let through, because a job needs no Redis to reach its commit.
-    pub async fn check_write(
-        &self,
-        write: &Command,
-        limits: CommandLimits,
-    ) -> Result<(), CommandError> {
-        let (variant, accepted) = (write.variant(), &self.store.accepted);
-        if !accepted.needs_asking(&variant) {
-            return Ok(());
+/// Refuses a write that this server would refuse on any key. While Redis is away the write is
+/// let through, because a job needs no Redis to reach its commit.
+pub async fn check_write(
+    queue: &Queue,
+    write: &Command,
+    limits: CommandLimits,
+) -> Result<(), CommandError> {
+    let (variant, accepted) = (write.variant(), &queue.store.accepted);
+    if !accepted.needs_asking(&variant) {
+        return Ok(());
+    }
+    let (mut call, scratch) =
+        (call_with_limits(queue, &scripts::CHECK_WRITE, limits), queue.keys.scratch());
+    let sample = variant.sample(&scratch);
+    call.arg((&scratch, sample.len(), sample));
+    let reply = call.run(&queue.redis().guests).await.map_err(CommandError::from);
+    match reply.and_then(|reply| limits.outcome(reply, std::slice::from_ref(&variant))) {
+        Ok(_) => {
+            accepted.insert(variant);
+            Ok(())
         }
-        let (mut call, scratch) =
-            (self.call_with_limits(&scripts::CHECK_WRITE, limits), self.keys.scratch());
-        let sample = variant.sample(&scratch);
-        call.arg((&scratch, sample.len(), sample));
-        let reply = call.run(&self.redis().guests).await.map_err(CommandError::from);
-        match reply.and_then(|reply| limits.outcome(reply, std::slice::from_ref(&variant))) {
-            Ok(_) => {
-                accepted.0.lock().unwrap().insert(variant, Instant::now());
-                Ok(())
-            }
-            Err(CommandError::Interrupted) => Ok(()),
-            Err(refused) => {
-                accepted.0.lock().unwrap().remove(&variant);
-                Err(refused)
-            }
+        Err(CommandError::Interrupted) => Ok(()),
+        Err(refused) => {
+            accepted.remove(&variant);
+            Err(refused)
         }
     }
+}
 
-    /// Adds a write to those that one script will apply, unless that would keep Redis busy for long,
-    /// as far as can be told now.
-    pub async fn add_cost(
-        &self,
-        write: &Command,
-        cost: &mut Cost,
-        limits: CommandLimits,
-    ) -> Result<(), CommandError> {
-        let visited = match write.extent() {
-            Extent::Known(elements) => elements,
-            Extent::Ask(words) => {
-                match self.redis().guests.query::<u64>(redis::Cmd::new().arg(words)).await {
-                    // The key may have the right type by the time that the write is applied.
-                    Err(error) if error.code() == Some("WRONGTYPE") => cost.added,
-                    size => size? + cost.added,
-                }
+/// Adds a write to those that one script will apply, unless that would keep Redis busy for long,
+/// as far as can be told now.
+pub async fn add_cost(
+    queue: &Queue,
+    write: &Command,
+    cost: &mut Cost,
+    limits: CommandLimits,
+) -> Result<(), CommandError> {
+    let visited = match write.extent() {
+        Extent::Known(elements) => elements,
+        Extent::Ask(words) => {
+            match queue.redis().guests.query::<u64>(redis::Cmd::new().arg(words)).await {
+                // The key may have the right type by the time that the write is applied.
+                Err(error) if error.code() == Some("WRONGTYPE") => cost.added,
+                size => size? + cost.added,
             }
+        }
+    };
+    let heavier = cost.with(write, visited);
+    limits.check(heavier.added.saturating_add(heavier.visited))?;
+    *cost = heavier;
+    Ok(())
+}
+
+/// Without a job, only the checks are made, and each write's reply is nil.
+pub async fn write_now(
+    queue: &Queue,
+    job: Option<FencedId>,
+    Step { name, checks, writes }: &Step,
+    limits: CommandLimits,
+) -> Result<Verdict, CommandError> {
+    let mut call = call_with_limits(queue, &scripts::WRITE_NOW, limits);
+    let known = |command: &Command| {
+        if let Extent::Known(elements) = command.extent() { elements } else { 0 }
+    };
+    let commands = checks.iter().map(|check| &check.read).chain(writes);
+    let cost = commands.fold(Cost::default(), |cost, command| cost.with(command, known(command)));
+    limits.check(cost.added.saturating_add(cost.visited))?;
+    let scratch = queue.keys.scratch();
+    call.arg((&scratch, name, checks.len()));
+    for check in checks {
+        limits.add(&mut call, &check.read)?;
+        match &check.operand {
+            Scalar::Nil => call.arg((check.comparison, "nil", "")),
+            Scalar::Integer(operand) => call.arg((check.comparison, "integer", operand)),
+            Scalar::Bytes(operand) => call.arg((check.comparison, "bytes", operand)),
         };
-        let heavier = cost.with(write, visited);
-        limits.check(heavier.added.saturating_add(heavier.visited))?;
-        *cost = heavier;
-        Ok(())
     }
+    let (typed, restored) = precautions(writes);
+    call.arg((typed.len(), typed)).arg((restored.len(), Vec::from_iter(restored)));
+    call.arg(writes.len());
+    for write in writes {
+        limits.add(&mut call, write)?;
+    }
+    let mut variants = Vec::from_iter(writes.iter().map(Command::variant));
+    variants.dedup();
+    call.arg(variants.len());
+    for sample in variants.iter().map(|variant| variant.sample(&scratch)) {
+        call.arg((sample.len(), sample));
+    }
+    call.arg(job);
+    Ok(match limits.outcome(call.write(&queue.redis().guests).await?, &variants)? {
+        Value::Array(replies) => Verdict::Applied(replies.into_iter().map(Reply::from).collect()),
+        index => Verdict::Refused(redis::from_redis_value(index).map_err(RedisError::from)?),
+    })
+}
 
-    /// Without a ticket, only the checks are made, and each write's reply is nil.
-    pub async fn write_now(
-        &self,
-        fenced_id: Option<FencedId>,
-        step: &str,
-        checks: &[Check],
-        writes: &[Command],
-        limits: CommandLimits,
-    ) -> Result<Verdict, CommandError> {
-        let mut call = self.call_with_limits(&scripts::WRITE_NOW, limits);
-        let known = |command: &Command| {
-            if let Extent::Known(elements) = command.extent() { elements } else { 0 }
-        };
-        let commands = checks.iter().map(|check| &check.read).chain(writes);
-        let cost =
-            commands.fold(Cost::default(), |cost, command| cost.with(command, known(command)));
-        limits.check(cost.added.saturating_add(cost.visited))?;
-        let scratch = self.keys.scratch();
-        call.arg((&scratch, step, checks.len()));
-        for check in checks {
-            limits.add(&mut call, &check.read)?;
-            match &check.operand {
-                Scalar::Nil => call.arg((check.comparison, "nil", "")),
-                Scalar::Integer(operand) => call.arg((check.comparison, "integer", operand)),
-                Scalar::Bytes(operand) => call.arg((check.comparison, "bytes", operand)),
-            };
-        }
-        let (typed, restored) = precautions(writes);
-        call.arg((typed.len(), typed)).arg((restored.len(), Vec::from_iter(restored)));
-        call.arg(writes.len());
-        for write in writes {
-            limits.add(&mut call, write)?;
-        }
-        let mut variants = Vec::from_iter(writes.iter().map(Command::variant));
-        variants.dedup();
-        call.arg(variants.len());
-        for sample in variants.iter().map(|variant| variant.sample(&scratch)) {
-            call.arg((sample.len(), sample));
-        }
-        call.arg(fenced_id);
-        Ok(match limits.outcome(call.write(&self.redis().guests).await?, &variants)? {
-            Value::Array(replies) => {
-                Verdict::Applied(replies.into_iter().map(Reply::from).collect())
-            }
-            index => Verdict::Refused(redis::from_redis_value(index).map_err(RedisError::from)?),
-        })
-    }
-
-    fn call_with_limits(&self, script: &'static Script, limits: CommandLimits) -> Call {
-        let mut call = script.call(self.keys.all());
-        call.arg((limits.elements, limits.reply.as_u64()));
-        call
-    }
+fn call_with_limits(queue: &Queue, script: &'static Script, limits: CommandLimits) -> Call {
+    let mut call = script.call(queue.keys.all());
+    call.arg((limits.elements, limits.reply.as_u64()));
+    call
 }
 
 fn refusal(message: String) -> CommandError {

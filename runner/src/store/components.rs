@@ -4,7 +4,10 @@ use std::sync::Arc;
 
 use redis::{Cmd, RedisResult};
 
-use super::{keys, scripts, write_even_if_full};
+use super::{
+    keys,
+    scripts::{self, write_even_if_full},
+};
 use crate::redis::{Redis, Watch};
 
 const WASM: &str = "wasm";

@@ -106,45 +106,39 @@ struct Stored {
 /// The release of each queue in a tenant's catalog.
 pub type Deployments = BTreeMap<Name, (Revision, Deployment)>;
 
-impl Store {
-    pub async fn deployments(self: &Arc<Self>) -> RedisResult<Deployments> {
-        let read = async |name: Name| {
-            RedisResult::Ok((name.clone(), self.queue(&name).deployment().await?))
-        };
-        let deployments = try_join_all(self.catalog().await?.into_keys().map(read)).await?;
-        Ok(deployments.into_iter().collect())
-    }
+pub async fn read_all(store: &Arc<Store>) -> RedisResult<Deployments> {
+    let read = async |name: Name| RedisResult::Ok((name.clone(), read(&store.queue(&name)).await?));
+    let deployments = try_join_all(store.catalog().await?.into_keys().map(read)).await?;
+    Ok(deployments.into_iter().collect())
 }
 
-impl Queue {
-    pub async fn deployment(&self) -> RedisResult<(Revision, Deployment)> {
-        let read = Cmd::hmget(&self.keys.meta, &["revision", "release"]);
-        let (revision, json): (Option<String>, Option<String>) =
-            self.redis().jobs.query(&read).await?;
-        let deployment = json.as_deref().map(decode).transpose()?;
-        Ok((Revision(revision.unwrap_or_default()), deployment.unwrap_or_default()))
-    }
+pub async fn read(queue: &Queue) -> RedisResult<(Revision, Deployment)> {
+    let read = Cmd::hmget(&queue.keys.meta, &["revision", "release"]);
+    let (revision, json): (Option<String>, Option<String>) =
+        queue.redis().jobs.query(&read).await?;
+    let deployment = json.as_deref().map(decode).transpose()?;
+    Ok((Revision(revision.unwrap_or_default()), deployment.unwrap_or_default()))
+}
 
-    /// Replaces the release. `false` if it is no longer at the revision that was read, or if any
-    /// of the tenant's releases differs from `checked_against`.
-    pub async fn publish(
-        &self,
-        read_at: &Revision,
-        deployment: &Deployment,
-        checked_against: Option<&Deployments>,
-    ) -> RedisResult<bool> {
-        let (metas, revisions): (Vec<_>, Vec<_>) = (checked_against.into_iter().flatten())
-            .map(|(name, (revision, _))| (self.store.keys.queue(name).meta, &revision.0))
-            .unzip();
-        let keys = self.keys.all().into_iter().chain([&*self.store.keys.catalog]);
-        scripts::PUBLISH
-            .call(keys.chain(metas.iter().map(String::as_str)))
-            .arg((&*self.name, &read_at.0, hex::encode(rand::random::<[u8; 8]>())))
-            .arg((encode(deployment), deployment.active.is_some()))
-            .arg((checked_against.is_some(), revisions))
-            .write(&self.redis().jobs)
-            .await
-    }
+/// Replaces the release. `false` if it is no longer at the revision that was read, or if any
+/// of the tenant's releases differs from `checked_against`.
+pub async fn publish(
+    queue: &Queue,
+    read_at: &Revision,
+    deployment: &Deployment,
+    checked_against: Option<&Deployments>,
+) -> RedisResult<bool> {
+    let (metas, revisions): (Vec<_>, Vec<_>) = (checked_against.into_iter().flatten())
+        .map(|(name, (revision, _))| (queue.store.keys.queue(name).meta, &revision.0))
+        .unzip();
+    let keys = queue.keys.all().into_iter().chain([&*queue.store.keys.catalog]);
+    scripts::PUBLISH
+        .call(keys.chain(metas.iter().map(String::as_str)))
+        .arg((&*queue.name, &read_at.0, hex::encode(rand::random::<[u8; 8]>())))
+        .arg((encode(deployment), deployment.active.is_some()))
+        .arg((checked_against.is_some(), revisions))
+        .write(&queue.redis().jobs)
+        .await
 }
 
 /// An author's mistyped key is refused, but a stored manifest may have keys that are merely newer.

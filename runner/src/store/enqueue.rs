@@ -1,8 +1,13 @@
+//! Adding jobs.
+
 use redis::{RedisError, RedisResult, Value, from_redis_value};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{NoSuchQueue, Queue, Waiter, scripts, word};
+use super::{
+    NoSuchQueue, Queue, Waiter, backlog,
+    scripts::{self, word},
+};
 use crate::model::{DecodeError, HostError, JobId, NewJob, Nonce};
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize, JsonSchema)]
@@ -32,32 +37,51 @@ pub enum EnqueueError {
     Redis(#[from] RedisError),
 }
 
-impl Queue {
-    /// Adds jobs in order, all or none. With an `ending`, the one job announces its end to it.
-    pub async fn enqueue(
-        &self,
-        jobs: &[NewJob],
-        waiter: Option<&Waiter>,
-        max_waiting: u64,
-    ) -> Result<Vec<Enqueued>, EnqueueError> {
-        let capacity = self.store.backlog(max_waiting).await?.capacity(&self.name, max_waiting);
-        let nonce: Nonce = waiter.map_or_else(rand::random, Waiter::nonce);
-        let mut call = scripts::ENQUEUE.call(self.keys.all());
-        call.arg((&nonce[..], waiter.is_some(), !self.name.is_imports(), capacity));
-        for job in jobs {
-            call.arg(JobId::rank(job.priority)).arg(&job.fields()[..]);
+/// Prepares to wait for the result of a job that [`add`] is about to be given.
+pub async fn waiter(queue: &Queue) -> RedisResult<Waiter> {
+    queue.store.waiters.add(queue.redis(), &queue.keys.finished).await
+}
+
+/// Adds jobs in order, all or none, to a queue that has a handler. A `waiter` gets the result of the
+/// one job.
+pub async fn add(
+    queue: &Queue,
+    jobs: &[NewJob],
+    waiter: Option<&Waiter>,
+    max_waiting: u64,
+) -> Result<Vec<Enqueued>, EnqueueError> {
+    let capacity =
+        backlog::count(&queue.store, max_waiting).await?.capacity(&queue.name, max_waiting);
+    match run_script(queue, jobs, waiter, Some(capacity)).await? {
+        Value::BulkString(refusal) if refusal == b"full" => {
+            Err(EnqueueError::Full(too_many_waiting(max_waiting)))
         }
-        match call.write(&self.redis().jobs).await? {
-            Value::BulkString(refusal) if refusal == b"full" => {
-                Err(EnqueueError::Full(too_many_waiting(max_waiting)))
-            }
-            Value::BulkString(_) => Err(EnqueueError::NoSuchQueue(NoSuchQueue::new(
-                &self.name,
-                &self.store.catalog().await?,
-            ))),
-            replies => Ok(decode(replies)?),
-        }
+        Value::BulkString(_) => Err(EnqueueError::NoSuchQueue(NoSuchQueue::new(
+            &queue.name,
+            &queue.store.catalog().await?,
+        ))),
+        replies => Ok(decode(replies)?),
     }
+}
+
+/// Adds a job of the runner's own. Its queue needs no handler, and no limit applies.
+pub async fn add_internal(queue: &Queue, job: &NewJob) -> RedisResult<()> {
+    run_script(queue, std::slice::from_ref(job), None, None).await.map(drop)
+}
+
+async fn run_script(
+    queue: &Queue,
+    jobs: &[NewJob],
+    waiter: Option<&Waiter>,
+    capacity: Option<u64>,
+) -> RedisResult<Value> {
+    let nonce: Nonce = waiter.map_or_else(rand::random, Waiter::nonce);
+    let mut call = scripts::ENQUEUE.call(queue.keys.all());
+    call.arg((&nonce[..], waiter.is_some(), capacity.map_or(String::new(), |it| it.to_string())));
+    for job in jobs {
+        call.arg(JobId::rank(job.priority)).arg(&job.fields()[..]);
+    }
+    call.write(&queue.redis().jobs).await
 }
 
 pub fn too_many_waiting(limit: u64) -> HostError {

@@ -5,7 +5,10 @@ use std::sync::Arc;
 use bytes::{Buf, Bytes};
 use redis::{Cmd, RedisResult};
 
-use super::{ClaimedJob, Queue, Store, scripts, word};
+use super::{
+    ClaimedJob, Queue, Store,
+    scripts::{self, word},
+};
 use crate::model::{DecodeError, JobId, Name, Record, Report, State, take};
 
 const POSITION_LEN: usize = 12;
@@ -34,148 +37,146 @@ pub(super) struct Cursor {
     offset: usize,
 }
 
-impl Store {
-    /// Finds a job in whichever queue has it.
-    pub async fn locate(self: &Arc<Self>, id: JobId) -> RedisResult<Option<(Queue, Found)>> {
-        for name in self.catalog().await?.into_keys().chain([Name::transfers()]) {
-            let queue = self.queue(&name);
-            if let Some(job) = queue.find(id).await? {
-                return Ok(Some((queue, job)));
-            }
+/// Finds a job in whichever queue has it.
+pub async fn in_any_queue(store: &Arc<Store>, id: JobId) -> RedisResult<Option<(Queue, Found)>> {
+    for name in store.catalog().await?.into_keys().chain([Name::transfers()]) {
+        let queue = store.queue(&name);
+        if let Some(job) = by_id(&queue, id).await? {
+            return Ok(Some((queue, job)));
         }
-        Ok(None)
+    }
+    Ok(None)
+}
+
+pub async fn by_id(queue: &Queue, id: JobId) -> RedisResult<Option<Found>> {
+    // In this order, because jobs only ever move towards `finished`.
+    match open_jobs(queue, &[id], u32::MAX as usize).await?.pop().flatten() {
+        Some(found) => Ok(Some(found)),
+        None => Ok(finished(queue)
+            .await?
+            .into_iter()
+            .map(|(_, job)| job)
+            .find(|job| job.record.id == id)),
     }
 }
 
-impl Queue {
-    pub async fn find(&self, id: JobId) -> RedisResult<Option<Found>> {
-        // In this order, because jobs only ever move towards `finished`.
-        match self.find_open(&[id], u32::MAX as usize).await?.pop().flatten() {
-            Some(found) => Ok(Some(found)),
-            None => Ok(self
-                .finished()
-                .await?
-                .into_iter()
-                .map(|(_, job)| job)
-                .find(|job| job.record.id == id)),
+/// Of these jobs, those that are not waiting, running, dead or blocked.
+pub async fn ended(queue: &Queue, ids: &[JobId]) -> RedisResult<Vec<JobId>> {
+    let found = look_up(queue, ids, 0).await?;
+    Ok(ids.iter().zip(found).filter(|(_, found)| found.is_none()).map(|(&id, _)| id).collect())
+}
+
+/// Waiting jobs come in the order of the line, and ended ones newest first.
+pub async fn list(queue: &Queue, state: State, limit: usize) -> RedisResult<Vec<Found>> {
+    let mut jobs = Vec::new();
+    if matches!(state, State::Done | State::Cancelled) {
+        jobs.extend(finished(queue).await?.into_iter().map(|(_, job)| job));
+    }
+    let mut cursor = Cursor::default();
+    while jobs.len() < limit
+        && let Some(ids) = page(queue, state, &mut cursor, PAGE.min(limit - jobs.len())).await?
+    {
+        jobs.extend(summaries(queue, &ids).await?);
+    }
+    jobs.retain(|job| job.state == state);
+    jobs.truncate(limit);
+    Ok(jobs)
+}
+
+/// Those of the jobs that have not finished, each with the end of its history.
+pub async fn summaries(queue: &Queue, ids: &[JobId]) -> RedisResult<Vec<Found>> {
+    let mut jobs = Vec::new();
+    for ids in ids.chunks(PAGE) {
+        jobs.extend(open_jobs(queue, ids, LAST_REPORT).await?.into_iter().flatten());
+    }
+    Ok(jobs)
+}
+
+/// The next ids in a state that has not finished, or `None` at the end.
+pub(super) async fn page(
+    queue: &Queue,
+    state: State,
+    cursor: &mut Cursor,
+    size: usize,
+) -> RedisResult<Option<Vec<JobId>>> {
+    let link = &queue.redis().jobs;
+    let ids: Vec<Vec<u8>> = match state {
+        State::Waiting => return waiting_page(queue, cursor, size).await,
+        // At most the runners' concurrency, so one page holds them all.
+        State::Running if cursor.offset == 0 => {
+            scripts::PAGE.call(queue.keys.all()).arg("running").run(link).await?
         }
-    }
-
-    /// Of these jobs, those that are not waiting, running, dead or blocked.
-    pub async fn ended(&self, ids: &[JobId]) -> RedisResult<Vec<JobId>> {
-        let found = self.look_up(ids, 0).await?;
-        Ok(ids.iter().zip(found).filter(|(_, found)| found.is_none()).map(|(&id, _)| id).collect())
-    }
-
-    /// Waiting jobs come in the order of the line, and ended ones newest first.
-    pub async fn list(&self, state: State, limit: usize) -> RedisResult<Vec<Found>> {
-        let mut jobs = Vec::new();
-        if matches!(state, State::Done | State::Cancelled) {
-            jobs.extend(self.finished().await?.into_iter().map(|(_, job)| job));
+        State::Dead | State::Blocked => {
+            let (set, first) = (dead_or_blocked(queue, state), cursor.offset.cast_signed());
+            link.query(&Cmd::zrevrange(set, first, first + size.cast_signed() - 1)).await?
         }
-        let mut cursor = Cursor::default();
-        while jobs.len() < limit
-            && let Some(ids) = self.page(state, &mut cursor, PAGE.min(limit - jobs.len())).await?
-        {
-            jobs.extend(self.summaries(&ids).await?);
-        }
-        jobs.retain(|job| job.state == state);
-        jobs.truncate(limit);
-        Ok(jobs)
-    }
+        State::Running | State::Done | State::Cancelled => Vec::new(),
+    };
+    cursor.offset += ids.len();
+    Ok((!ids.is_empty()).then(|| ids.iter().filter_map(|id| JobId::from_bytes(id)).collect()))
+}
 
-    /// Those of the jobs that have not finished, each with the end of its history.
-    pub async fn summaries(&self, ids: &[JobId]) -> RedisResult<Vec<Found>> {
-        let mut jobs = Vec::new();
-        for ids in ids.chunks(PAGE) {
-            jobs.extend(self.find_open(ids, LAST_REPORT).await?.into_iter().flatten());
-        }
-        Ok(jobs)
-    }
+/// The sorted set of the blocked jobs, or else of the dead ones.
+pub(super) fn dead_or_blocked(queue: &Queue, state: State) -> &str {
+    if state == State::Blocked { &queue.keys.blocked } else { &queue.keys.dead }
+}
 
-    /// The next ids in a state that has not finished, or `None` at the end.
-    pub(super) async fn page(
-        &self,
-        state: State,
-        cursor: &mut Cursor,
-        size: usize,
-    ) -> RedisResult<Option<Vec<JobId>>> {
-        let link = &self.redis().jobs;
-        let ids: Vec<Vec<u8>> = match state {
-            State::Waiting => return self.waiting_page(cursor, size).await,
-            // At most the runners' concurrency, so one page holds them all.
-            State::Running if cursor.offset == 0 => {
-                scripts::PAGE.call(self.keys.all()).arg("running").run(link).await?
-            }
-            State::Dead | State::Blocked => {
-                let (set, first) = (self.dead_or_blocked(state), cursor.offset.cast_signed());
-                link.query(&Cmd::zrevrange(set, first, first + size.cast_signed() - 1)).await?
-            }
-            State::Running | State::Done | State::Cancelled => Vec::new(),
-        };
-        cursor.offset += ids.len();
-        Ok((!ids.is_empty()).then(|| ids.iter().filter_map(|id| JobId::from_bytes(id)).collect()))
+async fn waiting_page(
+    queue: &Queue,
+    cursor: &mut Cursor,
+    size: usize,
+) -> RedisResult<Option<Vec<JobId>>> {
+    let set = if cursor.in_parked { "parked" } else { "waiting" };
+    // The members come cut after their ids, so the bound must lie past whatever followed.
+    let past = |last: Vec<u8>| [b"(", &last[..], b"\xff\xff"].concat();
+    let from = cursor.last_member.take().map_or(b"-".into(), past);
+    let mut call = scripts::PAGE.call(queue.keys.all());
+    let mut members: Vec<Vec<u8>> = call.arg((set, from, size)).run(&queue.redis().jobs).await?;
+    let id = |member: &Vec<u8>| {
+        let lane = if cursor.in_parked { usize::from(*member.first()?) + POSITION_LEN } else { 0 };
+        JobId::from_bytes(member.get(lane + POSITION_LEN..)?.get(..JobId::LEN)?)
+    };
+    let ids = members.iter().filter_map(id).collect();
+    cursor.last_member = members.pop();
+    if cursor.last_member.is_none() && std::mem::replace(&mut cursor.in_parked, true) {
+        return Ok(None);
     }
+    Ok(Some(ids))
+}
 
-    /// The sorted set of the blocked jobs, or else of the dead ones.
-    pub(super) fn dead_or_blocked(&self, state: State) -> &str {
-        if state == State::Blocked { &self.keys.blocked } else { &self.keys.dead }
-    }
+pub(super) async fn open_jobs(
+    queue: &Queue,
+    ids: &[JobId],
+    history: usize,
+) -> RedisResult<Vec<Option<Found>>> {
+    let found = |(state, record, time_ms, version, history): Located| {
+        Some(Found {
+            state: word(&state).ok()?,
+            record: Record::decode(record.into()).ok()?,
+            time_ms,
+            version: Some(version).filter(|&version| version != 0),
+            history: Report::decode_all(&history),
+            result: None,
+        })
+    };
+    Ok(look_up(queue, ids, history).await?.into_iter().map(|job| job.and_then(found)).collect())
+}
 
-    async fn waiting_page(
-        &self,
-        cursor: &mut Cursor,
-        size: usize,
-    ) -> RedisResult<Option<Vec<JobId>>> {
-        let set = if cursor.in_parked { "parked" } else { "waiting" };
-        // The members come cut after their ids, so the bound must lie past whatever followed.
-        let past = |last: Vec<u8>| [b"(", &last[..], b"\xff\xff"].concat();
-        let from = cursor.last_member.take().map_or(b"-".into(), past);
-        let mut call = scripts::PAGE.call(self.keys.all());
-        let mut members: Vec<Vec<u8>> = call.arg((set, from, size)).run(&self.redis().jobs).await?;
-        let id = |member: &Vec<u8>| {
-            let lane =
-                if cursor.in_parked { usize::from(*member.first()?) + POSITION_LEN } else { 0 };
-            JobId::from_bytes(member.get(lane + POSITION_LEN..)?.get(..JobId::LEN)?)
-        };
-        let ids = members.iter().filter_map(id).collect();
-        cursor.last_member = members.pop();
-        if cursor.last_member.is_none() && std::mem::replace(&mut cursor.in_parked, true) {
-            return Ok(None);
-        }
-        Ok(Some(ids))
-    }
+async fn look_up(
+    queue: &Queue,
+    ids: &[JobId],
+    history: usize,
+) -> RedisResult<Vec<Option<Located>>> {
+    let ids: Vec<_> = ids.iter().map(JobId::as_bytes).collect();
+    scripts::FIND.call(queue.keys.all()).arg((history, ids)).run(&queue.redis().bulk).await
+}
 
-    pub(super) async fn find_open(
-        &self,
-        ids: &[JobId],
-        history: usize,
-    ) -> RedisResult<Vec<Option<Found>>> {
-        let found = |(state, record, time_ms, version, history): Located| {
-            Some(Found {
-                state: word(&state).ok()?,
-                record: Record::decode(record.into()).ok()?,
-                time_ms,
-                version: Some(version).filter(|&version| version != 0),
-                history: Report::decode_all(&history),
-                result: None,
-            })
-        };
-        Ok(self.look_up(ids, history).await?.into_iter().map(|job| job.and_then(found)).collect())
-    }
-
-    async fn look_up(&self, ids: &[JobId], history: usize) -> RedisResult<Vec<Option<Located>>> {
-        let ids: Vec<_> = ids.iter().map(JobId::as_bytes).collect();
-        scripts::FIND.call(self.keys.all()).arg((history, ids)).run(&self.redis().bulk).await
-    }
-
-    /// The done and cancelled jobs that are still kept, each with its entry as it is stored.
-    pub(super) async fn finished(&self) -> RedisResult<Vec<(Bytes, Found)>> {
-        let read = Cmd::lrange(&self.keys.finished, 0, -1);
-        let entries: Vec<Vec<u8>> = self.redis().bulk.query(&read).await?;
-        let decode = |entry: Bytes| Some((entry.clone(), decode_finished(entry).ok()?));
-        Ok(entries.into_iter().map(Bytes::from).filter_map(decode).collect())
-    }
+/// The done and cancelled jobs that are still kept, each with its entry as it is stored.
+pub(super) async fn finished(queue: &Queue) -> RedisResult<Vec<(Bytes, Found)>> {
+    let read = Cmd::lrange(&queue.keys.finished, 0, -1);
+    let entries: Vec<Vec<u8>> = queue.redis().bulk.query(&read).await?;
+    let decode = |entry: Bytes| Some((entry.clone(), decode_finished(entry).ok()?));
+    Ok(entries.into_iter().map(Bytes::from).filter_map(decode).collect())
 }
 
 /// A reply of `find.lua`.

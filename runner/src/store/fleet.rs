@@ -15,7 +15,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 
-use super::{LAYOUT, keys, layout, write_even_if_full};
+use super::{LAYOUT, keys, layout, scripts::write_even_if_full};
 use crate::{
     model::time,
     redis::{Link, Redis},

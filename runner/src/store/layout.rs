@@ -6,7 +6,10 @@
 use anyhow::{Result, ensure};
 use redis::{Cmd, RedisResult};
 
-use super::{Queue, keys, scripts, write_even_if_full};
+use super::{
+    Queue, keys,
+    scripts::{self, write_even_if_full},
+};
 use crate::redis::Redis;
 
 /// The newest that this runner knows. `base.lua` agrees.
@@ -32,10 +35,8 @@ pub(super) fn check(found: Option<u32>) -> Result<()> {
     Ok(())
 }
 
-impl Queue {
-    /// Migrates the queue to [`LAYOUT`], in bounded steps, and shuts older runners out of it.
-    pub async fn raise(&self) -> RedisResult<()> {
-        while scripts::RAISE.call(self.keys.all()).run(&self.redis().jobs).await? {}
-        Ok(())
-    }
+/// Migrates the queue to [`LAYOUT`], in bounded steps, and shuts older runners out of it.
+pub async fn raise_queue(queue: &Queue) -> RedisResult<()> {
+    while scripts::RAISE.call(queue.keys.all()).run(&queue.redis().jobs).await? {}
+    Ok(())
 }

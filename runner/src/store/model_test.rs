@@ -8,8 +8,8 @@ use redis::Cmd;
 
 use super::*;
 use crate::{
-    model::{Charge, Due, Effects, Flags, JobId, NewJob, Next, Nonce, State},
-    redis::Embedded,
+    model::{Charge, Due, Effects, Flags, JobId, Name, NewJob, Next, Nonce, State},
+    redis::{Embedded, Redis},
 };
 
 const SEEDS: u64 = 9;
@@ -97,7 +97,8 @@ impl Model {
         let rival = holder.filter(|id| self.jobs[id].state == State::Waiting);
 
         let Enqueued { id, status } =
-            self.queue.enqueue(std::slice::from_ref(&spec), None, u64::MAX).await.unwrap()[0];
+            enqueue::add(&self.queue, std::slice::from_ref(&spec), None, u64::MAX).await.unwrap()
+                [0];
 
         match rival {
             Some(rival) if !spec.replace => {
@@ -137,7 +138,7 @@ impl Model {
             redis_sources: &[],
             capacity: u64::MAX,
         };
-        let batch = self.queue.claim(&claim).await.unwrap().unwrap();
+        let batch = claim::take(&self.queue, &claim).await.unwrap().unwrap();
         let has_slots_left = batch.jobs.len() < slots;
         self.leases.push(token);
 
@@ -175,11 +176,11 @@ impl Model {
 
     async fn ack(&mut self, fenced_id: FencedId, next: Option<Next>) {
         match next {
-            Some(next) => self
-                .queue
-                .fail(&[Failed { fenced_id, next, report: b"{}\n".into() }])
-                .await
-                .unwrap(),
+            Some(next) => {
+                ack::fail(&self.queue, &[Failed { fenced_id, next, report: b"{}\n".into() }])
+                    .await
+                    .unwrap()
+            }
             None => {
                 let job = Completed {
                     holds_secret: false,
@@ -189,7 +190,7 @@ impl Model {
                     effects: Effects::default(),
                     report: Vec::new(),
                 };
-                assert_eq!(self.queue.complete(&[job], &[]).await.unwrap(), []);
+                assert_eq!(ack::complete(&self.queue, &[job], &[]).await.unwrap(), []);
             }
         }
     }
@@ -205,7 +206,7 @@ impl Model {
                 self.done += 1;
             }
             Some(_) if self.jobs[&id].marked => self.end(id, State::Cancelled),
-            Some(Next::Bury) => self.end(id, State::Dead),
+            Some(Next::Dead) => self.end(id, State::Dead),
             Some(Next::Requeue { .. }) => self.line_up(id),
         }
     }
@@ -221,7 +222,9 @@ impl Model {
 
     async fn operate(&mut self, action: Action, state: State) {
         let Some(id) = self.any(state) else { return };
-        assert!(self.queue.act_on(action, id, Condition::ANY).await.unwrap().is_success());
+        assert!(
+            operate::on_job(&self.queue, action, id, Condition::ANY).await.unwrap().is_success()
+        );
         match (action, state) {
             (Action::Retry, _) => {
                 self.job(id).arrival = self.clock;
@@ -240,7 +243,7 @@ impl Model {
             6..11 => self.claim().await,
             11..14 => self.finish(None).await,
             14 | 15 => self.finish(again).await,
-            16 => self.finish(Some(Next::Bury)).await,
+            16 => self.finish(Some(Next::Dead)).await,
             17 => self.lose_a_lease().await,
             18 => self.operate(Action::Cancel, State::Waiting).await,
             19 => self.operate(Action::Cancel, State::Running).await,
@@ -252,7 +255,7 @@ impl Model {
                 }
             }
         }
-        let counts = self.queue.counts().await.unwrap();
+        let counts = status::counts(&self.queue).await.unwrap();
         let expected =
             [State::Waiting, State::Running, State::Dead].map(|state| self.count(state) as u64);
         assert_eq!(
@@ -269,11 +272,11 @@ impl Model {
         }
         for state in [State::Waiting, State::Dead] {
             assert_eq!(
-                self.queue.act_on_all(Action::Purge, state, None, usize::MAX).await.unwrap(),
+                operate::on_all(&self.queue, Action::Purge, state, None, usize::MAX).await.unwrap(),
                 self.count(state) as u64
             );
         }
-        self.queue.complete(&[], &self.leases).await.unwrap();
+        ack::complete(&self.queue, &[], &self.leases).await.unwrap();
         for key in &self.queue.keys.all()[..9] {
             assert!(
                 !self.queue.redis().jobs.query::<bool>(&Cmd::exists(key)).await.unwrap(),
@@ -296,18 +299,18 @@ async fn the_scripts_agree_with_the_model() {
         println!("seed {seed}");
         let queue = store.queue(&seed.to_string().parse().unwrap());
         assert!(
-            queue
-                .publish(
-                    &Revision::default(),
-                    &Deployment { active: Some(1), ..Deployment::default() },
-                    None
-                )
-                .await
-                .unwrap()
+            deployment::publish(
+                &queue,
+                &Revision::default(),
+                &Deployment { active: Some(1), ..Deployment::default() },
+                None
+            )
+            .await
+            .unwrap()
         );
-        queue.raise().await.unwrap();
+        layout::raise_queue(&queue).await.unwrap();
         let mut model = Model {
-            revision: queue.deployment().await.unwrap().0,
+            revision: deployment::read(&queue).await.unwrap().0,
             queue,
             concurrency: [None, Some(1), Some(3)][seed as usize % 3],
             random: StdRng::seed_from_u64(seed),

@@ -6,7 +6,12 @@ use redis::{Cmd, RedisResult};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Queue, find::Cursor, scripts, word, write_even_if_full};
+use super::{
+    Queue, find,
+    find::Cursor,
+    scripts::{self, word, write_even_if_full},
+    status,
+};
 use crate::model::{JobId, State, time::millis};
 
 /// Jobs in one script call.
@@ -92,148 +97,144 @@ impl Condition {
     }
 }
 
-impl Queue {
-    pub async fn act_on(
-        &self,
-        action: Action,
-        id: JobId,
-        condition: Condition,
-    ) -> RedisResult<Response> {
-        match self.act(action, &[id], &condition).await?.pop() {
-            None | Some(Response::Missing) => {}
-            Some(response) => return Ok(response),
-        }
-        let Some((entry, job)) =
-            self.finished().await?.into_iter().find(|(_, job)| job.record.id == id)
-        else {
-            return Ok(Response::Missing);
-        };
-        match action {
-            _ if condition.state.is_some_and(|state| state != job.state) => Ok(Response::Changed),
-            Action::Purge => self.forget(&entry).await,
-            _ => Ok(Response::Finished),
-        }
+pub async fn on_job(
+    queue: &Queue,
+    action: Action,
+    id: JobId,
+    condition: Condition,
+) -> RedisResult<Response> {
+    match run_script(queue, action, &[id], &condition).await?.pop() {
+        None | Some(Response::Missing) => {}
+        Some(response) => return Ok(response),
     }
+    let Some((entry, job)) =
+        find::finished(queue).await?.into_iter().find(|(_, job)| job.record.id == id)
+    else {
+        return Ok(Response::Missing);
+    };
+    match action {
+        _ if condition.state.is_some_and(|state| state != job.state) => Ok(Response::Changed),
+        Action::Purge => purge_finished(queue, &entry).await,
+        _ => Ok(Response::Finished),
+    }
+}
 
-    /// Acts on the jobs in a state, in bounded steps, and counts the successes. New arrivals cannot
-    /// keep it going. Of dead or blocked jobs it takes the `most` oldest from before a time.
-    pub async fn act_on_all(
-        &self,
-        action: Action,
-        state: State,
-        before_ms: Option<u64>,
-        most: usize,
-    ) -> RedisResult<u64> {
-        let mut successes = 0;
-        let mut left = match state {
-            State::Done | State::Cancelled => {
-                for (entry, _) in
-                    self.finished().await?.iter().filter(|(_, job)| job.state == state)
-                {
-                    successes += u64::from(self.forget(entry).await?.is_success());
-                }
-                return Ok(successes);
-            }
-            State::Dead | State::Blocked => {
-                let before_ms =
-                    before_ms.unwrap_or(u64::MAX).min(self.redis().jobs.now_ms().await? + 1);
-                return self.act_on_dead_or_blocked(action, state, before_ms, most).await;
-            }
-            State::Waiting => self.counts().await?.waiting,
-            State::Running => self.counts().await?.running,
-        };
-        // Taking a lane's first job moves its next one to `waiting`, perhaps behind the cursor.
-        loop {
-            let (before, mut cursor) = (successes, Cursor::default());
-            while left > 0
-                && let Some(ids) = self.page(state, &mut cursor, STEP).await?
+/// Acts on the jobs in a state, in bounded steps, and counts the successes. New arrivals cannot
+/// keep it going. Of dead or blocked jobs it takes the `most` oldest from before a time.
+pub async fn on_all(
+    queue: &Queue,
+    action: Action,
+    state: State,
+    before_ms: Option<u64>,
+    most: usize,
+) -> RedisResult<u64> {
+    let mut successes = 0;
+    let mut left = match state {
+        State::Done | State::Cancelled => {
+            for (entry, _) in
+                find::finished(queue).await?.iter().filter(|(_, job)| job.state == state)
             {
-                let done =
-                    self.act_on_each(action, &ids, &Condition::in_state(state, None), STEP).await?;
-                (successes, left) = (successes + done, left.saturating_sub(done));
+                successes += u64::from(purge_finished(queue, entry).await?.is_success());
             }
-            if successes == before || state == State::Running {
-                return Ok(successes);
-            }
+            return Ok(successes);
         }
-    }
-
-    /// Acts on jobs that have not finished, in bounded steps, until it has had `most` successes.
-    pub async fn act_on_each(
-        &self,
-        action: Action,
-        mut ids: &[JobId],
-        condition: &Condition,
-        most: usize,
-    ) -> RedisResult<u64> {
-        let mut successes = 0;
-        while let Some(step @ [_, ..]) = ids.split_off(..STEP.min(most - successes).min(ids.len()))
+        State::Dead | State::Blocked => {
+            let before_ms =
+                before_ms.unwrap_or(u64::MAX).min(queue.redis().jobs.now_ms().await? + 1);
+            return on_dead_or_blocked(queue, action, state, before_ms, most).await;
+        }
+        State::Waiting => status::counts(queue).await?.waiting,
+        State::Running => status::counts(queue).await?.running,
+    };
+    // Taking a lane's first job moves its next one to `waiting`, perhaps behind the cursor.
+    loop {
+        let (before, mut cursor) = (successes, Cursor::default());
+        while left > 0
+            && let Some(ids) = find::page(queue, state, &mut cursor, STEP).await?
         {
-            let responses = self.act(action, step, condition).await?;
-            successes += responses.iter().filter(|response| response.is_success()).count();
+            let done =
+                on_each(queue, action, &ids, &Condition::in_state(state, None), STEP).await?;
+            (successes, left) = (successes + done, left.saturating_sub(done));
         }
-        Ok(successes as u64)
-    }
-
-    /// Purges the dead letters that are older than this.
-    pub async fn expire_dead(&self, retention: Duration) -> RedisResult<u64> {
-        let before_ms = self.redis().jobs.now_ms().await?.saturating_sub(millis(retention));
-        self.act_on_dead_or_blocked(Action::Purge, State::Dead, before_ms, usize::MAX).await
-    }
-
-    /// Oldest first, so that retried jobs keep their order.
-    async fn act_on_dead_or_blocked(
-        &self,
-        action: Action,
-        state: State,
-        before_ms: u64,
-        most: usize,
-    ) -> RedisResult<u64> {
-        let (condition, bound) =
-            (Condition::in_state(state, Some(before_ms)), format!("({before_ms}"));
-        let (mut successes, mut refused) = (0, 0);
-        while successes < most {
-            let step = STEP.min(most - successes).cast_signed();
-            let read =
-                Cmd::zrangebyscore_limit(self.dead_or_blocked(state), 0, &bound, refused, step);
-            let ids: Vec<Vec<u8>> = self.redis().jobs.query(&read).await?;
-            if ids.is_empty() {
-                break;
-            }
-            let valid: Vec<_> = ids.iter().filter_map(|id| JobId::from_bytes(id)).collect();
-            let done = self.act_on_each(action, &valid, &condition, STEP).await? as usize;
-            successes += done;
-            refused += (ids.len() - done).cast_signed();
+        if successes == before || state == State::Running {
+            return Ok(successes);
         }
-        Ok(successes as u64)
     }
+}
 
-    async fn act(
-        &self,
-        action: Action,
-        ids: &[JobId],
-        condition: &Condition,
-    ) -> RedisResult<Vec<Response>> {
-        let Condition { state, since_ms } = condition;
-        let state = state.map(|state| state.to_string()).unwrap_or_default();
-        let replies: Vec<String> = (scripts::OPERATE.call(self.keys.all()))
-            .arg((action.to_string(), state, since_ms.start(), since_ms.end()))
-            .arg(Vec::from_iter(ids.iter().map(JobId::as_bytes)))
-            .write(&self.redis().jobs)
-            .await?;
-        Ok(replies.iter().map(|reply| word(reply)).collect::<Result<_, _>>()?)
+/// Acts on jobs that have not finished, in bounded steps, until it has had `most` successes.
+pub async fn on_each(
+    queue: &Queue,
+    action: Action,
+    mut ids: &[JobId],
+    condition: &Condition,
+    most: usize,
+) -> RedisResult<u64> {
+    let mut successes = 0;
+    while let Some(step @ [_, ..]) = ids.split_off(..STEP.min(most - successes).min(ids.len())) {
+        let responses = run_script(queue, action, step, condition).await?;
+        successes += responses.iter().filter(|response| response.is_success()).count();
     }
+    Ok(successes as u64)
+}
 
-    async fn forget(&self, finished: &[u8]) -> RedisResult<Response> {
-        let removed = self.redis().jobs.query(&Cmd::lrem(&self.keys.finished, 1, finished)).await?;
-        Ok(if removed { Response::Purged } else { Response::Missing })
-    }
+/// Purges the dead letters that are older than this.
+pub async fn expire_dead(queue: &Queue, retention: Duration) -> RedisResult<u64> {
+    let before_ms = queue.redis().jobs.now_ms().await?.saturating_sub(millis(retention));
+    on_dead_or_blocked(queue, Action::Purge, State::Dead, before_ms, usize::MAX).await
+}
 
-    pub async fn set_paused(&self, paused: bool) -> RedisResult<()> {
-        let (meta, link) = (&self.keys.meta, &self.redis().jobs);
-        match paused {
-            true => write_even_if_full("HSET", meta, ("paused", 1)).write(link).await,
-            false => link.write(&Cmd::hdel(meta, "paused")).await,
+/// Oldest first, so that retried jobs keep their order.
+async fn on_dead_or_blocked(
+    queue: &Queue,
+    action: Action,
+    state: State,
+    before_ms: u64,
+    most: usize,
+) -> RedisResult<u64> {
+    let (condition, bound) = (Condition::in_state(state, Some(before_ms)), format!("({before_ms}"));
+    let (mut successes, mut refused) = (0, 0);
+    while successes < most {
+        let step = STEP.min(most - successes).cast_signed();
+        let read =
+            Cmd::zrangebyscore_limit(find::dead_or_blocked(queue, state), 0, &bound, refused, step);
+        let ids: Vec<Vec<u8>> = queue.redis().jobs.query(&read).await?;
+        if ids.is_empty() {
+            break;
         }
+        let valid: Vec<_> = ids.iter().filter_map(|id| JobId::from_bytes(id)).collect();
+        let done = on_each(queue, action, &valid, &condition, STEP).await? as usize;
+        successes += done;
+        refused += (ids.len() - done).cast_signed();
+    }
+    Ok(successes as u64)
+}
+
+async fn run_script(
+    queue: &Queue,
+    action: Action,
+    ids: &[JobId],
+    condition: &Condition,
+) -> RedisResult<Vec<Response>> {
+    let Condition { state, since_ms } = condition;
+    let state = state.map(|state| state.to_string()).unwrap_or_default();
+    let replies: Vec<String> = (scripts::OPERATE.call(queue.keys.all()))
+        .arg((action.to_string(), state, since_ms.start(), since_ms.end()))
+        .arg(Vec::from_iter(ids.iter().map(JobId::as_bytes)))
+        .write(&queue.redis().jobs)
+        .await?;
+    Ok(replies.iter().map(|reply| word(reply)).collect::<Result<_, _>>()?)
+}
+
+async fn purge_finished(queue: &Queue, finished: &[u8]) -> RedisResult<Response> {
+    let removed = queue.redis().jobs.query(&Cmd::lrem(&queue.keys.finished, 1, finished)).await?;
+    Ok(if removed { Response::Purged } else { Response::Missing })
+}
+
+pub async fn set_paused(queue: &Queue, paused: bool) -> RedisResult<()> {
+    let (meta, link) = (&queue.keys.meta, &queue.redis().jobs);
+    match paused {
+        true => write_even_if_full("HSET", meta, ("paused", 1)).write(link).await,
+        false => link.write(&Cmd::hdel(meta, "paused")).await,
     }
 }

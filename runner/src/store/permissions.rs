@@ -56,46 +56,44 @@ impl Forbidden {
     }
 }
 
-impl Store {
-    /// It leaves no key behind. An error means that Redis takes no write at present, or no script.
-    pub async fn try_commands(&self) -> RedisResult<Forbidden> {
-        let redis = self.redis();
-        let mut call = scripts::TRY_COMMANDS.call([self.keys.probe(), self.keys.probe()]);
-        call.arg((NEEDED, OPTIONAL.map(|(line, _)| line).as_slice()));
-        let mut forbidden = Forbidden::default();
-        for (index, why) in call.run::<Vec<(usize, String)>>(&redis.jobs).await? {
-            unwrapped_reply(&why).filter(is_outage).map_or(Ok(()), Err)?;
-            match index.checked_sub(NEEDED.len()).map(|index| OPTIONAL[index]) {
-                Some((line, effect)) => forbidden.optional.push((name(line), effect)),
-                None => forbidden.needed.push(name(NEEDED[index])),
-            }
+/// It leaves no key behind. An error means that Redis takes no write at present, or no script.
+pub async fn try_commands(store: &Store) -> RedisResult<Forbidden> {
+    let redis = store.redis();
+    let mut call = scripts::TRY_COMMANDS.call([store.keys.probe(), store.keys.probe()]);
+    call.arg((NEEDED, OPTIONAL.map(|(line, _)| line).as_slice()));
+    let mut forbidden = Forbidden::default();
+    for (index, why) in call.run::<Vec<(usize, String)>>(&redis.jobs).await? {
+        unwrapped_reply(&why).filter(is_outage).map_or(Ok(()), Err)?;
+        match index.checked_sub(NEEDED.len()).map(|index| OPTIONAL[index]) {
+            Some((line, effect)) => forbidden.optional.push((name(line), effect)),
+            None => forbidden.needed.push(name(NEEDED[index])),
         }
-
-        let connection = redis.server().await?.subscribe(Arc::new(NoListener));
-        let is_refused = async |line: &str| match connection
-            .query(Cmd::new().arg(Vec::from_iter(line.split(' '))))
-            .await
-        {
-            Err(error) if is_outage(&error) => Err(error),
-            reply => Ok(reply.map(|_: redis::Value| ()).is_err()),
-        };
-        for (line, effect) in OPTIONAL_OUTSIDE {
-            forbidden.optional.extend(is_refused(line).await?.then_some((name(line), effect)));
-        }
-        forbidden.needed.extend(is_refused("EVAL return 0").await?.then_some("EVAL"));
-        let channel = self.keys.probe();
-        forbidden
-            .needed
-            .extend(is_refused(&format!("SUBSCRIBE {channel}")).await?.then_some("SUBSCRIBE"));
-        Ok(forbidden)
     }
 
-    /// Makes a write that needs memory, and waits until a replica has it, if there is one.
-    pub async fn try_write(&self) -> RedisResult<()> {
-        let (link, key) = (&self.redis().jobs, self.keys.probe());
-        let written = link.write::<()>(redis::cmd("SET").arg((&key, "", "EX", 10))).await;
-        written.and(link.query(&Cmd::unlink(&key)).await)
+    let connection = redis.server().await?.subscribe(Arc::new(NoListener));
+    let is_refused = async |line: &str| match connection
+        .query(Cmd::new().arg(Vec::from_iter(line.split(' '))))
+        .await
+    {
+        Err(error) if is_outage(&error) => Err(error),
+        reply => Ok(reply.map(|_: redis::Value| ()).is_err()),
+    };
+    for (line, effect) in OPTIONAL_OUTSIDE {
+        forbidden.optional.extend(is_refused(line).await?.then_some((name(line), effect)));
     }
+    forbidden.needed.extend(is_refused("EVAL return 0").await?.then_some("EVAL"));
+    let channel = store.keys.probe();
+    forbidden
+        .needed
+        .extend(is_refused(&format!("SUBSCRIBE {channel}")).await?.then_some("SUBSCRIBE"));
+    Ok(forbidden)
+}
+
+/// Makes a write that needs memory, and waits until a replica has it, if there is one.
+pub async fn try_write(store: &Store) -> RedisResult<()> {
+    let (link, key) = (&store.redis().jobs, store.keys.probe());
+    let written = link.write::<()>(redis::cmd("SET").arg((&key, "", "EX", 10))).await;
+    written.and(link.query(&Cmd::unlink(&key)).await)
 }
 
 fn name(line: &str) -> &str {

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use redis::{Cmd, RedisResult};
 use serde::{Deserialize, Serialize};
 
-use super::{Store, write_even_if_full};
+use super::{Store, scripts::write_even_if_full};
 use crate::redis::Watch;
 
 /// One runner's. It counts only while that runner is alive.
@@ -37,25 +37,23 @@ impl Registration {
     }
 }
 
-impl Store {
-    /// By runner. Reading them arms [`Self::watch_registrations`].
-    pub async fn registrations(&self) -> RedisResult<BTreeMap<String, Registration>> {
-        let stored: BTreeMap<String, String> =
-            self.redis.claims.query(&Cmd::hgetall(&self.keys.runners)).await?;
-        let read = |(runner, json): (_, String)| Some((runner, serde_json::from_str(&json).ok()?));
-        Ok(stored.into_iter().filter_map(read).collect())
-    }
+/// By runner. Reading them arms [`Self::watch_registrations`].
+pub async fn all(store: &Store) -> RedisResult<BTreeMap<String, Registration>> {
+    let stored: BTreeMap<String, String> =
+        store.redis.claims.query(&Cmd::hgetall(&store.keys.runners)).await?;
+    let read = |(runner, json): (_, String)| Some((runner, serde_json::from_str(&json).ok()?));
+    Ok(stored.into_iter().filter_map(read).collect())
+}
 
-    pub fn watch_registrations(&self) -> Watch {
-        self.redis.watch(vec![self.keys.runners.clone().into()])
-    }
+pub fn watch(store: &Store) -> Watch {
+    store.redis.watch(vec![store.keys.runners.clone().into()])
+}
 
-    pub async fn register(&self, runner: &str, registration: &Registration) -> RedisResult<()> {
-        let json = serde_json::to_string(registration).expect("a registration is plain data");
-        write_even_if_full("HSET", &self.keys.runners, (runner, json)).run(&self.redis.claims).await
-    }
+pub async fn add(store: &Store, runner: &str, registration: &Registration) -> RedisResult<()> {
+    let json = serde_json::to_string(registration).expect("a registration is plain data");
+    write_even_if_full("HSET", &store.keys.runners, (runner, json)).run(&store.redis.claims).await
+}
 
-    pub async fn deregister(&self, runner: &str) -> RedisResult<()> {
-        self.redis.claims.query(&Cmd::hdel(&self.keys.runners, runner)).await
-    }
+pub async fn remove(store: &Store, runner: &str) -> RedisResult<()> {
+    store.redis.claims.query(&Cmd::hdel(&store.keys.runners, runner)).await
 }

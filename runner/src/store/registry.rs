@@ -9,8 +9,8 @@ use anyhow::{Result, bail, ensure};
 use redis::{Cmd, RedisResult};
 
 use super::{
-    Components, Prefixes, Store, keys, layout, prefixes::check_owner, waiters::Waiters,
-    write_even_if_full,
+    Components, Prefixes, Store, deployment, keys, layout, prefixes::check_owner,
+    scripts::write_even_if_full, waiters::Waiters,
 };
 use crate::{
     config::{Source, TenantConfig},
@@ -54,7 +54,7 @@ impl Registry {
         known.check(tenant, prefix)?;
         for (other, shorter) in known.losers(tenant, prefix) {
             let Some(store) = self.find(&other).await? else { continue };
-            for (handler, (_, deployment)) in store.deployments().await? {
+            for (handler, (_, deployment)) in deployment::read_all(&store).await? {
                 let mut keys = deployment.sources().iter().filter_map(Source::key);
                 if let Some(key) = keys.find(|key| key.starts_with(&prefix[shorter.len()..])) {
                     bail!(
@@ -109,14 +109,7 @@ impl Registry {
 
     fn store(&self, tenant: &Name, tag: &str) -> Arc<Store> {
         let keys = keys::TenantKeys::new(tenant, tag);
-        Arc::new(Store {
-            redis: self.redis.at(&keys.stem),
-            keys,
-            waiters: self.waiters.clone(),
-            catalog: Default::default(),
-            backlog: Default::default(),
-            accepted: Default::default(),
-        })
+        Arc::new(Store::new(self.redis.at(&keys.stem), keys, self.waiters.clone()))
     }
 
     /// The queues of a tenant that was enrolled at some time.
@@ -129,7 +122,7 @@ impl Registry {
     pub async fn purge(&self, tenant: &Name, store: &Arc<Store>) -> RedisResult<u64> {
         let components = Components::new(self.redis.clone());
         for name in store.catalog().await?.keys() {
-            for version in store.queue(name).deployment().await?.1.versions {
+            for version in deployment::read(&store.queue(name)).await?.1.versions {
                 components.remove_use(&version.digest, &version.usage).await?;
             }
         }

@@ -1,11 +1,17 @@
 //! The Lua scripts. Each file's contract stands at its top.
 
-use crate::redis::Script;
+use redis::{ErrorKind, RedisError, ToRedisArgs};
+
+use crate::{
+    model::DecodeError,
+    redis::{Call, Script},
+};
 
 macro_rules! script {
     (prelude, $($file:literal),+) => {
         script!(
-            "prelude/base", "prelude/record", "prelude/line", "prelude/finish", "prelude/admit",
+            "prelude/base", "prelude/record", "prelude/waiting", "prelude/job_keys", "prelude/lanes",
+            "prelude/finish", "prelude/running", "prelude/add",
             $($file),+
         )
     };
@@ -15,7 +21,7 @@ macro_rules! script {
 }
 
 pub static ENQUEUE: Script = script!(prelude, "enqueue");
-pub static CLAIM: Script = script!(prelude, "claim");
+pub static CLAIM: Script = script!(prelude, "redis_sources", "claim");
 pub static RENEW: Script = script!(prelude, "renew");
 pub static COMPLETE: Script = script!(prelude, "complete");
 pub static FAIL: Script = script!(prelude, "fail");
@@ -24,8 +30,8 @@ pub static FIND: Script = script!(prelude, "locate", "find");
 pub static PAGE: Script = script!(prelude, "page");
 pub static COUNT: Script = script!(prelude, "count");
 pub static DOUBT: Script = script!(prelude, "doubt");
-pub static SURVEY: Script = script!(prelude, "due", "survey");
-pub static CHART: Script = script!(prelude, "due", "chart");
+pub static SURVEY: Script = script!(prelude, "redis_sources", "due", "survey");
+pub static CHART: Script = script!(prelude, "redis_sources", "due", "chart");
 pub static TICK: Script = script!(prelude, "tick");
 pub static EXPIRE: Script = script!(prelude, "expire");
 pub static PUBLISH: Script = script!(prelude, "publish");
@@ -37,3 +43,22 @@ pub static FORCE: Script = script!("force");
 pub static PROBE: Script = script!("probe");
 pub static TRY_COMMANDS: Script = script!("try_commands");
 pub static REMOVE_COMPONENT_USE: Script = script!("remove_component_use");
+
+impl From<DecodeError> for RedisError {
+    fn from(damaged: DecodeError) -> Self {
+        (ErrorKind::Parse, "stored data cannot be read", damaged.to_string()).into()
+    }
+}
+
+/// A small write that a full Redis does not refuse: what an operator or a runner needs to recover.
+pub fn write_even_if_full(command: &str, key: &str, args: impl ToRedisArgs) -> Call {
+    let mut call = FORCE.call([key]);
+    call.arg((command, args));
+    call
+}
+
+/// Reads a script's reply that is one of a few words.
+pub fn word<T: serde::de::DeserializeOwned>(word: &str) -> Result<T, DecodeError> {
+    let input = serde::de::value::StrDeserializer::<serde::de::value::Error>::new(word);
+    T::deserialize(input).map_err(|_| DecodeError::Malformed)
+}

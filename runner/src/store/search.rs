@@ -2,69 +2,70 @@
 
 use redis::{Cmd, RedisResult};
 
-use super::{Action, Found, Queue, find::Cursor};
+use super::{Action, Found, Queue, find, find::Cursor};
 use crate::model::{Flags, JobId, State};
 
 const PAGE: usize = 500;
 
-impl Queue {
-    /// Up to `limit` of each state.
-    pub async fn search(&self, key: &str, limit: usize) -> RedisResult<Vec<Found>> {
-        let mut ids = Vec::from_iter(self.holder(key).await?);
-        ids.extend(self.keyless(key, limit.cast_signed()).await?);
-        for state in [State::Running, State::Blocked, State::Dead] {
-            ids.extend(self.scan_for_key(state, key).await?.into_iter().take(limit));
-        }
-        ids.sort_unstable_by(|a, b| b.cmp(a));
-        ids.dedup();
-        let finished = self.finished().await?.into_iter().map(|(_, job)| job);
-        let finished = finished.filter(|job| job.record.key.as_deref() == Some(key)).take(limit);
-        Ok(self.summaries(&ids).await?.into_iter().chain(finished).collect())
+/// Up to `limit` of each state.
+pub async fn by_key(queue: &Queue, key: &str, limit: usize) -> RedisResult<Vec<Found>> {
+    let mut ids = Vec::from_iter(holder(queue, key).await?);
+    ids.extend(keyless(queue, key, limit.cast_signed()).await?);
+    for state in [State::Running, State::Blocked, State::Dead] {
+        ids.extend(scan_for_key(queue, state, key).await?.into_iter().take(limit));
     }
+    ids.sort_unstable_by(|a, b| b.cmp(a));
+    ids.dedup();
+    let finished = find::finished(queue).await?.into_iter().map(|(_, job)| job);
+    let finished = finished.filter(|job| job.record.key.as_deref() == Some(key)).take(limit);
+    Ok(find::summaries(queue, &ids).await?.into_iter().chain(finished).collect())
+}
 
-    /// The jobs with this key that an action is meant for, each with its state. A purge by key leaves
-    /// alone those that have committed, since their remaining effects would go with them.
-    pub async fn with_key(&self, key: &str, action: Action) -> RedisResult<Vec<(JobId, State)>> {
-        let mut ids = Vec::new();
-        if action.states().contains(&State::Waiting) {
-            ids.extend(self.holder(key).await?);
-            ids.extend(self.keyless(key, -1).await?);
-        }
-        for &state in action.states().iter().filter(|it| matches!(it, State::Dead | State::Blocked))
-        {
-            ids.extend(self.scan_for_key(state, key).await?);
-        }
-        ids.sort_unstable();
-        ids.dedup();
-        let resumes = matches!(action, Action::Retry | Action::Skip);
-        let jobs = self.summaries(&ids).await?.into_iter();
-        let meant = jobs.filter(|job| resumes || !job.record.flags.has(Flags::COMMITTED));
-        Ok(meant.map(|job| (job.record.id, job.state)).collect())
+/// The jobs with this key that an action is meant for, each with its state. A purge by key leaves
+/// alone those that have committed, since their remaining effects would go with them.
+pub async fn for_action(
+    queue: &Queue,
+    key: &str,
+    action: Action,
+) -> RedisResult<Vec<(JobId, State)>> {
+    let mut ids = Vec::new();
+    if action.states().contains(&State::Waiting) {
+        ids.extend(holder(queue, key).await?);
+        ids.extend(keyless(queue, key, -1).await?);
     }
+    for &state in action.states().iter().filter(|it| matches!(it, State::Dead | State::Blocked)) {
+        ids.extend(scan_for_key(queue, state, key).await?);
+    }
+    ids.sort_unstable();
+    ids.dedup();
+    let resumes = matches!(action, Action::Retry | Action::Skip);
+    let jobs = find::summaries(queue, &ids).await?.into_iter();
+    let meant = jobs.filter(|job| resumes || !job.record.flags.has(Flags::COMMITTED));
+    Ok(meant.map(|job| (job.record.id, job.state)).collect())
+}
 
-    async fn holder(&self, key: &str) -> RedisResult<Option<JobId>> {
-        let read = Cmd::hget(&self.keys.holders, format!("key{key}"));
-        let holder: Option<Vec<u8>> = self.redis().jobs.query(&read).await?;
-        Ok(holder.and_then(|id| JobId::from_bytes(&id)))
-    }
+async fn holder(queue: &Queue, key: &str) -> RedisResult<Option<JobId>> {
+    let read = Cmd::hget(&queue.keys.holders, format!("key{key}"));
+    let holder: Option<Vec<u8>> = queue.redis().jobs.query(&read).await?;
+    Ok(holder.and_then(|id| JobId::from_bytes(&id)))
+}
 
-    /// Jobs that had to wait again while another held their key. A negative `limit` means all.
-    async fn keyless(&self, key: &str, limit: isize) -> RedisResult<Vec<JobId>> {
-        let Ok(length) = u8::try_from(key.len()) else { return Ok(Vec::new()) };
-        let bound = |id: u8| [&[b'[', length], key.as_bytes(), &[id; JobId::LEN]].concat();
-        let read = Cmd::zrangebylex_limit(&self.keys.keyless, bound(0), bound(0xff), 0, limit);
-        let members: Vec<Vec<u8>> = self.redis().jobs.query(&read).await?;
-        Ok(members.iter().filter_map(|it| JobId::from_bytes(it.get(1 + key.len()..)?)).collect())
-    }
+/// Jobs that had to wait again while another held their key. A negative `limit` means all.
+async fn keyless(queue: &Queue, key: &str, limit: isize) -> RedisResult<Vec<JobId>> {
+    let Ok(length) = u8::try_from(key.len()) else { return Ok(Vec::new()) };
+    let bound = |id: u8| [&[b'[', length], key.as_bytes(), &[id; JobId::LEN]].concat();
+    let read = Cmd::zrangebylex_limit(&queue.keys.keyless, bound(0), bound(0xff), 0, limit);
+    let members: Vec<Vec<u8>> = queue.redis().jobs.query(&read).await?;
+    Ok(members.iter().filter_map(|it| JobId::from_bytes(it.get(1 + key.len()..)?)).collect())
+}
 
-    /// Reads every job in a state, for those that have given up their key are in no index.
-    async fn scan_for_key(&self, state: State, key: &str) -> RedisResult<Vec<JobId>> {
-        let (mut ids, mut cursor) = (Vec::new(), Cursor::default());
-        while let Some(page) = self.page(state, &mut cursor, PAGE).await? {
-            let jobs = self.find_open(&page, 0).await?.into_iter().flatten();
-            let records = jobs.filter(|job| job.state == state).map(|job| job.record);
-            ids.extend(records.filter(|job| job.key.as_deref() == Some(key)).map(|job| job.id));
-        }
-        Ok(ids)
+/// Reads every job in a state, for those that have given up their key are in no index.
+async fn scan_for_key(queue: &Queue, state: State, key: &str) -> RedisResult<Vec<JobId>> {
+    let (mut ids, mut cursor) = (Vec::new(), Cursor::default());
+    while let Some(page) = find::page(queue, state, &mut cursor, PAGE).await? {
+        let jobs = find::open_jobs(queue, &page, 0).await?.into_iter().flatten();
+        let records = jobs.filter(|job| job.state == state).map(|job| job.record);
+        ids.extend(records.filter(|job| job.key.as_deref() == Some(key)).map(|job| job.id));
     }
+    Ok(ids)
 }

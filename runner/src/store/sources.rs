@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use redis::{Cmd, RedisResult};
 
-use super::{Queue, Store, keys::SourceKeys, scripts};
+use super::{Queue, keys::SourceKeys, scripts};
 use crate::{
     config::{ExpirySource, Source},
     model::{Body, Name, Nonce},
@@ -53,19 +53,11 @@ pub struct Round {
     pub unseen: Vec<Vec<u8>>,
 }
 
-impl Store {
-    pub fn probe_key(&self) -> String {
-        self.keys.probe()
+impl<'a> SourceState<'a> {
+    pub fn new(queue: &'a Queue, source: &'a Source) -> Self {
+        Self { queue, source, keys: queue.keys.source(source) }
     }
-}
 
-impl Queue {
-    pub fn source<'a>(&'a self, source: &'a Source) -> SourceState<'a> {
-        SourceState { queue: self, source, keys: self.keys.source(source) }
-    }
-}
-
-impl SourceState<'_> {
     pub fn queue_name(&self) -> &Name {
         self.queue.name()
     }

@@ -65,71 +65,65 @@ impl SourceStatus {
     }
 }
 
-impl Queue {
-    pub async fn counts(&self) -> RedisResult<QueueStatus> {
-        let (waiting, running, dead, blocked, done, failed, paused, is_held, now_ms) =
-            scripts::COUNT.call(self.keys.all()).run(&self.redis().jobs).await?;
-        let (held, as_of) =
-            (bool::then(is_held, || Hold::RedisFull.to_string()), time::instant(now_ms));
-        Ok(QueueStatus { waiting, running, dead, blocked, done, failed, paused, held, as_of })
-    }
+pub async fn counts(queue: &Queue) -> RedisResult<QueueStatus> {
+    let (waiting, running, dead, blocked, done, failed, paused, is_held, now_ms) =
+        scripts::COUNT.call(queue.keys.all()).run(&queue.redis().jobs).await?;
+    let (held, as_of) =
+        (bool::then(is_held, || Hold::RedisFull.to_string()), time::instant(now_ms));
+    Ok(QueueStatus { waiting, running, dead, blocked, done, failed, paused, held, as_of })
+}
 
-    pub async fn survey(&self, redis_sources: &[RedisSource]) -> RedisResult<Survey> {
-        let call = self.call_after_due(&scripts::SURVEY, redis_sources, &[]);
-        let (due, age_ms, in_doubt) = call.run(&self.redis().jobs).await?;
-        Ok(Survey { due, oldest_due_ms: Some(age_ms).filter(|&ms| ms > 0), in_doubt })
-    }
+pub async fn survey(queue: &Queue, redis_sources: &[RedisSource]) -> RedisResult<Survey> {
+    let call = call_after_due(queue, &scripts::SURVEY, redis_sources, &[]);
+    let (due, age_ms, in_doubt) = call.run(&queue.redis().jobs).await?;
+    Ok(Survey { due, oldest_due_ms: Some(age_ms).filter(|&ms| ms > 0), in_doubt })
+}
 
-    /// A call of a script that `due.lua` comes before.
-    pub(super) fn call_after_due(
-        &self,
-        script: &'static Script,
-        redis_sources: &[RedisSource],
-        keys: &[String],
-    ) -> Call {
-        let (own, more) = (self.keys.all().map(str::as_bytes), keys.iter().map(String::as_bytes));
-        let sources = redis_sources.iter().map(|feed| &feed.key[..]);
-        let mut call = script.call(own.into_iter().chain(sources).chain(more));
-        call.arg((redis_sources.len(), Vec::from_iter(redis_sources.iter().map(|feed| feed.kind))));
-        call
-    }
+/// A call of a script that `due.lua` comes before.
+pub(super) fn call_after_due(
+    queue: &Queue,
+    script: &'static Script,
+    redis_sources: &[RedisSource],
+    keys: &[String],
+) -> Call {
+    let (own, more) = (queue.keys.all().map(str::as_bytes), keys.iter().map(String::as_bytes));
+    let sources = redis_sources.iter().map(|feed| &feed.key[..]);
+    let mut call = script.call(own.into_iter().chain(sources).chain(more));
+    call.arg((redis_sources.len(), Vec::from_iter(redis_sources.iter().map(|feed| feed.kind))));
+    call
+}
 
-    pub async fn redis_source_status(&self, feed: &RedisSource) -> RedisResult<SourceStatus> {
-        let (link, key) = (&self.redis().jobs, &feed.key);
-        let mut status = SourceStatus::empty(&feed.source);
-        let found: String = link.query(&Cmd::key_type(key)).await?;
-        match (&feed.source, found.as_str()) {
-            (_, "none") => {}
-            (Source::List { .. }, "list") => status.backlog = link.query(&Cmd::llen(key)).await?,
-            (Source::SortedSet { unit, .. }, "zset") => {
-                status.backlog = link.query(&Cmd::zcard(key)).await?;
-                status.error = self.misplaced_scores(key, *unit).await?;
-            }
-            _ => {
-                status.error = Some(format!("the key holds a {found}, so nothing is taken from it"))
-            }
+pub async fn of_redis_source(queue: &Queue, feed: &RedisSource) -> RedisResult<SourceStatus> {
+    let (link, key) = (&queue.redis().jobs, &feed.key);
+    let mut status = SourceStatus::empty(&feed.source);
+    let found: String = link.query(&Cmd::key_type(key)).await?;
+    match (&feed.source, found.as_str()) {
+        (_, "none") => {}
+        (Source::List { .. }, "list") => status.backlog = link.query(&Cmd::llen(key)).await?,
+        (Source::SortedSet { unit, .. }, "zset") => {
+            status.backlog = link.query(&Cmd::zcard(key)).await?;
+            status.error = misplaced_scores(queue, key, *unit).await?;
         }
-        Ok(status)
+        _ => status.error = Some(format!("the key holds a {found}, so nothing is taken from it")),
     }
+    Ok(status)
+}
 
-    /// Names the scores that cannot be times in the source's unit. Their members are never taken.
-    async fn misplaced_scores(&self, key: &[u8], unit: Unit) -> RedisResult<Option<String>> {
-        let microseconds = (ONLY_MILLISECONDS * 1000.0..f64::INFINITY, "microseconds or less");
-        let (other, own) = match unit {
-            Unit::Seconds => ((ONLY_MILLISECONDS..microseconds.0.start, "milliseconds"), "seconds"),
-            Unit::Milliseconds => ((ONLY_SECONDS, "seconds"), "milliseconds"),
-        };
-        let setting = if unit == Unit::Seconds { "ms" } else { "s" };
-        for ((scores, found), fix) in
-            [(other, format!("set `unit = \"{setting}\"`, or ")), (microseconds, String::new())]
-        {
-            let read = Cmd::zcount(key, scores.start, format!("({}", scores.end));
-            if let count @ 1.. = self.redis().jobs.query::<u64>(&read).await? {
-                return Ok(Some(format!(
-                    "{count} scores can only be {found}: {fix}add them in {own}"
-                )));
-            }
+/// Names the scores that cannot be times in the source's unit. Their members are never taken.
+async fn misplaced_scores(queue: &Queue, key: &[u8], unit: Unit) -> RedisResult<Option<String>> {
+    let microseconds = (ONLY_MILLISECONDS * 1000.0..f64::INFINITY, "microseconds or less");
+    let (other, own) = match unit {
+        Unit::Seconds => ((ONLY_MILLISECONDS..microseconds.0.start, "milliseconds"), "seconds"),
+        Unit::Milliseconds => ((ONLY_SECONDS, "seconds"), "milliseconds"),
+    };
+    let setting = if unit == Unit::Seconds { "ms" } else { "s" };
+    for ((scores, found), fix) in
+        [(other, format!("set `unit = \"{setting}\"`, or ")), (microseconds, String::new())]
+    {
+        let read = Cmd::zcount(key, scores.start, format!("({}", scores.end));
+        if let count @ 1.. = queue.redis().jobs.query::<u64>(&read).await? {
+            return Ok(Some(format!("{count} scores can only be {found}: {fix}add them in {own}")));
         }
-        Ok(None)
     }
+    Ok(None)
 }

@@ -8,7 +8,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
-use super::{Store, write_even_if_full};
+use super::{Store, scripts::write_even_if_full};
 
 const ID_LEN: usize = 12;
 
@@ -49,57 +49,50 @@ fn hash(secret: &str) -> String {
     hex::encode(Sha256::digest(secret))
 }
 
-impl Store {
-    /// Gives the secret, which is not kept.
-    pub async fn create_token(
-        &self,
-        name: Option<String>,
-        scope: Option<Scope>,
-        expires_at: Option<Timestamp>,
-    ) -> RedisResult<(String, Token)> {
-        let secret = format!("duly_{}", hex::encode(rand::random::<[u8; 24]>()));
-        let hash = hash(&secret);
-        let token = Token {
-            id: hash[..ID_LEN].into(),
-            name,
-            scope,
-            created_at: Timestamp::now(),
-            expires_at,
-        };
-        let json = serde_json::to_string(&token).expect("a token is plain data");
-        write_even_if_full("HSET", &self.keys.tokens, (hash, json))
-            .write::<()>(&self.redis.jobs)
-            .await?;
-        Ok((secret, token))
-    }
+/// Gives the secret, which is not kept.
+pub async fn create(
+    store: &Store,
+    name: Option<String>,
+    scope: Option<Scope>,
+    expires_at: Option<Timestamp>,
+) -> RedisResult<(String, Token)> {
+    let secret = format!("duly_{}", hex::encode(rand::random::<[u8; 24]>()));
+    let hash = hash(&secret);
+    let token =
+        Token { id: hash[..ID_LEN].into(), name, scope, created_at: Timestamp::now(), expires_at };
+    let json = serde_json::to_string(&token).expect("a token is plain data");
+    write_even_if_full("HSET", &store.keys.tokens, (hash, json))
+        .write::<()>(&store.redis.jobs)
+        .await?;
+    Ok((secret, token))
+}
 
-    /// The token with this secret, unless it has expired or been revoked.
-    pub async fn token(&self, secret: &str) -> RedisResult<Option<Token>> {
-        let json: Option<String> =
-            self.redis.jobs.query(&Cmd::hget(&self.keys.tokens, hash(secret))).await?;
-        let token = json.and_then(|json| serde_json::from_str::<Token>(&json).ok());
-        Ok(token.filter(|token| token.expires_at.is_none_or(|end| Timestamp::now() < end)))
-    }
+/// The token with this secret, unless it has expired or been revoked.
+pub async fn by_secret(store: &Store, secret: &str) -> RedisResult<Option<Token>> {
+    let json: Option<String> =
+        store.redis.jobs.query(&Cmd::hget(&store.keys.tokens, hash(secret))).await?;
+    let token = json.and_then(|json| serde_json::from_str::<Token>(&json).ok());
+    Ok(token.filter(|token| token.expires_at.is_none_or(|end| Timestamp::now() < end)))
+}
 
-    pub async fn tokens(&self) -> RedisResult<Vec<Token>> {
-        let stored = self.stored_tokens().await?;
-        let mut tokens: Vec<Token> =
-            stored.values().filter_map(|json| serde_json::from_str(json).ok()).collect();
-        tokens.sort_by_key(|token| token.created_at);
-        Ok(tokens)
-    }
+pub async fn list(store: &Store) -> RedisResult<Vec<Token>> {
+    let stored = stored(store).await?;
+    let mut tokens: Vec<Token> =
+        stored.values().filter_map(|json| serde_json::from_str(json).ok()).collect();
+    tokens.sort_by_key(|token| token.created_at);
+    Ok(tokens)
+}
 
-    /// `false` if no token has this id.
-    pub async fn revoke_token(&self, id: &str) -> RedisResult<bool> {
-        match self.stored_tokens().await?.into_keys().find(|hash| hash.get(..ID_LEN) == Some(id)) {
-            Some(hash) => self.redis.jobs.write(&Cmd::hdel(&self.keys.tokens, hash)).await,
-            None => Ok(false),
-        }
+/// `false` if no token has this id.
+pub async fn revoke(store: &Store, id: &str) -> RedisResult<bool> {
+    match stored(store).await?.into_keys().find(|hash| hash.get(..ID_LEN) == Some(id)) {
+        Some(hash) => store.redis.jobs.write(&Cmd::hdel(&store.keys.tokens, hash)).await,
+        None => Ok(false),
     }
+}
 
-    async fn stored_tokens(&self) -> RedisResult<BTreeMap<String, String>> {
-        self.redis.jobs.query(&Cmd::hgetall(&self.keys.tokens)).await
-    }
+async fn stored(store: &Store) -> RedisResult<BTreeMap<String, String>> {
+    store.redis.jobs.query(&Cmd::hgetall(&store.keys.tokens)).await
 }
 
 impl Token {

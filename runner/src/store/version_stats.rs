@@ -34,19 +34,13 @@ fn fields(version: u32) -> [String; 3] {
     ["done", "failed", "micros"].map(|figure| format!("{figure}:{version}"))
 }
 
-impl Queue {
-    pub async fn version_stats(&self, version: u32) -> RedisResult<VersionStats> {
-        let read = Cmd::hmget(&self.keys.meta, &fields(version));
-        let [done, failed, micros] = self
-            .redis()
-            .jobs
-            .query::<[Option<u64>; 3]>(&read)
-            .await?
-            .map(Option::unwrap_or_default);
-        Ok(VersionStats { done, failed, micros })
-    }
+pub async fn read(queue: &Queue, version: u32) -> RedisResult<VersionStats> {
+    let read = Cmd::hmget(&queue.keys.meta, &fields(version));
+    let [done, failed, micros] =
+        queue.redis().jobs.query::<[Option<u64>; 3]>(&read).await?.map(Option::unwrap_or_default);
+    Ok(VersionStats { done, failed, micros })
+}
 
-    pub async fn forget_version_stats(&self, version: u32) -> RedisResult<()> {
-        self.redis().jobs.query(&Cmd::hdel(&self.keys.meta, &fields(version))).await
-    }
+pub async fn delete(queue: &Queue, version: u32) -> RedisResult<()> {
+    queue.redis().jobs.query(&Cmd::hdel(&queue.keys.meta, &fields(version))).await
 }

@@ -10,7 +10,7 @@ use bytes::Bytes;
 use redis::{PushInfo, PushKind, RedisResult, Value, aio::MultiplexedConnection};
 use tokio::sync::oneshot;
 
-use super::{Queue, word};
+use super::scripts::word;
 use crate::{
     model::{JobId, Nonce, State},
     redis::{Listener, Redis, Server, Subscription},
@@ -35,7 +35,21 @@ struct Inbox {
 }
 
 impl Waiters {
-    async fn on(&self, redis: &Redis) -> RedisResult<Arc<Subscriber>> {
+    /// Starts to listen on a queue's channel, for the result of a job that is yet to be enqueued.
+    pub async fn add(&self, redis: &Redis, channel: &str) -> RedisResult<Waiter> {
+        let subscriber = self.subscriber(redis).await?;
+        let (nonce, (sender, result)) = (rand::random(), oneshot::channel());
+        subscriber.inbox.waiting.lock().unwrap().insert(nonce, sender);
+        let waiter = Waiter { nonce, result, subscriber };
+        let Subscriber { link, inbox, .. } = &*waiter.subscriber;
+        if !inbox.channels.lock().unwrap().contains(channel) {
+            link.query::<()>(redis::cmd("SUBSCRIBE").arg(channel)).await?;
+            inbox.channels.lock().unwrap().insert(channel.into());
+        }
+        Ok(waiter)
+    }
+
+    async fn subscriber(&self, redis: &Redis) -> RedisResult<Arc<Subscriber>> {
         let (server, place) = (redis.server().await?, redis.place());
         let mut subscribers = self.0.lock().unwrap();
         if let Some(known) = subscribers.get(&place).filter(|known| known.server.is(&server)) {
@@ -79,27 +93,11 @@ impl Inbox {
     }
 }
 
-/// The end of a job that is about to be enqueued. It is missed if the connection breaks.
+/// A producer's wait for one job's result. The result is missed if the connection breaks.
 pub struct Waiter {
     nonce: Nonce,
     result: oneshot::Receiver<(State, Bytes)>,
     subscriber: Arc<Subscriber>,
-}
-
-impl Queue {
-    pub async fn listen(&self) -> RedisResult<Waiter> {
-        let subscriber = self.store.waiters.on(self.redis()).await?;
-        let (nonce, (sender, result)) = (rand::random(), oneshot::channel());
-        subscriber.inbox.waiting.lock().unwrap().insert(nonce, sender);
-        let waiter = Waiter { nonce, result, subscriber };
-        let Subscriber { link, inbox, .. } = &*waiter.subscriber;
-        let channel = &self.keys.finished;
-        if !inbox.channels.lock().unwrap().contains(channel) {
-            link.query::<()>(redis::cmd("SUBSCRIBE").arg(channel)).await?;
-            inbox.channels.lock().unwrap().insert(channel.clone());
-        }
-        Ok(waiter)
-    }
 }
 
 impl Waiter {

@@ -1,17 +1,15 @@
-//! A tenant's mail relay, and whether it is up. Only probes decide that, never a handler's run.
+//! A tenant's mail relay, and whether it is up.
 
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use lettre::{Message, message::Mailbox};
-use tokio::{
-    sync::{Mutex, watch},
-    time::sleep,
-};
+use tokio::time::sleep;
 
 use super::smtp::{self, with_ascii_domain};
 use crate::{
     config::Smtp,
+    health::Health,
     model::{HostError, Name},
 };
 
@@ -22,10 +20,7 @@ pub struct Relay {
     tenant: Name,
     server: smtp::Server,
     pub sender: Mailbox,
-    /// When the last probe that succeeded began.
-    probed: Mutex<Option<Instant>>,
-    /// Why it takes no mail, while it does not.
-    outage: watch::Sender<Option<String>>,
+    health: Health<String>,
 }
 
 impl Relay {
@@ -38,8 +33,7 @@ impl Relay {
             tenant: tenant.clone(),
             server: smtp::Server::parse(config.url.expose(), &sender.email)?,
             sender,
-            probed: Mutex::default(),
-            outage: watch::Sender::new(None),
+            health: Health::new(),
         })
     }
 
@@ -53,41 +47,37 @@ impl Relay {
         self.server.greet(&self.sender.email).await.map_err(|error| error.message)
     }
 
+    /// Why the relay takes no mail, while it does not.
     pub fn outage(&self) -> Option<String> {
-        self.outage.borrow().clone()
+        self.health.check().err()
     }
 
-    /// Returns at once, or when the outage is over.
-    pub async fn up(&self) {
-        let _ = self.outage.subscribe().wait_for(Option::is_none).await;
+    pub async fn until_up(&self) {
+        self.health.until(Option::is_none).await;
     }
 
-    /// Finds out whether it takes mail. If not, that is an outage. A probe that began after `since`
-    /// and succeeded answers for all who ask.
-    pub async fn probe(&self, since: Instant) -> Result<(), String> {
-        let mut succeeded = self.probed.lock().await;
-        self.outage().map_or(Ok(()), Err)?;
-        if succeeded.is_none_or(|began| began <= since) {
-            let began = Instant::now();
+    /// Whether the relay has taken a greeting since that time. If it does not, an outage begins.
+    pub async fn probe(&self, since: Instant) -> bool {
+        let greet = async {
             self.greet().await.inspect_err(|cause| {
                 let tenant = &self.tenant;
                 tracing::warn!(%tenant, cause, "the relay takes no mail; jobs that send any wait");
-                self.outage.send_replace(Some(cause.clone()));
-            })?;
-            *succeeded = Some(began);
-        }
-        Ok(())
+                self.health.set(Some(cause.clone()));
+            })
+        };
+        self.health.probe(since, greet).await.is_ok()
     }
 
-    /// Runs for ever. It probes once at the start, and during each outage until that is over.
-    pub async fn watch(&self) {
-        let _ = self.probe(Instant::now()).await;
-        while self.outage.subscribe().wait_for(Option::is_some).await.is_ok() {
+    /// Runs for ever. Probes once at the start, and during each outage until that is over.
+    pub async fn monitor(&self) {
+        self.probe(Instant::now()).await;
+        loop {
+            self.health.until(Option::is_some).await;
             let mut pause = PROBE_PAUSES.start;
             while self.outage().is_some() {
                 sleep(pause).await;
                 pause = pause.mul_f32(1.5).min(PROBE_PAUSES.end);
-                self.outage.send_replace(self.greet().await.err());
+                self.health.set(self.greet().await.err());
             }
             tracing::info!(tenant = %self.tenant, "the relay is back");
         }

@@ -1,18 +1,24 @@
-//! Runs a handler as an attempt would, and commits nothing.
+//! `duly try`: a real attempt at a made-up job, on the dry run's backend.
 
 use std::{sync::Arc, time::Instant};
 
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use tokio::time::sleep;
+use tokio_util::sync::CancellationToken;
 
-use super::loaded::Loaded;
+use super::{
+    attempt::{Attempt, AttemptError},
+    context::QueueContext,
+    lease::Lease,
+    scheduler::ThreadWait,
+    version::LoadedVersion,
+};
 use crate::{
     config::Manifest,
-    model::{Body, Failure, Fence, JobId, LogLine, Record},
-    sandbox::{Events, Handler, Job, Loan, Trace},
-    store::FencedId,
+    model::{Body, Failure, Fence, Flags, JobId, LogLine, Record, Secrets},
+    sandbox::{DryRun, Handler, Live, Recording},
+    store::{self, Batch, ClaimedJob},
     tenant::Tenant,
 };
 
@@ -24,11 +30,11 @@ pub struct DryRunReport {
     pub error: Option<String>,
     pub ms: f64,
     #[serde(flatten)]
-    pub events: Events,
+    pub recording: Recording,
     pub log: Vec<LogLine>,
 }
 
-/// With a `stored` job, the handler sees its id, key and lane.
+/// With a `stored` job, the handler sees its id, key, lane and attempt.
 pub async fn dry_run(
     tenant: Arc<Tenant>,
     manifest: Manifest,
@@ -37,61 +43,64 @@ pub async fn dry_run(
     stored: Option<Record>,
 ) -> Result<DryRunReport> {
     let queue = Arc::new(tenant.store.queue(&manifest.name));
-    let loaded =
-        Loaded::new(0, manifest, handler, &queue.deployment().await?.1.settings, Arc::default());
+    let (settings, secrets) = (store::deployment::read(&queue).await?.1.settings, Arc::default());
+    let version =
+        LoadedVersion::component((0, &manifest), handler, None, &tenant.config, &settings, secrets);
     let (now_ms, start) = (tenant.store.redis().jobs.now_ms().await?, Instant::now());
     let record = stored.unwrap_or_else(|| Record::new(JobId::random(now_ms, 0)));
-    let job = Job::new(&record, queue.name(), body, loaded.manifest.retry_policy(), now_ms);
-    let (fenced_id, timeout) =
-        (FencedId { id: record.id, fence: Fence(0) }, loaded.manifest.timeout(&tenant.config));
-    let trace = Trace::default();
-    let loan = Loan::new(
-        tenant.clone(),
-        queue,
-        fenced_id,
-        loaded.settings.clone(),
-        (now_ms, start),
-        timeout.0,
-    );
-    let stop = async {
-        sleep(timeout.0).await;
-        Failure::timed_out(timeout)
-    };
+    let record = Record { flags: Flags::default(), body: body.encode().into(), ..record };
+    let jobs = vec![ClaimedJob { version: 0, record, due_ms: now_ms }];
+    let batch = Batch { fence: Fence(0), now_ms, answered: start, wait: None, jobs, hold: None };
 
-    let loan = Loan { trace: Some(trace.clone()), ..loan };
-    let mut ran = loaded.handler.run(job, loan, loaded.venue(&tenant.config), stop).await;
+    let backend = Arc::new(DryRun::new(Live { tenant: tenant.clone(), queue: queue.clone() }));
+    let stop = CancellationToken::new();
+    let attempt = Attempt {
+        context: &QueueContext { tenant, queue, backend: backend.clone(), stop },
+        job: &batch.jobs[0],
+        version: Some(&version),
+        policy: manifest.retry_policy(),
+        lease: &Arc::new(Lease::new(Default::default(), &batch)),
+        thread_wait: &ThreadWait::default(),
+        called_out: Arc::default(),
+    };
+    let mut log = Vec::new();
+    let failed = attempt.run(&mut log).await.err();
     let ms = start.elapsed().as_secs_f64() * 1000.0;
-    if let (Ok(_), Some(error)) = (&ran.outcome, ran.transaction.failure()) {
-        ran.outcome = Err(Failure::retry(format!("the job's SQL would not commit: {error}")));
-    }
-    let _ = ran.transaction.rollback().await;
 
-    let outcome = match &ran.outcome {
-        Ok(_) => "done",
-        Err(Failure::Snooze { .. }) => "snooze",
-        Err(Failure::Fatal(_)) => "fatal",
-        Err(_) => "retry",
-    };
-    let mut result = ran.outcome.as_ref().ok().map(|result| String::from_utf8_lossy(result).into());
-    let mut error = ran.outcome.err().and_then(|failure| failure.describe());
-    result.iter_mut().chain(&mut error).for_each(|text| loaded.redact_text(text));
-    let mut events = serde_json::to_value(trace.take())?;
-    redact(&mut events, &loaded);
-    let events = serde_json::from_value(events)?;
-    Ok(DryRunReport { outcome: outcome.into(), result, error, ms, events, log: ran.log })
+    let recording = std::mem::take(&mut *backend.recording());
+    let (outcome, mut error) = failed.map_or(("done", None), describe);
+    let mut result = (outcome == "done").then(|| recording.result.clone());
+    let secrets = &version.settings.secrets;
+    result.iter_mut().chain(&mut error).for_each(|text| secrets.redact(text));
+    let mut recording = serde_json::to_value(recording)?;
+    redact(&mut recording, secrets);
+    let recording = serde_json::from_value(recording)?;
+    Ok(DryRunReport { outcome: outcome.into(), result, error, ms, recording, log })
 }
 
-fn redact(json: &mut Value, loaded: &Loaded) {
+/// The outcome's name, and the error.
+fn describe(error: AttemptError) -> (&'static str, Option<String>) {
+    let (AttemptError::Failed(evidence) | AttemptError::InDoubt(evidence)) = error;
+    let name = match evidence.failure {
+        Failure::Snooze { .. } => "snooze",
+        Failure::Fatal(_) => "fatal",
+        Failure::Retry { .. } | Failure::Lost | Failure::Interrupted => "retry",
+    };
+    let fault = evidence.gravest_fault().map(|fault| fault.message.clone());
+    (name, evidence.failure.describe().or(fault))
+}
+
+fn redact(json: &mut Value, secrets: &Secrets) {
     match json {
-        Value::String(text) => loaded.redact_text(text),
-        Value::Object(fields) => fields.values_mut().for_each(|field| redact(field, loaded)),
+        Value::String(text) => secrets.redact(text),
+        Value::Object(fields) => fields.values_mut().for_each(|field| redact(field, secrets)),
         Value::Array(items) => {
             for item in items {
-                redact(item, loaded);
+                redact(item, secrets);
                 // A number in a list is an SQL value, which may be a secret such as a PIN.
                 if let Value::Number(number) = item {
                     let mut digits = number.to_string();
-                    loaded.redact_text(&mut digits);
+                    secrets.redact(&mut digits);
                     if digits != number.to_string() {
                         *item = digits.into();
                     }

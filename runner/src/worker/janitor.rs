@@ -9,6 +9,7 @@ use tokio::{sync::Semaphore, time::sleep};
 use crate::{
     model::{JobId, Name},
     sql::{self, Database},
+    store,
     tenant::Tenant,
 };
 
@@ -34,7 +35,7 @@ async fn sweep(tenant: &Tenant) -> Result<()> {
     let catalog = tenant.store.catalog().await?;
     if let Some(retention) = tenant.config.dead_retention {
         for name in catalog.keys() {
-            tenant.store.queue(name).expire_dead(retention.0).await?;
+            store::operate::expire_dead(&tenant.store.queue(name), retention.0).await?;
         }
     }
     match &tenant.database {
@@ -58,7 +59,9 @@ async fn sweep_receipts(tenant: &Tenant, database: &Database) -> Result<()> {
             return Ok(());
         }
         for (queue, ids) in by_queue {
-            connection.delete_receipts(&tenant.store.queue(&queue).ended(&ids).await?).await?;
+            connection
+                .delete_receipts(&store::find::ended(&tenant.store.queue(&queue), &ids).await?)
+                .await?;
         }
     }
 }

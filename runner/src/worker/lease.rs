@@ -13,29 +13,43 @@ use tokio::{
     time::sleep,
 };
 
-use super::Backoff;
+use super::backoff::Backoff;
 use crate::{
     model::{Fence, JobId, Nonce},
-    store::{Batch, Queue},
+    store::{self, Batch, Queue},
 };
 
 /// Renewals also bring the news of a cancel, so they are frequent even under a long lease.
 const LONGEST_TICK: Duration = Duration::from_millis(500);
 
-/// If an attempt lets go of this without an ack, the lease runs out and the job is in doubt.
+/// The runner's right to a batch's jobs. If the last holder drops it with a job unacked, it runs out,
+/// and that job is in doubt.
 pub(super) struct Lease {
+    /// Its name in Redis.
     pub token: Nonce,
     pub fence: Fence,
-    /// The time of the claim by Redis's clock, and by both of this machine's.
+    /// The time of the claim: by Redis's clock, by this machine's monotonic one, and by its wall clock.
     pub claimed_ms: u64,
     pub claimed: Instant,
     pub claimed_at: SystemTime,
     unacked: AtomicUsize,
-    /// The jobs that were to go on at the last renewal.
+    /// The jobs that were still owned and not cancelled at the last renewal.
     live: watch::Sender<Option<Vec<JobId>>>,
 }
 
 impl Lease {
+    pub fn new(token: Nonce, batch: &Batch) -> Self {
+        Self {
+            token,
+            fence: batch.fence,
+            claimed_ms: batch.now_ms,
+            claimed: batch.answered,
+            claimed_at: SystemTime::now(),
+            unacked: AtomicUsize::new(batch.jobs.len()),
+            live: watch::Sender::new(None),
+        }
+    }
+
     /// Counts one job as acked, and says whether it was the last.
     pub fn ack(&self) -> bool {
         self.unacked.fetch_sub(1, Relaxed) == 1
@@ -56,16 +70,9 @@ pub(super) struct Leases {
 }
 
 impl Leases {
-    pub fn hold(&self, token: Nonce, batch: &Batch) -> Arc<Lease> {
-        let lease = Arc::new(Lease {
-            token,
-            fence: batch.fence,
-            claimed_ms: batch.now_ms,
-            claimed: batch.answered,
-            claimed_at: SystemTime::now(),
-            unacked: AtomicUsize::new(batch.jobs.len()),
-            live: watch::Sender::new(None),
-        });
+    /// Renews the lease until it is dropped.
+    pub fn keep_renewed(&self, lease: Lease) -> Arc<Lease> {
+        let lease = Arc::new(lease);
         self.held.lock().unwrap().push(Arc::downgrade(&lease));
         self.added.notify_one();
         lease
@@ -94,7 +101,9 @@ impl Leases {
         };
         if !leases.is_empty() {
             let tokens: Vec<_> = leases.iter().map(|lease| lease.token).collect();
-            for (lease, live) in leases.iter().zip(queue.renew(&tokens, length).await?) {
+            for (lease, live) in
+                leases.iter().zip(store::claim::renew(queue, &tokens, length).await?)
+            {
                 lease.live.send_replace(Some(live));
             }
         }

@@ -1,57 +1,57 @@
-//! Jobs whose effects may exist already, so that the handler must not simply run again.
+//! Jobs that may have committed already, so that their handler must not simply run again.
 
 use bytes::Bytes;
 
-use super::{Backoff, attempt::Attempt};
+use super::{backoff::Backoff, context::QueueContext};
 use crate::{
-    model::{Effects, Failure, Server},
+    model::{Effects, Evidence, Failure, JobId},
     sql::SqlError,
-    store::FencedId,
+    store::{self, FencedId},
+    tenant::Tenant,
 };
 
-impl Attempt {
-    /// Learns from the receipt whether the job committed. If it did not, it never will under an
-    /// older fence, and the attempt has failed with `otherwise`. Until the database answers, the job
-    /// stays running. `None` if the runner stops first.
-    pub async fn settle(&self, mut otherwise: Failure) -> Option<Result<Effects, Failure>> {
-        let (tenant, queue) = (&self.context.tenant, self.context.queue.name());
-        let Some(database) = &tenant.database else { return Some(Err(otherwise)) };
-        let FencedId { id, fence } = self.fenced_id();
-        let (mut backoff, mut marked, mut reported) = (Backoff::default(), false, false);
-        loop {
-            match database.settle(id, queue, fence).await {
-                Ok(Some(effects)) => return Some(self.recover(effects.into(), "its receipt")),
-                Ok(None) => return Some(Err(otherwise)),
-                Err(SqlError::Refused(error) | SqlError::Suspect(error))
-                    if !std::mem::replace(&mut reported, true) =>
-                {
-                    let tenant = &tenant.name;
-                    tracing::error!(%tenant, %queue, job = %id, %error, "cannot settle; trying again");
-                }
-                Err(SqlError::Down(_)) if matches!(otherwise, Failure::Setback(_)) => {
-                    otherwise = Failure::Outage(Server::Database);
-                }
-                Err(_) => {}
+/// Learns from the receipt whether a job in doubt has committed, and returns its effects if so. If
+/// not, no earlier attempt can commit any more, and the attempt has failed on this `evidence`.
+///
+/// The job stays running until the database answers. `None` if the runner stops first.
+pub(super) async fn settle(
+    context: &QueueContext,
+    job: FencedId,
+    mut evidence: Evidence,
+) -> Option<Result<Effects, Evidence>> {
+    let Some(database) = &context.tenant.database else { return Some(Err(evidence)) };
+    let (tenant, queue) = context.names();
+    let (mut backoff, mut is_marked, mut is_logged) = (Backoff::default(), false, false);
+    loop {
+        match database.settle(job.id, queue, job.fence).await {
+            Ok(Some(effects)) => {
+                return Some(
+                    decode(&context.tenant, effects.into(), "its receipt").map_err(Into::into),
+                );
             }
-            marked = marked || self.context.queue.doubt(self.fenced_id()).await.is_ok();
-            let pause = async { tokio::join!(database.up(), backoff.wait()) };
-            self.context.stop.run_until_cancelled(pause).await?;
+            Ok(None) => return Some(Err(evidence)),
+            Err(SqlError::Refused(error) | SqlError::Suspect(error))
+                if !std::mem::replace(&mut is_logged, true) =>
+            {
+                tracing::error!(%tenant, %queue, job = %job.id, %error, "cannot settle; trying again");
+            }
+            Err(outage @ SqlError::Down(_)) => evidence.faults = Vec::from_iter(outage.fault()),
+            Err(_) => {}
         }
+        is_marked = is_marked || store::claim::mark_in_doubt(&context.queue, job).await.is_ok();
+        let pause = async { tokio::join!(database.until_up(), backoff.wait()) };
+        context.stop.run_until_cancelled(pause).await?;
     }
+}
 
-    /// The job committed, and one of its effects was refused. It goes on from there.
-    pub async fn resume(&self) -> Result<Effects, Failure> {
-        let rest =
-            self.context.queue.rest(self.job.record.id).await.map_err(|_| Failure::HandBack)?;
-        self.recover(rest, "its record")
-    }
+/// Returns the effects that a blocked job has yet to apply, now that an operator has retried it.
+pub(super) async fn resume(context: &QueueContext, id: JobId) -> Result<Effects, Failure> {
+    let effects = store::claim::remaining_effects(&context.queue, id).await;
+    decode(&context.tenant, effects.map_err(|_| Failure::Interrupted)?, "its record")
+}
 
-    fn recover(&self, effects: Bytes, place: &str) -> Result<Effects, Failure> {
-        let tenant = &self.context.tenant;
-        Effects::decode(effects, &tenant.keys(), &tenant.config.staging_limits()).map_err(|why| {
-            Failure::Fatal(format!(
-                "the job committed, but the effects in {place} are refused: {why}"
-            ))
-        })
-    }
+fn decode(tenant: &Tenant, effects: Bytes, place: &str) -> Result<Effects, Failure> {
+    Effects::decode(effects, &tenant.keys(), &tenant.config.staging_limits()).map_err(|why| {
+        Failure::Fatal(format!("the job committed, but the effects in {place} are refused: {why}"))
+    })
 }

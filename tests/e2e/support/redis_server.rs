@@ -95,8 +95,8 @@ impl RedisServer {
 
     /// Loads one of the runner's scripts, and gives the digest that calls of it carry.
     pub fn script(&self, name: &str) -> String {
-        let prelude =
-            ["base", "record", "line", "finish", "admit"].map(|it| format!("prelude/{it}"));
+        let prelude = "base record waiting job_keys lanes finish running add".split(' ');
+        let prelude = Vec::from_iter(prelude.map(|it| format!("prelude/{it}")));
         let files = prelude.iter().map(String::as_str).chain(name.split(' '));
         let read = |file| {
             fs::read_to_string(repository().join(format!("runner/src/store/lua/{file}.lua")))

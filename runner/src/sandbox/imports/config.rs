@@ -2,6 +2,6 @@ use crate::sandbox::{guest::Guest, wit::config};
 
 impl config::Host for Guest {
     fn get(&mut self, name: String) -> Option<String> {
-        self.loan.settings.values.get(&name).cloned()
+        self.context.settings.values.get(&name).cloned()
     }
 }

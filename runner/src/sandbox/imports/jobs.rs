@@ -1,28 +1,18 @@
-use super::Result;
+use super::common::Result;
 use crate::{
     model::{Body, Due, Effect, HostError, JobId, Name, NewJob, time::ONLY_SECONDS},
-    sandbox::{Loan, guest::Guest, wit::jobs},
-    store::too_many_waiting,
+    sandbox::{context::AttemptContext, guest::Guest, wit::jobs},
 };
 
 impl jobs::Host for Guest {
     async fn enqueue(&mut self, mut job: jobs::NewJob) -> Result<String> {
         let queue = name(&job.queue)?;
-        let Loan { tenant, redis, effects, trace, .. } = &mut self.loan;
-        let deployed = redis.call(tenant.store.check_deployed(&queue)).await?;
-        // A handler is often tried before those that it enqueues to are deployed.
-        if let (Err(missing), None) = (deployed, trace) {
-            return Err(HostError::invalid(missing.to_string()).into());
-        }
-        let limit = tenant.config.max_waiting;
-        if redis.call(tenant.store.backlog(limit)).await?.total() + effects.follow_ups() as u64
-            >= limit
-        {
-            return Err(too_many_waiting(limit).into());
-        }
+        let AttemptContext { backend, progress, .. } = &mut self.context;
+        progress.redis.track(backend.check_deployed(&queue)).await?;
+        progress.redis.track(backend.check_max_waiting(progress.effects.follow_ups())).await?;
 
         // The id needs a time now. The true due time is set at the ack, and is never before this.
-        let (claimed_ms, since) = self.loan.claimed;
+        let (claimed_ms, since) = self.context.claimed;
         let now_ms = claimed_ms + since.elapsed().as_millis() as u64;
         let (due, due_ms) = match job.due {
             jobs::Due::Now => (Due::NOW, now_ms),
@@ -34,7 +24,7 @@ impl jobs::Host for Guest {
             jobs::Due::AtMs(ms) => (Due::AtMs(ms), ms),
         };
         let id = JobId::random(due_ms, job.priority);
-        self.loan.trace_context.pass_to(&mut job.metadata);
+        self.context.trace_context.pass_to(&mut job.metadata);
         let job = NewJob {
             body: Body { metadata: job.metadata, payload: job.payload.into() },
             due,
@@ -43,15 +33,15 @@ impl jobs::Host for Guest {
             lane: job.lane,
             priority: job.priority,
         };
-        self.stage(&Effect::Enqueue { queue, id, job })?;
+        self.context.stage(&Effect::Enqueue { queue, id, job })?;
         Ok(id.to_string())
     }
 
     fn cancel(&mut self, queue: String, key: String) -> Result<()> {
-        self.stage(&Effect::Cancel { queue: name(&queue)?, key })
+        Ok(self.context.stage(&Effect::Cancel { queue: name(&queue)?, key })?)
     }
 }
 
-fn name(queue: &str) -> Result<Name, HostError> {
-    queue.parse::<Name>().map_err(|error| HostError::invalid(error.to_string()))
+fn name(queue: &str) -> Result<Name> {
+    queue.parse::<Name>().map_err(|error| HostError::invalid(error.to_string()).into())
 }

@@ -1,8 +1,8 @@
-use super::Result;
+use super::common::Result;
 use crate::{
     model::{Effect, HostError, NewJob, command::Command},
-    sandbox::{guest::Guest, trace, wit::redis},
-    store::{Check, CommandLimits, Reply, Scalar, Verdict},
+    sandbox::{context::AttemptContext, guest::Guest, wit::redis},
+    store::{Check, Reply, Scalar, Step, Verdict},
 };
 
 /// Checks and writes in one `write-now`.
@@ -11,21 +11,18 @@ const MAX_OPERAND: usize = 4096;
 
 impl redis::Host for Guest {
     async fn read(&mut self, command: redis::Command) -> Result<redis::Reply> {
-        let (command, limits) = (self.reading(command)?, self.limits());
-        self.loan.redis.call(self.loan.queue.read(&command, limits)).await.map(Into::into)
+        let command = self.read_command(command)?;
+        let AttemptContext { backend, progress, .. } = &mut self.context;
+        Ok(progress.redis.track(backend.read_redis(&command)).await?.into())
     }
 
     async fn write(&mut self, command: redis::Command) -> Result<()> {
-        let command = Command::write(&command.name, command.args, &self.loan.tenant.keys())?;
-        let limits = self.limits();
-        self.loan.redis.call(self.loan.queue.check_write(&command, limits)).await?;
-        self.loan
-            .redis
-            .call(self.loan.queue.add_cost(&command, &mut self.loan.cost, limits))
-            .await?;
+        let AttemptContext { backend, tenant, progress, .. } = &mut self.context;
+        let command = Command::write(&command.name, command.args, &tenant.keys())?;
+        progress.redis.track(backend.check_write(&command, &mut progress.cost)).await?;
         let keys: Vec<_> = command.keys().map(Vec::from).collect();
-        self.stage(&Effect::Write(command))?;
-        self.loan.written.extend(keys);
+        self.context.stage(&Effect::Write(command))?;
+        self.context.progress.written.extend(keys);
         Ok(())
     }
 
@@ -48,24 +45,18 @@ impl redis::Host for Guest {
                 .into());
             }
             let (comparison, operand) = (orderings(check.comparison), check.operand.into());
-            Ok(Check { read: self.reading(check.read)?, comparison, operand })
+            Ok(Check { read: self.read_command(check.read)?, comparison, operand })
         };
         let checks: Vec<_> = checks.into_iter().map(check).collect::<Result<_>>()?;
-        let keys = self.loan.tenant.keys();
-        let write =
-            |write: redis::Command| self.unstaged(Command::write(&write.name, write.args, &keys)?);
+        let keys = self.context.tenant.keys();
+        let write = |write: redis::Command| {
+            self.check_unstaged(Command::write(&write.name, write.args, &keys)?)
+        };
         let writes: Vec<_> = writes.into_iter().map(write).collect::<Result<_>>()?;
 
-        let (fenced_id, limits) =
-            (self.loan.trace.is_none().then_some(self.loan.fenced_id), self.limits());
-        let verdict = self.loan.queue.write_now(fenced_id, &step, &checks, &writes, limits);
-        let verdict = self.loan.redis.call(verdict).await?;
-        if let Some(trace) = &self.loan.trace {
-            let refused = if let Verdict::Refused(check) = verdict { Some(check) } else { None };
-            let writes = writes.iter().map(trace::words).collect();
-            trace.note(|events| events.steps.push(trace::Step { name: step, writes, refused }));
-        }
-        Ok(match verdict {
+        let step = Step { name: step, checks, writes };
+        let AttemptContext { backend, job, progress, .. } = &mut self.context;
+        Ok(match progress.redis.track(backend.run_step(*job, &step)).await? {
             Verdict::Applied(replies) => {
                 redis::Verdict::Applied(replies.into_iter().map(Into::into).collect())
             }
@@ -75,18 +66,17 @@ impl redis::Host for Guest {
 }
 
 impl Guest {
-    fn limits(&self) -> CommandLimits {
-        let config = &self.loan.tenant.config;
-        CommandLimits { elements: config.max_elements, reply: config.max_reply }
-    }
-
-    fn reading(&self, command: redis::Command) -> Result<Command> {
-        self.unstaged(Command::read(&command.name, command.args, &self.loan.tenant.keys())?)
+    fn read_command(&self, command: redis::Command) -> Result<Command> {
+        self.check_unstaged(Command::read(
+            &command.name,
+            command.args,
+            &self.context.tenant.keys(),
+        )?)
     }
 
     /// A command that runs now would not see a write that the handler believes it has made.
-    fn unstaged(&self, command: Command) -> Result<Command> {
-        if command.keys().any(|key| self.loan.written.contains(key)) {
+    fn check_unstaged(&self, command: Command) -> Result<Command> {
+        if command.keys().any(|key| self.context.progress.written.contains(key)) {
             return Err(HostError::invalid(format!(
                 "{} names a key with a staged write, which is applied only when the job completes",
                 command.name()

@@ -1,18 +1,13 @@
-use std::time::Instant;
-
-use super::Result;
+use super::common::Result;
 use crate::{
     model::HostError,
-    sandbox::{guest::Guest, trace, wit::sql},
+    sandbox::{context::AttemptContext, guest::Guest, wit::sql},
     sql::{KeepRows, QueryResult, Value},
 };
 
-/// Rows of each query that `duly try` shows.
-const SAMPLE_ROWS: usize = 10;
-
 impl sql::Host for Guest {
     async fn query(&mut self, statement: String, params: Vec<sql::Value>) -> Result<sql::Rows> {
-        let config = &self.loan.tenant.config;
+        let config = &self.context.tenant.config;
         let keep = KeepRows::UpTo { rows: config.max_rows, size: config.max_reply };
         let QueryResult { columns, rows, .. } = self.run(&statement, params, keep).await?;
         let values =
@@ -32,7 +27,7 @@ impl sql::Host for Guest {
 
     async fn rollback(&mut self) {
         // If the server cannot be reached, the closed connection rolls back by itself.
-        let _ = self.loan.transaction.rollback().await;
+        let _ = self.context.transaction.rollback().await;
     }
 }
 
@@ -44,25 +39,9 @@ impl Guest {
         keep: KeepRows,
     ) -> Result<QueryResult> {
         let params: Vec<Value> = params.into_iter().map(Into::into).collect();
-        let start = Instant::now();
-        let answer = self.loan.transaction.run(statement, &params, keep).await;
-        if let Some(trace) = &self.loan.trace {
-            let json = |values: &Vec<Value>| values.iter().map(Into::into).collect();
-            let rows = answer.as_ref().map_or(&[][..], |answer| &answer.rows);
-            let noted = trace::Statement {
-                statement: statement.into(),
-                params: json(&params),
-                rows: answer
-                    .as_ref()
-                    .map_or(0, |answer| answer.rows_affected)
-                    .max(rows.len() as u64),
-                sample: rows.iter().take(SAMPLE_ROWS).map(json).collect(),
-                ms: start.elapsed().as_secs_f64() * 1000.0,
-                error: answer.as_ref().err().map(ToString::to_string),
-            };
-            trace.note(|events| events.sql.push(noted));
-        }
-        Ok(answer.map_err(HostError::from)?)
+        let AttemptContext { backend, transaction, .. } = &mut self.context;
+        let result = backend.run_sql(transaction, statement, &params, keep).await;
+        Ok(result.map_err(HostError::from)?)
     }
 }
 

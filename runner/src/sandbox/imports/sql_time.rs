@@ -1,9 +1,10 @@
 use jiff::Timestamp;
 
-use super::Result;
+use super::common::Result;
 use crate::{
     model::HostError,
     sandbox::{guest::Guest, wit::sql_time},
+    sql,
 };
 
 impl sql_time::Host for Guest {
@@ -11,6 +12,7 @@ impl sql_time::Host for Guest {
         let instant: Timestamp = instant.parse().map_err(|error| {
             HostError::invalid(format!("{instant:.80} cannot be an SQL parameter: {error:.200}"))
         })?;
-        Ok(self.loan.transaction.instant_as_text(instant).await.map_err(HostError::from)?)
+        let text = sql::instant_as_text(&mut self.context.transaction, instant).await;
+        Ok(text.map_err(HostError::from)?)
     }
 }

@@ -7,7 +7,7 @@ use crate::{
     config::Config,
     redis::{Profile, Redis},
     sources,
-    store::{Registry, Store},
+    store::{self, Registry, Store},
 };
 
 const SUBJECT: &str = "Redis";
@@ -72,7 +72,7 @@ async fn examine_settings(redis: &Redis, profile: Profile, found: &mut Diagnosis
 
 async fn try_commands(store: &Store, found: &mut Diagnosis) {
     let redis = store.redis();
-    let forbidden = match store.try_commands().await {
+    let forbidden = match store::permissions::try_commands(store).await {
         Ok(forbidden) => forbidden,
         Err(error) => return found.add(Severity::Failure, SUBJECT, redis.explain(&error)),
     };
@@ -82,7 +82,7 @@ async fn try_commands(store: &Store, found: &mut Diagnosis) {
     for (command, effect) in forbidden.optional {
         found.add(Severity::Note, SUBJECT, format!("{command} is forbidden, so {effect}"));
     }
-    if let Err(error) = store.try_write().await {
+    if let Err(error) = store::permissions::try_write(store).await {
         return found.add(Severity::Failure, SUBJECT, redis.explain(&error));
     }
     if let Err(error) = sources::test_notifications(store).await {

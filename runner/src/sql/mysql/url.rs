@@ -8,7 +8,7 @@ use sqlx::{
 
 use crate::{
     config::{TenantConfig, parameters},
-    sql::database::MALFORMED,
+    sql::error::MALFORMED_URL,
 };
 
 /// Those that the driver reads. It takes each of the first four without its hyphen too.
@@ -59,7 +59,7 @@ pub(super) fn options(url: &str, config: &TenantConfig) -> Result<MySqlConnectOp
     }
     // The driver's own time zone and SQL modes would make a handler see other results than the
     // application does.
-    Ok((url.parse::<MySqlConnectOptions>().context(MALFORMED)?)
+    Ok((url.parse::<MySqlConnectOptions>().context(MALFORMED_URL)?)
         .ssl_mode(mode)
         .charset("utf8mb4")
         .timezone(config.time_zone.clone())

@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 use tokio_postgres::{Config, config::Host};
 
 use super::tls::{self, Tls};
-use crate::{config::parameters, sql::database::MALFORMED};
+use crate::{config::parameters, sql::error::MALFORMED_URL};
 
 /// Beside those for TLS.
 const PARAMETERS: [&str; 14] = [
@@ -45,7 +45,7 @@ impl Address {
         let (base, query) = url.split_once('?').unwrap_or((url, ""));
         let is_read_here = |pair: &&str| ["ssl", "target_"].iter().any(|it| pair.starts_with(it));
         let rest = Vec::from_iter(query.split('&').filter(|pair| !is_read_here(pair)));
-        let config: Config = format!("{base}?{}", rest.join("&")).parse().context(MALFORMED)?;
+        let config: Config = format!("{base}?{}", rest.join("&")).parse().context(MALFORMED_URL)?;
         ensure!(config.get_user().is_some(), "`database` names no user");
         ensure!(!config.get_hosts().is_empty(), "`database` names no host");
         let wanted = given.get("target_session_attrs").map_or("any", String::as_str);

@@ -11,7 +11,7 @@ return guarded(function()
   else
     -- After a first write that needs no memory, a full Redis lets the script go on.
     delete(scratch)
-    rehearse(sample, 1)
+    run_sample(sample, 1)
   end
   return { 'accepted' }
 end)

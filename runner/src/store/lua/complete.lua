@@ -16,9 +16,9 @@ for n = 1, #KEYS / QUEUE_KEYS do
 end
 local q = queues[ARGV[1]]
 local ended_leases = next_arg()
-local tallies = {}
+local versions = {}
 for i = 1, tonumber(next_arg()) do
-  tallies[i] = { version = next_arg(), done = next_arg(), micros = next_arg() }
+  versions[i] = { version = next_arg(), done = next_arg(), micros = next_arg() }
 end
 local is_full = proceed_when_full(q)
 
@@ -30,21 +30,21 @@ local function apply(verb, fields)
     local function identify(due)
       return id, new_position(target, id, due)
     end
-    admit(target, identify, 0, unpack(fields, 3))
+    add_job(target, identify, 0, unpack(fields, 3))
   elseif verb == 'C' then
     local job = waiting_with_key(queues[fields[1]], fields[2])
     if job then
-      withdraw(queues[fields[1]], job)
+      finish(queues[fields[1]], job, CANCEL)
     end
   end
 end
 
--- An error up to the first value that it quotes.
+-- Cuts an error at the first value that it quotes, which may be a secret.
 local function unquoted(why)
   return (string.gsub(why, ' [\'"].*', ' (secret)'))
 end
 
--- Gives the result; or nil, the effects that remain, and why the first of them was refused.
+-- Returns the job's result; or nil, the effects that remain, and why the first of them was refused.
 local function apply_all(effects, holds_secret)
   local result, at = '', 2
   while at <= #effects do
@@ -65,11 +65,12 @@ end
 
 local function block(entry, rest, why)
   local job = decode(entry, STAMP)
-  mark(job, COMMITTED)
+  set_flag(job, COMMITTED)
   call('HSET', q.details, 'rest' .. job.id, rest)
-  bury(q, job, host_report(job.attempts + 1, (struct.unpack('>I4', entry, FENCE + 1)),
+  local report = host_report(job.attempts + 1, (struct.unpack('>I4', entry, FENCE + 1)),
     'the job committed, but ' .. why .. '. Fix the cause and retry the job, or skip this write: '
-    .. 'it resumes there and does not run the handler again'))
+    .. 'it resumes there and does not run the handler again')
+  finish(q, job, { state = 'blocked', report = report })
 end
 
 -- An estimate of what the job's effects add to Redis, less what its end frees.
@@ -92,8 +93,10 @@ while more_args() do
 end
 
 local ended_under = {} -- how many jobs, by fence
-local ended, epitaphs, blocked, overshoot = {}, {}, {}, 0
-local plain_epitaph, no_details = epitaph('d', '', ''), { effects = '', refused = '', report = '' }
+local ended, blocked, overshoot = {}, {}, 0
+local no_details = { effects = '', refused = '', report = '' }
+-- Most jobs have no flag, key or lane. Their records are not decoded, and they share these tables.
+local plain_job, done = { flags = 0, key = '', lane = '' }, { state = 'done', batch = {} }
 
 local function complete(id, entry, is_plain, detail)
   local result, rest, why = apply_all(detail.effects, detail.holds_secret)
@@ -107,17 +110,13 @@ local function complete(id, entry, is_plain, detail)
     blocked[#blocked + 1] = id
     return
   end
-  local reports = detail.report
-  if not is_plain then
-    reports = discard(q, decode(entry, STAMP), 'done', result) .. reports
-  end
-  local head = #reports + #result == 0 and plain_epitaph or epitaph('d', reports, result)
-  epitaphs[#epitaphs + 1] = head .. entry
+  local job = is_plain and plain_job or decode(entry, STAMP)
+  job.entry, done.result, done.report = entry, result, detail.report
+  finish(q, job, done)
 end
 
 for i = 1, count do
   local id, entry, fence = ARGV[first_id + i - 1], entries[i], sub(fences, (i - 1) * FENCE + 1, i * FENCE)
-  -- Most jobs have no mark, key or lane, and so nothing to release or forget.
   local is_plain = entry and find(entry, PLAIN_HEADER, STAMP + ID + 1) and sub(entry, 1, FENCE) == fence
   if is_plain or is_owned(q, id, entry, fence) then
     ended[#ended + 1], ended_under[fence] = id, (ended_under[fence] or 0) + 1
@@ -128,12 +127,12 @@ end
 if #ended > 0 then
   call('HDEL', q.running, unpack(ended))
 end
-if #epitaphs > 0 then
-  remember(q, epitaphs)
-  call('HINCRBY', q.meta, 'done', #epitaphs)
-  for _, tally in ipairs(tallies) do
-    call('HINCRBY', q.meta, 'done:' .. tally.version, tally.done)
-    call('HINCRBY', q.meta, 'micros:' .. tally.version, tally.micros)
+if #done.batch > 0 then
+  push_finished(q, done.batch)
+  call('HINCRBY', q.meta, 'done', #done.batch)
+  for _, stats in ipairs(versions) do
+    call('HINCRBY', q.meta, 'done:' .. stats.version, stats.done)
+    call('HINCRBY', q.meta, 'micros:' .. stats.version, stats.micros)
   end
 end
 if overshoot ~= 0 then
@@ -160,8 +159,7 @@ end
 for token in string.gmatch(ended_leases, '......') do
   local batch = call('HGET', q.holders, 'batch' .. token)
   if not (batch and has_job_left(batch)) then
-    call('ZREM', q.leases, token)
-    call('HDEL', q.holders, 'batch' .. token)
+    delete_lease(q, token)
   end
 end
 return blocked

@@ -2,7 +2,7 @@
 --
 -- KEYS   the queue
 -- Reply  {waiting, running, dead, blocked, done, failed, paused, 1 if claims wait for Redis to have
---        room, now in ms}
+--        free memory, now in ms}
 
 local q = queue(1)
 local done, failed, paused, overshoot = unpack(call('HMGET', q.meta, 'done', 'failed', 'paused', 'overshoot'))

@@ -11,6 +11,6 @@ local id, fence = unpack(ARGV)
 local entry = call('HGET', q.running, id)
 if is_owned(q, id, entry, fence) then
   local job = decode(entry, STAMP)
-  mark(job, IN_DOUBT)
+  set_flag(job, IN_DOUBT)
   update_running(q, entry, job)
 end

@@ -38,6 +38,6 @@ end
 
 for n = 1, sources do
   -- A key of the wrong type has nothing that could run.
-  pcall(count_source, KEYS[QUEUE_KEYS + n], ({ s = 1000, ms = 1 })[next_arg()])
+  pcall(count_source, KEYS[QUEUE_KEYS + n], MS_PER_UNIT[next_arg()])
 end
 

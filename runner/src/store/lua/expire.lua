@@ -23,7 +23,7 @@ local function fire(key, due)
   if sub(name, 1, #strip_prefix) == strip_prefix then
     name = sub(name, #strip_prefix + 1)
   end
-  admit_from_source(q, math.min(due, now), nonce, body .. name)
+  add_from_source(q, math.min(due, now), nonce, body .. name)
   call('ZADD', fired, now, key)
   call('ZREM', timers, key)
 end

@@ -1,8 +1,8 @@
--- Running -> waiting or dead; or running -> cancelled, if the job was marked so.
+-- Running -> waiting or dead; or running -> cancelled, if it was cancelled while it ran.
 --
 -- KEYS   the queue
 -- ARGV   for each job its id, fence, what follows, the delay in ms, and its report or ''.
---        What follows is 'bury'; or the counter to charge: 'attempt', 'setback', 'canary' or
+--        What follows is 'dead'; or the counter to charge: 'attempt', 'transient', 'canary' or
 --        'nothing'; or the server that is out: 'database', 'redis' or 'relay'.
 -- Reply  nothing
 --
@@ -12,18 +12,19 @@ local q = queue(1)
 local is_full = proceed_when_full(q)
 
 local AWAITS = { database = AWAITS_DATABASE, redis = AWAITS_REDIS, relay = AWAITS_RELAY }
-local COUNTS_FOR_VERSION = { attempt = true, bury = true, canary = true }
+local COUNTS_FOR_VERSION = { attempt = true, dead = true, canary = true }
 
--- It keeps its lane. A report that used no attempt only replaces the last such one.
+-- The job keeps its lanes. The report of a run that used no attempt replaces the last such report,
+-- so that snoozes do not grow the history.
 local function requeue(job, charge, delay, report)
   if charge == 'attempt' or charge == 'canary' then
     add_to_history(q, job, report)
   elseif report ~= '' then
     call('HSET', q.details, 'note' .. job.id, report)
-    mark(job, DETAILED)
+    set_flag(job, DETAILED)
   end
   retake_key(q, job)
-  unmark(job, IN_DOUBT)
+  clear_flag(job, IN_DOUBT)
   put(q, q.waiting, delay == 0 and first_position(job.id) or new_position(q, job.id, after(delay)), job)
 end
 
@@ -33,16 +34,16 @@ while more_args() do
   if is_owned(q, id, entry, fence) then
     call('HDEL', q.running, id)
     local job = decode(entry, STAMP)
-    unmark(job, AWAITS_DATABASE + AWAITS_REDIS + AWAITS_RELAY)
-    if follows == 'attempt' or follows == 'bury' then
-      job.attempts, job.setbacks = job.attempts + 1, 0
+    clear_flag(job, AWAITS_DATABASE + AWAITS_REDIS + AWAITS_RELAY)
+    if follows == 'attempt' or follows == 'dead' then
+      job.attempts, job.transient_failures = job.attempts + 1, 0
       call('HINCRBY', q.meta, 'failed', 1)
-    elseif follows == 'setback' then
-      job.setbacks = job.setbacks + 1
+    elseif follows == 'transient' then
+      job.transient_failures = job.transient_failures + 1
     elseif follows == 'canary' then
-      mark(job, FAILED_ON_CANARY)
+      set_flag(job, FAILED_ON_CANARY)
     elseif AWAITS[follows] and q.layout > 1 then
-      mark(job, AWAITS[follows])
+      set_flag(job, AWAITS[follows])
     end
     if is_full then
       -- A step that a full Redis has refused stops the queue's claims on every runner.
@@ -52,9 +53,9 @@ while more_args() do
       call('HINCRBY', q.meta, 'failed:' .. struct.unpack('>I4', entry, FENCE + 1), 1)
     end
     if has(job, CANCELLED) and not has(job, COMMITTED) then
-      withdraw(q, job)
-    elseif follows == 'bury' then
-      bury(q, job, report)
+      finish(q, job, CANCEL)
+    elseif follows == 'dead' then
+      finish(q, job, { state = dead_or_blocked(job), report = report })
     else
       requeue(job, follows, tonumber(delay), report)
     end

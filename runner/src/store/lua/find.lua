@@ -1,4 +1,4 @@
--- Looks up jobs that have not finished. It writes nothing.
+-- Looks up jobs that are waiting, running, dead or blocked. It writes nothing.
 --
 -- KEYS   the queue
 -- ARGV   how many of each history's last bytes to give, then ids. With none, records come without
@@ -9,7 +9,7 @@ local history_bytes = tonumber(next_arg())
 
 local function describe(job)
   job.body = history_bytes > 0 and job.body or ''
-  local reports = history_bytes > 0 and sub(history(q, job.id), -history_bytes) or ''
+  local reports = history_bytes > 0 and sub(history_of(q, job.id), -history_bytes) or ''
   return { job.state, encode(job), job.time, job.version or 0, reports }
 end
 

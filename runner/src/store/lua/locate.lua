@@ -2,8 +2,8 @@
 
 local q = queue(1)
 
--- A job that has not finished, with its `state`, `time` and `version`. The time is when a waiting
--- job is due, when a running one was claimed, or when any other came to rest.
+-- Returns a waiting, running, dead or blocked job with its `state`, `time` and `version`. The time
+-- is when a waiting job is due, when a running one was claimed, or when any other failed.
 local function locate(id)
   local job = find_waiting(q, id)
   if job then
@@ -19,9 +19,9 @@ local function locate(id)
   end
   local record = call('HGET', q.details, 'dead' .. id)
   if record then
-    job = is_record(record, 0) and decode(record, 0)
-      or { id = id, marks = DETAILED, attempts = 0, setbacks = 0, key = '', lane = '', fields = '', body = '\255' }
-    job.state = state_at_rest(job)
+    job = is_record(record, 0) and decode(record, 0) or new_job(q, id, '', '', '\255')
+    set_flag(job, DETAILED)
+    job.state = dead_or_blocked(job)
     -- A runner of layout 1 files a blocked job among the dead.
     job.time = tonumber(call('ZSCORE', q.dead, id) or call('ZSCORE', q.blocked, id)) or 0
     return job

@@ -3,7 +3,7 @@
 --   retry    dead or blocked -> waiting, with all its attempts. Its history, steps and effects stay
 --   skip     blocked -> waiting, without the effect that was refused
 --   cancel   waiting -> cancelled. A running job is only marked: fail.lua ends it, unless it commits
---   purge    waiting, dead or blocked -> nothing, with no trace kept
+--   purge    waiting, dead or blocked -> nothing
 --
 -- KEYS   the queue
 -- ARGV   the action; the state that the jobs must be in, or ''; the earliest and the latest time
@@ -15,17 +15,17 @@ local action, wanted_state = next_arg(), next_arg()
 local earliest, latest = tonumber(next_arg()), tonumber(next_arg())
 proceed_when_full(q)
 
-local function unbury(id)
+local function remove_dead_or_blocked(id)
   call('ZREM', q.dead, id)
   call('ZREM', q.blocked, id)
   call('HDEL', q.details, 'dead' .. id, 'cause' .. id)
 end
 
 local function retry(job)
-  unbury(job.id)
+  remove_dead_or_blocked(job.id)
   job.attempts = 0
   retake_key(q, job)
-  line_up(q, new_position(q, job.id, now), job)
+  schedule(q, new_position(q, job.id, now), job)
   return 'retried'
 end
 
@@ -42,12 +42,12 @@ local function cancel_waiting(job)
   if has(job, COMMITTED) then
     return 'committed'
   end
-  withdraw(q, job)
+  finish(q, job, CANCEL)
   return 'cancelled'
 end
 
 local function cancel_running(job)
-  mark(job, CANCELLED)
+  set_flag(job, CANCELLED)
   update_running(q, job.entry, job)
   return 'marked'
 end
@@ -57,14 +57,13 @@ local function purge_waiting(job)
   if has(job, COMMITTED) and wanted_state ~= '' then
     return 'committed'
   end
-  call('ZREM', job.set, job.member)
-  discard(q, job, 'cancelled', '')
+  finish(q, job, PURGE)
   return 'purged'
 end
 
-local function purge_at_rest(job)
-  unbury(job.id)
-  forget_details(q, job.id)
+local function purge_dead_or_blocked(job)
+  remove_dead_or_blocked(job.id)
+  finish(q, job, PURGE)
   return 'purged'
 end
 
@@ -72,7 +71,7 @@ local by_state = ({
   retry = { dead = retry, blocked = retry },
   skip = { blocked = skip },
   cancel = { waiting = cancel_waiting, running = cancel_running },
-  purge = { waiting = purge_waiting, dead = purge_at_rest, blocked = purge_at_rest },
+  purge = { waiting = purge_waiting, dead = purge_dead_or_blocked, blocked = purge_dead_or_blocked },
 })[action]
 
 local function act(job)

@@ -31,7 +31,7 @@ local function require_permission(words)
 end
 
 -- Redis 6.2 cannot be asked, so a sample of the write is run on the scratch key.
-local function rehearse(sample, index)
+local function run_sample(sample, index)
   local why = error_of(redis.pcall(unpack(sample)))
   delete(scratch)
   if not why or find(why, 'WRONGTYPE') or find(why, 'no such key') then

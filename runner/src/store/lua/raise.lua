@@ -37,7 +37,7 @@ local function refile(field, value)
   elseif kind == 'place' then
     local job = find_waiting(q, id)
     if job and job.key ~= '' and call('HGET', q.holders, 'key' .. job.key) ~= id then
-      note_keyless(q, job)
+      index_keyless(q, job)
     end
   end
 end

@@ -11,14 +11,10 @@ proceed_when_full(q)
 local replies = {}
 while more_args() do
   local token = next_arg()
-  local batch = call('HGET', q.holders, 'batch' .. token) or ''
   local live = {}
-  for at = FENCE + 1, #batch, ID do
-    local id = sub(batch, at, at + ID - 1)
-    local entry = call('HGET', q.running, id)
-    if is_owned(q, id, entry, sub(batch, 1, FENCE)) and not has(decode(entry, STAMP), CANCELLED) then
-      live[#live + 1] = id
-    end
+  for _, entry in ipairs((leased_entries(q, token))) do
+    local job = decode(entry, STAMP)
+    live[#live + 1] = not has(job, CANCELLED) and job.id or nil
   end
   call('ZADD', q.leases, 'XX', deadline, token)
   replies[#replies + 1] = table.concat(live)

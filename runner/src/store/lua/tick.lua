@@ -17,7 +17,7 @@ if not last then
   call('HSET', q.meta, field, last)
 elseif taking and last == seen and tonumber(tick) <= now then
   last = tick
-  admit_from_source(q, tonumber(tick), nonce, body)
+  add_from_source(q, tonumber(tick), nonce, body)
   call('HSET', q.meta, field, last)
 end
 return { last, now, taking and 1 or 0 }

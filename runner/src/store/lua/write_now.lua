@@ -77,7 +77,7 @@ local function require_rights()
     end
   else
     for index, sample in ipairs(samples) do
-      rehearse(sample, index)
+      run_sample(sample, index)
     end
   end
 end
@@ -205,7 +205,7 @@ return guarded(function()
   steps[#steps + 1] = { step = step, verdict = verdict }
   try('HSET', q.details, 'steps' .. id, cmsgpack.pack(steps))
   local job = decode(entry, STAMP)
-  mark(job, DETAILED)
+  set_flag(job, DETAILED)
   update_running(q, entry, job)
   return verdict
 end)

@@ -41,11 +41,11 @@ local function queue(n)
 end
 
 -- The bytes that a queue's jobs may add to a full Redis, beyond those that they free. Past this,
--- claims stop until Redis has room. The sum is the field `overshoot` of `meta`.
+-- claims stop until Redis has free memory. The sum is the field `overshoot` of `meta`.
 local MAX_OVERSHOOT = 1024 * 1024
 
 -- A full Redis refuses a script only at its first write, and only if that can use memory. So this
--- tries a write of each kind, neither of which changes anything. Gives whether Redis is full.
+-- tries a write of each kind, neither of which changes anything. Returns whether Redis is full.
 local function proceed_when_full(q)
   local reply = redis.pcall('LPUSHX', q.absent, '')
   if type(reply) == 'table' then

@@ -1,117 +1,91 @@
--- How a job stops waiting or running: done, cancelled, dead or blocked.
+-- The one way in which a job stops waiting or running for good: `finish`, at the end of this file.
 
 local FINISHED_FORMAT = 1
-local KEPT_FINISHED, KEPT_FINISHED_HISTORY, KEPT_RESULT, KEPT_CAUSE = 1000, 16 * 1024, 4096, 500
+local KEPT_FINISHED, KEPT_FINISHED_HISTORY, KEPT_RESULT, KEPT_ERROR = 1000, 16 * 1024, 4096, 500
 
--- Frees the job's key, its lane and its hold on the queue.
-local function release(q, job)
-  if job.key ~= '' then
-    call('ZREM', q.keyless, with_length(job.key) .. job.id)
-    if call('HGET', q.holders, 'key' .. job.key) == job.id then
-      call('HDEL', q.holders, 'key' .. job.key)
-    end
-  end
-  if has(job, HOLDS_QUEUE) and call('HGET', q.holders, 'queue') == job.id then
-    call('HDEL', q.holders, 'queue')
-  end
-  if job.lane ~= '' and job.set ~= q.parked then
-    local holder = call('HGET', q.holders, 'lane' .. job.lane)
-    local was_next = holder == OPEN and job.position and due_of(job.position) <= now
-    if holder == job.id or was_next then
-      open_lane(q, job.lane)
-    end
-  end
+local CANCEL, PURGE = { state = 'cancelled' }, { state = 'purged' }
+
+-- A job that has committed is blocked and not dead, because it still has effects to apply.
+local function dead_or_blocked(job)
+  return has(job, COMMITTED) and 'blocked' or 'dead'
 end
 
--- Tells a producer that waits. The state is 'done', 'dead', 'blocked' or 'cancelled'.
-local function announce(q, job, state, result)
+-- Sends the result to a producer that waits for it. To the producer, a purge is a cancel.
+local function notify_waiter(q, job, how)
   if has(job, AWAITED) then
-    redis.pcall('PUBLISH', q.finished, job.id .. state .. ' ' .. result)
+    local state = how.state == 'purged' and 'cancelled' or how.state
+    redis.pcall('PUBLISH', q.finished, job.id .. state .. ' ' .. (how.result or ''))
   end
 end
 
--- An entry of `finished` is this, and then the job's entry as in `running`.
-local function epitaph(state, reports, result)
-  return pack('>Bc1I6I4c0I4I4c0', FINISHED_FORMAT, state, now, #reports, reports, #result,
-    math.min(#result, KEPT_RESULT), sub(result, 1, KEPT_RESULT))
+-- Keeps a dead or blocked job whole, until an operator retries or purges it.
+local function keep_for_operator(q, job, how)
+  add_to_history(q, job, how.report)
+  clear_flag(job, AWAITED + IN_DOUBT + CANCELLED + IN_QUEUE_LANE)
+  local is_json, report = pcall(cjson.decode, how.report)
+  local cause = is_json and type(report.error) == 'string' and sub(report.error, 1, KEPT_ERROR) or ''
+  call('HSET', q.details, 'dead' .. job.id, encode(job), 'cause' .. job.id, cause)
+  call('ZADD', q[how.state], now, job.id)
 end
 
-local function remember(q, epitaphs)
-  if call('LPUSH', q.finished, unpack(epitaphs)) > KEPT_FINISHED then
+local function push_finished(q, entries)
+  if call('LPUSH', q.finished, unpack(entries)) > KEPT_FINISHED then
     call('LTRIM', q.finished, 0, KEPT_FINISHED - 1)
   end
 end
 
--- Ends a job for good, and gives its history. It has already left its set.
-local function discard(q, job, state, result)
-  local reports = ''
-  if has(job, DETAILED) then
-    reports = sub(history(q, job.id), -KEPT_FINISHED_HISTORY)
-    forget_details(q, job.id)
-  end
-  release(q, job)
-  announce(q, job, state, result)
-  return reports
+-- An entry of `finished` is this header, and then the job's entry as in `running`.
+local function finished_header(state, history, result)
+  return pack('>Bc1I6I4c0I4I4c0', FINISHED_FORMAT, sub(state, 1, 1), now, #history, history, #result,
+    math.min(#result, KEPT_RESULT), sub(result, 1, KEPT_RESULT))
 end
 
-local function withdraw(q, job)
+-- That of a done job with no history and no result, as most are.
+local bare_header
+
+-- Lists a done or cancelled job among the latest finished ones.
+local function list_as_finished(q, job, how, history)
+  local result, header = how.result or '', nil
+  if how.state == 'done' and history == '' and result == '' then
+    bare_header = bare_header or finished_header('done', '', '')
+    header = bare_header
+  else
+    header = finished_header(how.state, history, result)
+  end
+  local entries = how.batch or {}
+  entries[#entries + 1] = header .. (job.entry or string.rep('\0', STAMP) .. encode(job))
+  if not how.batch then
+    push_finished(q, entries)
+  end
+end
+
+-- Frees the job's key and lanes, tells its waiter, and keeps what its last state keeps. A waiting
+-- job is taken out of its set here. For any other, the caller does that.
+--
+--   how.state   'done', 'cancelled', 'dead', 'blocked', or 'purged' to keep nothing
+--   how.result  a done job's
+--   how.report  that of the last attempt
+--   how.batch   a list that takes the entry for `finished`, if the caller pushes many at once
+local function finish(q, job, how)
   if job.set then
     call('ZREM', job.set, job.member)
   end
-  local reports = discard(q, job, 'cancelled', '')
-  remember(q, { epitaph('c', reports, '') .. string.rep('\0', STAMP) .. encode(job) })
-end
-
--- A job that has committed is blocked, not dead: it still has effects to apply.
-local function state_at_rest(job)
-  return has(job, COMMITTED) and 'blocked' or 'dead'
-end
-
--- Keeps the job, however long it takes, until an operator retries or purges it.
-local function bury(q, job, report)
-  local state = state_at_rest(job)
-  add_to_history(q, job, report)
-  release(q, job)
-  announce(q, job, state, '')
-  unmark(job, AWAITED + IN_DOUBT + CANCELLED + HOLDS_QUEUE)
-  local readable, last = pcall(cjson.decode, report)
-  local cause = readable and type(last.error) == 'string' and sub(last.error, 1, KEPT_CAUSE) or ''
-  call('HSET', q.details, 'dead' .. job.id, encode(job), 'cause' .. job.id, cause)
-  call('ZADD', q[state], now, job.id)
-end
-
--- A damaged record cannot say which lane waits for it, so every lane that might is opened again.
-local function reopen_lanes(q, bytes)
-  local scan = '0'
-  for _ = 1, 20 do
-    local found = call('HSCAN', q.holders, scan, 'MATCH', 'lane*', 'COUNT', 500)
-    for i = 1, #found[2], 2 do
-      if string.find(bytes, found[2][i + 1], 1, true) then
-        open_lane(q, sub(found[2][i], #'lane' + 1))
-      end
-    end
-    scan = found[1]
-    if scan == '0' then
-      return
-    end
+  local is_plain = job.flags == 0 and job.key == '' and job.lane == ''
+  if not is_plain then
+    free_key(q, job)
+    free_lanes(q, job)
+    notify_waiter(q, job, how)
   end
-end
-
--- Makes a dead letter of bytes that are no record. Its body is those bytes, marked as unreadable.
-local function quarantine(q, bytes, id)
-  id = id or new_id(now, sequence(q, 1) + 1, NORMAL_RANK, sub(redis.sha1hex(bytes), 1, 6))
-  local message = 'the stored record is damaged'
-  bury(q, new_job(q, id, '', '', '\255' .. bytes), host_report(0, 0, message))
-  reopen_lanes(q, bytes .. id)
-end
-
--- Whether the running job's entry carries this fence. A damaged entry is quarantined.
-local function is_owned(q, id, entry, fence)
-  if entry and not is_record(entry, STAMP) then
-    call('HDEL', q.running, id)
-    quarantine(q, entry, id)
-    return false
+  if how.state == 'dead' or how.state == 'blocked' then
+    return keep_for_operator(q, job, how)
   end
-  return entry and sub(entry, 1, #fence) == fence
+  local history = ''
+  if not is_plain and has(job, DETAILED) then
+    history = sub(history_of(q, job.id), -KEPT_FINISHED_HISTORY)
+    delete_details(q, job.id)
+  end
+  if how.state ~= 'purged' then
+    list_as_finished(q, job, how, history .. (how.report or ''))
+  end
 end
 

@@ -1,27 +1,35 @@
 -- A job's record, which model/job.rs describes, and the details that are kept beside it.
 
 local ID, POSITION, HEADER, FENCE, STAMP = 18, 12, 25, 7, 11 -- lengths in bytes
-local NORMAL_RANK = 127
-local SPILLED, AWAITED, DETAILED, IN_DOUBT, CANCELLED, COMMITTED = 1, 2, 4, 8, 16, 32
-local HOLDS_QUEUE, FAILED_ON_CANARY = 64, 128
--- These make a record one of format 2, so only a queue in layout 2 may have them.
+local NORMAL_RANK = 127 -- that of priority 0. A lower rank runs first
+
+-- A record's flags.
+local SPILLED = 1 -- its body is large, and is kept in `details`
+local AWAITED = 2 -- a producer waits for its result
+local DETAILED = 4 -- it has fields in `details`, to be deleted with it
+local IN_DOUBT = 8 -- its last attempt may have committed
+local CANCELLED = 16 -- it was cancelled while it ran
+local COMMITTED = 32 -- its SQL has committed, and some effects remain
+local IN_QUEUE_LANE = 64 -- it was claimed under `concurrency = 1`
+local FAILED_ON_CANARY = 128 -- so it runs on the active version from now on
+-- The server whose outage ended its last attempt. These need format 2, and so layout 2.
 local AWAITS_DATABASE, AWAITS_REDIS, AWAITS_RELAY = 256, 512, 1024
 
 local INLINE_BODY, KEPT_HISTORY = 4096, 512 * 1024
 
-local function has(job, mark)
-  return bit.band(job.marks, mark) ~= 0
+local function has(job, flag)
+  return bit.band(job.flags, flag) ~= 0
 end
 
-local function mark(job, marks)
-  job.marks = bit.bor(job.marks, marks)
+local function set_flag(job, flags)
+  job.flags = bit.bor(job.flags, flags)
 end
 
-local function unmark(job, marks)
-  job.marks = bit.band(job.marks, bit.bnot(marks))
+local function clear_flag(job, flags)
+  job.flags = bit.band(job.flags, bit.bnot(flags))
 end
 
--- What follows the id in a record with no mark, key or lane.
+-- What follows the id in a record with no flag, key or lane.
 local PLAIN_HEADER = '^\1%z...%z%z'
 
 -- Whether a record starts `skip` bytes into `bytes`.
@@ -35,42 +43,44 @@ local function is_record(bytes, skip)
 end
 
 local function decode(bytes, skip)
-  local id, format, marks, attempts, setbacks, key_len, lane_len, key =
+  local id, format, flags, attempts, transient_failures, key_len, lane_len, key =
     struct.unpack('>c18BBI2BBB', bytes, skip + 1)
   local lane, body = key + key_len, key + key_len + lane_len
   local job = {
-    id = id, marks = marks, attempts = attempts, setbacks = setbacks,
+    id = id, flags = flags, attempts = attempts, transient_failures = transient_failures,
     key = sub(bytes, key, lane - 1), lane = sub(bytes, lane, body - 1), fields = '',
   }
   if format == 2 then
-    local more_marks, length, fields = struct.unpack('>I2I2', bytes, body)
+    local more_flags, length, fields = struct.unpack('>I2I2', bytes, body)
     body = fields + length
-    job.marks, job.fields = marks + more_marks * 256, sub(bytes, fields, body - 1)
+    job.flags, job.fields = flags + more_flags * 256, sub(bytes, fields, body - 1)
   end
   job.body = sub(bytes, body)
   return job
 end
 
--- In the oldest format that holds it. Marks and fields that no script knows are written back.
+-- Encodes a record in the oldest format that holds it. Flags and fields that no script knows are written back.
 local function encode(job)
-  local marks, format, extension = job.marks % 256, 1, ''
-  if job.marks > marks or job.fields ~= '' then
-    format, extension = 2, pack('>I2I2', (job.marks - marks) / 256, #job.fields) .. job.fields
+  local flags, format, extension = job.flags % 256, 1, ''
+  if job.flags > flags or job.fields ~= '' then
+    format, extension = 2, pack('>I2I2', (job.flags - flags) / 256, #job.fields) .. job.fields
   end
-  return pack('>c18BBI2BBB', job.id, format, marks, job.attempts, job.setbacks, #job.key, #job.lane)
+  return pack('>c18BBI2BBB', job.id, format, flags, job.attempts, job.transient_failures, #job.key, #job.lane)
     .. job.key .. job.lane .. extension .. job.body
 end
 
 local function new_job(q, id, key, lane, body)
-  local job = { id = id, marks = 0, attempts = 0, setbacks = 0, key = key, lane = lane, fields = '', body = body }
+  local job = {
+    id = id, flags = 0, attempts = 0, transient_failures = 0, key = key, lane = lane, fields = '', body = body,
+  }
   if #body > INLINE_BODY then
     call('HSET', q.details, 'body' .. id, body)
-    job.body, job.marks = '', SPILLED + DETAILED
+    job.body, job.flags = '', SPILLED + DETAILED
   end
   return job
 end
 
--- Reserves `count` sequence numbers, and gives the one before the first.
+-- Reserves `count` sequence numbers, and returns the one before the first.
 local function sequence(q, count)
   return call('HINCRBY', q.meta, 'sequence', count) - count
 end
@@ -79,11 +89,7 @@ local function new_id(due, number, rank, nonce)
   return pack('>I6I5B', due, number, rank) .. nonce
 end
 
-local function update_running(q, entry, job)
-  call('HSET', q.running, job.id, sub(entry, 1, STAMP) .. encode(job))
-end
-
-local function history(q, id)
+local function history_of(q, id)
   local found = call('HMGET', q.details, 'history' .. id, 'note' .. id)
   return (found[1] or '') .. (found[2] or '')
 end
@@ -92,15 +98,16 @@ local function add_to_history(q, job, report)
   local earlier = call('HGET', q.details, 'history' .. job.id) or ''
   call('HSET', q.details, 'history' .. job.id, sub(earlier .. report, -KEPT_HISTORY))
   call('HDEL', q.details, 'note' .. job.id)
-  mark(job, DETAILED)
+  set_flag(job, DETAILED)
 end
 
+-- A report, as model/report.rs encodes it, for an error that a script has found.
 local function host_report(attempt, version, message)
   return string.format('{"attempt":%d,"version":%d,"at_ms":%.0f,"error":%s}\n',
     attempt, version, now, cjson.encode(message))
 end
 
-local function forget_details(q, id)
+local function delete_details(q, id)
   call('HDEL', q.details, 'place' .. id, 'body' .. id, 'history' .. id, 'note' .. id,
     'steps' .. id, 'rest' .. id, 'dead' .. id, 'cause' .. id)
 end

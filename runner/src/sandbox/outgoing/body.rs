@@ -2,20 +2,32 @@
 
 use std::{
     pin::Pin,
-    sync::Weak,
+    sync::{Arc, Weak},
     task::{Context, Poll, ready},
     time::Duration,
 };
 
 use bytes::Bytes;
-use hyper::body::{Body, Frame, Incoming, SizeHint};
+use hyper::body::{Body, Frame, SizeHint};
 use tokio::time::{Sleep, sleep};
-use wasmtime_wasi_http::Error;
+use wasmtime_wasi_http::{Error, WasiBody};
 
-use super::Waits;
+/// Counts an instance's waits for a server. Each lasts until its token is dropped.
+#[derive(Clone, Default)]
+pub struct Waits(Arc<()>);
+
+impl Waits {
+    pub fn begin(&self) -> Weak<()> {
+        Arc::downgrade(&self.0)
+    }
+
+    pub fn any(&self) -> bool {
+        Arc::weak_count(&self.0) > 0
+    }
+}
 
 pub(super) struct TimedBody {
-    incoming: Incoming,
+    incoming: WasiBody,
     limit: Duration,
     waits: Waits,
     /// The deadline runs only while the guest is waiting, so a slow reader is not blamed on the server.
@@ -23,7 +35,7 @@ pub(super) struct TimedBody {
 }
 
 impl TimedBody {
-    pub fn new(incoming: Incoming, limit: Duration, waits: Waits) -> Self {
+    pub fn new(incoming: WasiBody, limit: Duration, waits: Waits) -> Self {
         Self { incoming, limit, waits, wait: None }
     }
 }
@@ -38,7 +50,7 @@ impl Body for TimedBody {
     ) -> Poll<Option<Result<Frame<Bytes>, Error>>> {
         let Self { incoming, limit, waits, wait } = &mut *self;
         let frame = match Pin::new(incoming).poll_frame(context) {
-            Poll::Ready(frame) => frame.map(|frame| frame.map_err(Error::from)),
+            Poll::Ready(frame) => frame,
             Poll::Pending => {
                 let (deadline, _) =
                     wait.get_or_insert_with(|| (Box::pin(sleep(*limit)), waits.begin()));

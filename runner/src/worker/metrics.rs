@@ -14,47 +14,46 @@ use tokio::{sync::Notify, time::sleep};
 use crate::{
     model::{Charge, Name, Next},
     sources::table::DueRows,
-    store::{Activity, Queue, Range, RedisSource},
+    store::{self, Activity, Queue, Range, RedisSource},
 };
 
 /// In seconds.
 const BUCKETS: [f64; 14] =
     [0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1.0, 2.5, 10.0, 60.0, 300.0, 3600.0];
 
-/// Every queue's meters.
-pub struct Meters {
+pub struct Metrics {
     registry: Registry,
     attempts: IntCounterVec,
     run_time: HistogramVec,
     lateness: HistogramVec,
 }
 
-impl Meters {
+impl Metrics {
     pub(super) fn new() -> prometheus::Result<Self> {
         let histogram = |name: &str, help: &str| {
             HistogramVec::new(histogram_opts!(name, help, BUCKETS.into()), &["tenant", "queue"])
         };
         let attempts = opts!("duly_attempts_total", "Attempts that ended on this runner.");
-        let meters = Self {
+        let metrics = Self {
             registry: Registry::new(),
             attempts: IntCounterVec::new(attempts, &["tenant", "queue", "outcome"])?,
             run_time: histogram("duly_run_seconds", "From an attempt's start to its outcome.")?,
             lateness: histogram("duly_lateness_seconds", "From due time to an attempt's start.")?,
         };
-        meters.registry.register(Box::new(meters.attempts.clone()))?;
-        meters.registry.register(Box::new(meters.run_time.clone()))?;
-        meters.registry.register(Box::new(meters.lateness.clone()))?;
-        Ok(meters)
+        metrics.registry.register(Box::new(metrics.attempts.clone()))?;
+        metrics.registry.register(Box::new(metrics.run_time.clone()))?;
+        metrics.registry.register(Box::new(metrics.lateness.clone()))?;
+        Ok(metrics)
     }
 
     pub fn gather(&self) -> Vec<MetricFamily> {
         self.registry.gather()
     }
 
-    pub(super) fn meter(&self, tenant: &Name, queue: &Name) -> Meter {
+    pub(super) fn of_queue(&self, tenant: &Name, queue: &Name) -> QueueMetrics {
         let (tenant, queue) = (&**tenant, &**queue);
         let attempts = |outcome| self.attempts.with_label_values(&[tenant, queue, outcome]);
-        Meter {
+        QueueMetrics {
             done: attempts("done"),
             failed: attempts("failed"),
             dead: attempts("dead"),
@@ -62,7 +61,7 @@ impl Meters {
             run_time: self.run_time.with_label_values(&[tenant, queue]),
             lateness: self.lateness.with_label_values(&[tenant, queue]),
             unreported: Mutex::default(),
-            news: Notify::new(),
+            recorded: Notify::new(),
         }
     }
 }
@@ -74,7 +73,7 @@ pub(super) struct Timing {
     pub took: Duration,
 }
 
-pub(super) struct Meter {
+pub(super) struct QueueMetrics {
     done: IntCounter,
     failed: IntCounter,
     dead: IntCounter,
@@ -82,15 +81,15 @@ pub(super) struct Meter {
     run_time: Histogram,
     lateness: Histogram,
     unreported: Mutex<Activity>,
-    news: Notify,
+    recorded: Notify,
 }
 
-impl Meter {
+impl QueueMetrics {
     /// `next` is what follows the attempt, unless the job is done.
     pub fn record(&self, next: Option<Next>, Timing { late, took }: Timing) {
         let (outcome, done, failed) = match next {
             None => (&self.done, 1, 0),
-            Some(Next::Bury) => (&self.dead, 0, 1),
+            Some(Next::Dead) => (&self.dead, 0, 1),
             Some(Next::Requeue { charge: Charge::Attempt | Charge::Canary, .. }) => {
                 (&self.failed, 0, 1)
             }
@@ -104,22 +103,22 @@ impl Meter {
         let (timed, late_ms) = late.map_or((0, 0.0), |late| (1, ms(late)));
         *self.unreported.lock().unwrap() +=
             Activity { done, failed, run_ms: ms(took), timed, late_ms };
-        self.news.notify_one();
+        self.recorded.notify_one();
     }
 
     /// Reports to the charts for ever, at the end of each step in which the queue changed.
     pub async fn report(&self, queue: &Queue, redis_sources: &[RedisSource], rows: DueRows<'_>) {
-        let (watch, step) = (queue.watch(redis_sources), Range::Minutes.step_ms());
+        let (watch, step) = (store::claim::watch(queue, redis_sources), Range::Minutes.step_ms());
         let mut due_rows = rows.count().await;
         loop {
             let activity = std::mem::take(&mut *self.unreported.lock().unwrap());
             // A report that fails is only a gap in a chart.
-            let reported = queue.report(activity, redis_sources, due_rows).await;
+            let reported = store::chart::report(queue, activity, redis_sources, due_rows).await;
             let since = Instant::now();
             if reported.is_ok() {
                 tokio::select! {
                     () = watch.changed(None) => {}
-                    () = self.news.notified() => {}
+                    () = self.recorded.notified() => {}
                     () = rows.changed(due_rows, Duration::from_millis(step)) => {}
                 }
             }

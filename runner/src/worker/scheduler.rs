@@ -1,7 +1,8 @@
 //! Shares the guests' threads by measured time: among tenants by weight, and evenly among each one's queues.
 //!
 //! tokio would run ready tasks in turn, which favours whoever has the most of them. So attempts wait
-//! by queue, and each thread polls one from the queue that has had the least in the tenant that has.
+//! by queue. A free thread picks the tenant that has had the least time, then that tenant's queue that
+//! has had the least, and polls its first attempt.
 //! A guest yields at every epoch tick, which bounds how long one poll can be.
 
 use std::{
@@ -19,72 +20,72 @@ use tokio::{runtime::Handle, sync::Semaphore, task::coop};
 /// How long a busy thread goes without looking for I/O and timers.
 const IO_EVERY: Duration = Duration::from_micros(500);
 
-pub(super) struct Cpu {
+pub(super) struct Scheduler {
     state: Mutex<State>,
     /// A permit for each idle thread that has been called back to work.
-    calls: Semaphore,
+    wake_ups: Semaphore,
 }
 
 #[derive(Default)]
 struct State {
-    /// The queues that have an attempt ready, by their accounts' ids.
-    ready: BTreeMap<u64, (Arc<Account>, VecDeque<Ready>)>,
-    /// The least that a busy tenant has used. One that wakes starts from here: idling earns nothing.
+    /// The queues that have an attempt ready, by id.
+    ready: BTreeMap<u64, (Arc<RunQueue>, VecDeque<Ready>)>,
+    /// The least that a busy tenant has used. A tenant that wakes starts here, so idling earns nothing.
     floor: u64,
     idle_threads: usize,
-    accounts: u64,
+    next_id: u64,
 }
 
 /// An attempt that can go on, and since when.
-type Ready = (Runnable<Arc<Stalls>>, Instant);
+type Ready = (Runnable<Arc<ThreadWait>>, Instant);
 
 /// How long an attempt has been ready but without a thread.
 #[derive(Default)]
-pub(super) struct Stalls(AtomicU64);
+pub(super) struct ThreadWait(AtomicU64);
 
-impl Stalls {
+impl ThreadWait {
     pub fn total(&self) -> Duration {
         Duration::from_nanos(self.0.load(Relaxed))
     }
 }
 
-/// One tenant's.
-pub(super) struct Share {
-    cpu: Arc<Cpu>,
+/// One tenant's share of the threads.
+pub(super) struct TenantShare {
+    scheduler: Arc<Scheduler>,
     weight: u64,
-    /// Nanoseconds, divided by the weight.
+    /// Its attempts' time on a thread, in nanoseconds, divided by the weight.
     used: AtomicU64,
-    /// The least that a busy queue of its has used.
+    /// The least that one of its busy queues has used. A queue that wakes starts from here.
     floor: AtomicU64,
 }
 
-/// One queue's.
-pub(super) struct Account {
-    share: Arc<Share>,
+/// One queue's attempts, as the scheduler sees them.
+pub(super) struct RunQueue {
+    share: Arc<TenantShare>,
     id: u64,
-    /// Nanoseconds.
+    /// Its attempts' time on a thread, in nanoseconds.
     used: AtomicU64,
 }
 
-impl Cpu {
+impl Scheduler {
     pub fn start(runtime: &Handle) -> Arc<Self> {
-        let cpu = Arc::new(Self { state: Mutex::default(), calls: Semaphore::new(0) });
+        let scheduler = Arc::new(Self { state: Mutex::default(), wake_ups: Semaphore::new(0) });
         for _ in 0..runtime.metrics().num_workers() {
-            runtime.spawn(cpu.clone().run());
+            runtime.spawn(scheduler.clone().run());
         }
-        cpu
+        scheduler
     }
 
-    pub fn share(self: &Arc<Self>, weight: u32) -> Arc<Share> {
+    pub fn share(self: &Arc<Self>, weight: u32) -> Arc<TenantShare> {
         let (used, floor) = Default::default();
-        Arc::new(Share { cpu: self.clone(), weight: weight.into(), used, floor })
+        Arc::new(TenantShare { scheduler: self.clone(), weight: weight.into(), used, floor })
     }
 
     async fn run(self: Arc<Self>) {
         let mut busy = Duration::ZERO;
         loop {
-            let Some((account, (attempt, since))) = self.next() else {
-                self.calls.acquire().await.expect("never closed").forget();
+            let Some((queue, (attempt, since))) = self.next() else {
+                self.wake_ups.acquire().await.expect("never closed").forget();
                 busy = Duration::ZERO;
                 continue;
             };
@@ -92,8 +93,8 @@ impl Cpu {
             attempt.metadata().0.fetch_add((start - since).as_nanos() as u64, Relaxed);
             attempt.run();
             let took = start.elapsed();
-            account.used.fetch_add(took.as_nanos() as u64, Relaxed);
-            account.share.used.fetch_add(took.as_nanos() as u64 / account.share.weight, Relaxed);
+            queue.used.fetch_add(took.as_nanos() as u64, Relaxed);
+            queue.share.used.fetch_add(took.as_nanos() as u64 / queue.share.weight, Relaxed);
             busy += took;
             if busy > IO_EVERY || !coop::has_budget_remaining() {
                 busy = Duration::ZERO;
@@ -102,44 +103,42 @@ impl Cpu {
         }
     }
 
-    fn next(&self) -> Option<(Arc<Account>, Ready)> {
+    fn next(&self) -> Option<(Arc<RunQueue>, Ready)> {
         let state = &mut *self.state.lock().unwrap();
-        let used =
-            |account: &Account| (account.share.used.load(Relaxed), account.used.load(Relaxed));
-        let least = state.ready.values_mut().min_by_key(|(account, _)| used(account));
-        let Some((account, attempts)) = least else {
+        let used = |queue: &RunQueue| (queue.share.used.load(Relaxed), queue.used.load(Relaxed));
+        let least = state.ready.values_mut().min_by_key(|(queue, _)| used(queue));
+        let Some((queue, attempts)) = least else {
             state.idle_threads += 1;
             return None;
         };
-        let (account, attempt) = (account.clone(), attempts.pop_front()?);
+        let (queue, attempt) = (queue.clone(), attempts.pop_front()?);
         if attempts.is_empty() {
-            state.ready.remove(&account.id);
+            state.ready.remove(&queue.id);
         }
-        let (of_tenant, of_queue) = used(&account);
+        let (of_tenant, of_queue) = used(&queue);
         state.floor = state.floor.max(of_tenant);
-        account.share.floor.fetch_max(of_queue, Relaxed);
-        Some((account, attempt))
+        queue.share.floor.fetch_max(of_queue, Relaxed);
+        Some((queue, attempt))
     }
 }
 
-impl Share {
-    pub fn account(self: &Arc<Self>) -> Arc<Account> {
-        let mut state = self.cpu.state.lock().unwrap();
-        state.accounts += 1;
-        Arc::new(Account { share: self.clone(), id: state.accounts, used: AtomicU64::new(0) })
+impl TenantShare {
+    pub fn run_queue(self: &Arc<Self>) -> Arc<RunQueue> {
+        let mut state = self.scheduler.state.lock().unwrap();
+        state.next_id += 1;
+        Arc::new(RunQueue { share: self.clone(), id: state.next_id, used: AtomicU64::new(0) })
     }
 }
 
-impl Account {
+impl RunQueue {
     pub fn spawn(
         self: &Arc<Self>,
-        stalls: Arc<Stalls>,
+        thread_wait: Arc<ThreadWait>,
         attempt: impl Future<Output = ()> + Send + 'static,
     ) {
-        let account = self.clone();
-        let builder = async_task::Builder::new().metadata(stalls).propagate_panic(true);
-        let (runnable, task) =
-            builder.spawn(|_| attempt, move |runnable| account.schedule(runnable));
+        let queue = self.clone();
+        let builder = async_task::Builder::new().metadata(thread_wait).propagate_panic(true);
+        let (runnable, task) = builder.spawn(|_| attempt, move |runnable| queue.schedule(runnable));
         task.detach();
         runnable.schedule();
     }
@@ -148,7 +147,7 @@ impl Account {
     /// them have. With none ready, it returns at once.
     pub async fn after_turns(&self, count: usize) {
         let marker = {
-            let mut state = self.share.cpu.state.lock().unwrap();
+            let mut state = self.share.scheduler.state.lock().unwrap();
             let Some((_, attempts)) = state.ready.get_mut(&self.id) else { return };
             let builder = async_task::Builder::new().metadata(Arc::default());
             let (runnable, marker) = builder.spawn(|_| async {}, drop);
@@ -158,9 +157,9 @@ impl Account {
         marker.fallible().await;
     }
 
-    fn schedule(self: &Arc<Self>, attempt: Runnable<Arc<Stalls>>) {
-        let Share { cpu, used, floor, .. } = &*self.share;
-        let mut state = cpu.state.lock().unwrap();
+    fn schedule(self: &Arc<Self>, attempt: Runnable<Arc<ThreadWait>>) {
+        let TenantShare { scheduler, used, floor, .. } = &*self.share;
+        let mut state = scheduler.state.lock().unwrap();
         used.fetch_max(state.floor, Relaxed);
         self.used.fetch_max(floor.load(Relaxed), Relaxed);
         let (_, attempts) =
@@ -169,7 +168,7 @@ impl Account {
         if state.idle_threads > 0 {
             state.idle_threads -= 1;
             drop(state);
-            cpu.calls.add_permits(1);
+            scheduler.wake_ups.add_permits(1);
         }
     }
 }

@@ -12,67 +12,69 @@ use std::{
 
 use crate::{model::Name, sandbox::Instance, tenant::Tenant};
 
-const MOST_FOR_A_TENANT: usize = 32;
+const MAX_IDLE_FOR_A_TENANT: usize = 32;
 /// Whatever an instance leaks goes with it after this many jobs.
 const JOBS_PER_INSTANCE: u32 = 1000;
 
-/// All of a runner's.
+/// All of a runner's idle instances.
 #[derive(Default)]
-pub(super) struct Spares {
+pub(super) struct InstancePool {
     /// The one that has been idle longest comes first.
-    idle: Mutex<VecDeque<Spare>>,
-    shelves: AtomicU64,
+    idle: Mutex<VecDeque<Idle>>,
+    next_owner: AtomicU64,
 }
 
-struct Spare {
-    shelf: u64,
+struct Idle {
+    /// The id of its version's [`IdleInstances`].
+    owner: u64,
     tenant: Name,
     instance: Instance,
 }
 
-/// Those of one loaded version. They go when this is dropped.
-pub(super) struct Shelf {
-    spares: Arc<Spares>,
+/// One loaded version's part of the pool. Its instances are freed when this is dropped.
+pub(super) struct IdleInstances {
+    pool: Arc<InstancePool>,
     id: u64,
     tenant: Name,
-    /// Over all of the tenant's shelves.
+    /// How many the tenant may have over all its versions.
     allowance: usize,
 }
 
-impl Spares {
-    pub const MOST: usize = 128;
+impl InstancePool {
+    pub const MAX_IDLE: usize = 128;
 
-    pub fn shelf(self: &Arc<Self>, tenant: &Tenant) -> Shelf {
-        Shelf {
-            spares: self.clone(),
-            id: self.shelves.fetch_add(1, Relaxed),
+    pub fn for_version(self: &Arc<Self>, tenant: &Tenant) -> IdleInstances {
+        IdleInstances {
+            pool: self.clone(),
+            id: self.next_owner.fetch_add(1, Relaxed),
             tenant: tenant.name.clone(),
-            allowance: MOST_FOR_A_TENANT.min(tenant.config.max_concurrency.unwrap_or(usize::MAX)),
+            allowance: MAX_IDLE_FOR_A_TENANT
+                .min(tenant.config.max_concurrency.unwrap_or(usize::MAX)),
         }
     }
 }
 
-impl Shelf {
+impl IdleInstances {
     pub const LONGEST_IDLE: Duration = Duration::from_secs(300);
 
     pub fn take(&self) -> Option<Instance> {
-        let mut idle = self.spares.idle.lock().unwrap();
-        let newest = idle.iter().rposition(|spare| spare.shelf == self.id)?;
-        idle.remove(newest).map(|spare| spare.instance)
+        let mut idle = self.pool.idle.lock().unwrap();
+        let newest = idle.iter().rposition(|it| it.owner == self.id)?;
+        idle.remove(newest).map(|it| it.instance)
     }
 
     pub fn keep(&self, instance: Instance) {
         if instance.jobs >= JOBS_PER_INSTANCE {
             return;
         }
-        let mut idle = self.spares.idle.lock().unwrap();
+        let mut idle = self.pool.idle.lock().unwrap();
         let mut own = (0..idle.len()).filter(|&index| idle[index].tenant == self.tenant);
         let displaced = match own.next() {
             Some(oldest) if own.count() + 1 >= self.allowance => idle.remove(oldest),
-            _ if idle.len() >= Spares::MOST => idle.pop_front(),
+            _ if idle.len() >= InstancePool::MAX_IDLE => idle.pop_front(),
             _ => None,
         };
-        idle.push_back(Spare { shelf: self.id, tenant: self.tenant.clone(), instance });
+        idle.push_back(Idle { owner: self.id, tenant: self.tenant.clone(), instance });
         // Freeing an instance's memory takes too long to hold the lock for.
         drop((idle, displaced));
     }
@@ -82,7 +84,7 @@ impl Shelf {
     }
 }
 
-impl Drop for Shelf {
+impl Drop for IdleInstances {
     fn drop(&mut self) {
         self.clear();
     }

@@ -1,4 +1,4 @@
-mod header;
+//! Builds a MIME message from a handler's mail, and refuses what could forge a header.
 
 use lettre::{
     Message,
@@ -9,12 +9,8 @@ use lettre::{
     },
 };
 
-use super::Result;
-use crate::{
-    model::HostError,
-    sandbox::{guest::Guest, trace, wit::mail},
-    tenant::with_ascii_domain,
-};
+use super::mail_header as header;
+use crate::{model::HostError, sandbox::wit::mail, tenant::with_ascii_domain};
 
 const MAX_RECIPIENTS: usize = 100;
 const MAX_PARTS: usize = 100;
@@ -33,47 +29,8 @@ const OWN_HEADERS: [&str; 11] = [
     "content-transfer-encoding",
 ];
 
-impl mail::Host for Guest {
-    async fn send(&mut self, message: mail::Message) -> Result<()> {
-        let tenant = self.loan.tenant.clone();
-        if let Some(trace) = &self.loan.trace {
-            let noted = trace::Mail {
-                to: message.to.clone(),
-                subject: message.subject.clone(),
-                text: message.text.clone(),
-            };
-            compose(message, String::new(), &mailbox("try@localhost")?)?;
-            trace.note(|events| events.mail.push(noted));
-            return Ok(());
-        }
-        let relay = (tenant.relay.as_ref()).ok_or_else(|| {
-            HostError::denied("this tenant has no mail relay: set `smtp` in duly.toml")
-        })?;
-        if self.loan.mails >= tenant.config.max_mails {
-            return Err(HostError::limit(
-                "the number of mails",
-                "max-mails",
-                tenant.config.max_mails,
-            )
-            .into());
-        }
-        self.loan.mails += 1;
-        self.loan.called_out.store(true, std::sync::atomic::Ordering::Relaxed);
-        // The same on every attempt, so that a receiver can drop a repeat.
-        let id = format!(
-            "<{}.{}@{}>",
-            self.loan.fenced_id.id,
-            self.loan.mails,
-            relay.sender.email.domain()
-        );
-        let message = compose(message, id, &relay.sender)?;
-        let sent = relay.send(&message, &mut self.loan.relay_failed).await;
-        self.loan.relay_answered |= !self.loan.relay_failed;
-        Ok(sent?)
-    }
-}
-
-fn compose(message: mail::Message, id: String, sender: &Mailbox) -> Result<Message, HostError> {
+/// `sender` is the relay's default, whose domain also completes the Message-ID.
+pub fn compose(message: mail::Message, id: &str, sender: &Mailbox) -> Result<Message, HostError> {
     let mail::Message { sender: from, to, cc, bcc, subject, text, html, headers, attachments } =
         message;
     if !(1..=MAX_RECIPIENTS).contains(&(to.len() + cc.len() + bcc.len())) {
@@ -92,6 +49,7 @@ fn compose(message: mail::Message, id: String, sender: &Mailbox) -> Result<Messa
     let envelope = Envelope::new(Some(from.email.clone()), recipients)
         .map_err(|error| HostError::invalid(error.to_string()))?;
 
+    let id = format!("<{id}@{}>", sender.email.domain());
     let mut mail = Message::builder().message_id(Some(id)).envelope(envelope);
     for (name, list) in [("From", vec![from]), ("To", to), ("Cc", cc)] {
         if !list.is_empty() {
@@ -134,7 +92,7 @@ fn attach(body: MultiPart, file: mail::Attachment) -> Result<MultiPart, HostErro
     Ok(body.singlepart(Attachment::new(one_line("a file name", file.name)?).body(file.body, kind)))
 }
 
-fn mailbox(address: &str) -> Result<Mailbox, HostError> {
+pub fn mailbox(address: &str) -> Result<Mailbox, HostError> {
     let parsed = header::parse_mailbox(&one_line("an address", address.into())?);
     let parsed = parsed.and_then(|it| Some(Mailbox { email: with_ascii_domain(&it.email)?, ..it }));
     parsed.ok_or_else(|| HostError::invalid(format!("\"{address:.200}\" is not one mail address")))

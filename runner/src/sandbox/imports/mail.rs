@@ -1,0 +1,22 @@
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::common::Result;
+use crate::{
+    model::HostError,
+    sandbox::{context::AttemptContext, guest::Guest, wit::mail},
+};
+
+impl mail::Host for Guest {
+    async fn send(&mut self, message: mail::Message) -> Result<()> {
+        let AttemptContext { backend, tenant, job, called_out, progress, .. } = &mut self.context;
+        let limit = tenant.config.max_mails;
+        if progress.mails >= limit {
+            return Err(HostError::limit("the number of mails", "max-mails", limit).into());
+        }
+        progress.mails += 1;
+        called_out.store(true, Relaxed);
+        // The same on every attempt, so that a receiver can drop a repeat.
+        let id = format!("{}.{}", job.id, progress.mails);
+        Ok(backend.send_mail(message, &id, &mut progress.relay).await?)
+    }
+}

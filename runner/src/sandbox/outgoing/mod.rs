@@ -1,0 +1,102 @@
+//! The `wasi:http` import. wasmtime calls it through hooks that one instance keeps for all its jobs.
+
+mod body;
+
+use std::{sync::Arc, time::Duration};
+
+use http_body_util::BodyExt;
+use hyper::{
+    HeaderMap, Request, Response,
+    header::{self, HeaderName, HeaderValue},
+};
+use tokio::sync::Semaphore;
+use wasmtime_wasi_http::{Error, RequestOptions, WasiBody, WasiHttpHooks};
+
+use self::body::{TimedBody, Waits};
+use super::{
+    backend::{Backend, HttpDriver, HttpResult},
+    console::Console,
+    context::AttemptContext,
+};
+use crate::model::TraceContext;
+
+/// Requests that one instance may have open.
+const MAX_OPEN: usize = 64;
+const USER_AGENT: &str = concat!("duly/", env!("CARGO_PKG_VERSION"));
+
+#[derive(Clone)]
+pub(super) struct Outgoing {
+    backend: Arc<dyn Backend>,
+    console: Console,
+    open: Arc<Semaphore>,
+    waits: Waits,
+    pub trace_context: TraceContext,
+    pub sent: usize,
+}
+
+impl WasiHttpHooks for Outgoing {
+    fn send_request(
+        &mut self,
+        request: Request<WasiBody>,
+        options: Option<RequestOptions>,
+        _: HttpDriver,
+    ) -> Box<dyn Future<Output = HttpResult<(Response<WasiBody>, HttpDriver)>> + Send> {
+        self.sent += 1;
+        let (outgoing, wait) = (self.clone(), self.waits.begin());
+        Box::new(async move {
+            let _wait = wait;
+            outgoing.send(request, options.unwrap_or_default()).await
+        })
+    }
+
+    fn p2_outgoing_body_chunk_size(&mut self) -> usize {
+        64 << 10
+    }
+}
+
+impl Outgoing {
+    pub fn new(context: &AttemptContext, console: Console) -> Self {
+        Self {
+            backend: context.backend.clone(),
+            console,
+            open: Arc::new(Semaphore::new(MAX_OPEN)),
+            waits: Waits::default(),
+            trace_context: context.trace_context.clone(),
+            sent: 0,
+        }
+    }
+
+    /// Whether a response, or the next part of a body, has been asked for and has not come.
+    pub fn is_waiting(&self) -> bool {
+        self.waits.any()
+    }
+
+    async fn send(
+        self,
+        mut request: Request<WasiBody>,
+        options: RequestOptions,
+    ) -> HttpResult<(Response<WasiBody>, HttpDriver)> {
+        let permit =
+            self.open.clone().acquire_owned().await.map_err(|_| Error::ConnectionLimitReached)?;
+        self.add_headers(request.headers_mut());
+        let (response, driver) = self.backend.send_http(request, &options, &self.console).await?;
+        let driver = async move {
+            let _permit = permit;
+            Box::into_pin(driver).await
+        };
+        let between_bytes = options.between_bytes_timeout.unwrap_or(Duration::MAX);
+        let timed = |body| TimedBody::new(body, between_bytes, self.waits).boxed_unsync();
+        Ok((response.map(timed), Box::new(driver)))
+    }
+
+    /// Adds `User-Agent` and the trace context, unless the handler has set its own.
+    fn add_headers(&self, headers: &mut HeaderMap) {
+        headers.entry(header::USER_AGENT).or_insert(HeaderValue::from_static(USER_AGENT));
+        if TraceContext::FIELDS.iter().any(|&name| headers.contains_key(name)) {
+            return;
+        }
+        headers.extend(self.trace_context.fields().iter().filter_map(|(name, value)| {
+            Some((HeaderName::try_from(name).ok()?, HeaderValue::try_from(value).ok()?))
+        }));
+    }
+}

@@ -1,0 +1,72 @@
+-- Lanes. A job holds its lanes from its first claim until it finishes, and no other job of those
+-- lanes starts meanwhile. A lane's field in `holders` is its holder's id, or OPEN while its next job
+-- is in `waiting`. Its other due jobs are parked, so that claims need not step over them.
+--
+-- With `concurrency = 1` every job is also in the queue's own lane. Nothing is parked behind that
+-- one, since no job could overtake, so its jobs stay in the order of their priorities.
+
+local OPEN = ''
+local QUEUE_LANE = '' -- no job can name this lane
+
+local function lane_field(lane)
+  return lane == QUEUE_LANE and 'queue' or 'lane' .. lane
+end
+
+local function lane_holder(q, lane)
+  return call('HGET', q.holders, lane_field(lane))
+end
+
+local function lanes_of(job)
+  local lanes = { job.lane ~= '' and job.lane or nil }
+  lanes[#lanes + 1] = has(job, IN_QUEUE_LANE) and QUEUE_LANE or nil
+  return lanes
+end
+
+-- Parked jobs are in the order of due time and arrival, whatever their priorities.
+local function park(q, position, job)
+  put(q, q.parked, with_length(job.lane) .. sub(position, 2) .. position, job)
+end
+
+-- Moves the lane's first parked job to `waiting`, or deletes the lane if it has none.
+local function advance_lane(q, lane)
+  local prefix = with_length(lane)
+  local member = first_with(q.parked, prefix)
+  if member then
+    call('ZREM', q.parked, member)
+    member = sub(member, #prefix + POSITION)
+    call('ZADD', q.waiting, 0, member)
+    call('HSET', q.details, 'place' .. sub(member, POSITION + 1, POSITION + ID), sub(member, 1, POSITION))
+    call('HSET', q.holders, lane_field(lane), OPEN)
+  else
+    call('HDEL', q.holders, lane_field(lane))
+  end
+end
+
+local function hold_lanes(q, job)
+  for _, lane in ipairs(lanes_of(job)) do
+    call('HSET', q.holders, lane_field(lane), job.id)
+  end
+end
+
+-- Advances each lane that the job holds, or in which it was next.
+local function free_lanes(q, job)
+  local is_due = job.set == q.waiting and due_of(job.position) <= now
+  for _, lane in ipairs(lanes_of(job)) do
+    local holder = lane_holder(q, lane)
+    if holder == job.id or holder == OPEN and is_due then
+      advance_lane(q, lane)
+    end
+  end
+end
+
+-- Makes a job wait that holds no lane yet. If it is due and its lane is in use, it is parked.
+local function schedule(q, position, job)
+  local behind_another = job.lane ~= '' and due_of(position) <= now
+    and call('HSETNX', q.holders, lane_field(job.lane), OPEN) == 0
+  if behind_another then
+    park(q, position, job)
+  else
+    put(q, q.waiting, position, job)
+  end
+end
+

@@ -1,0 +1,170 @@
+//! Claims a queue's due jobs as far as the runner has slots for them, and sleeps while none is due.
+
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use redis::{RedisError, RedisResult};
+
+use super::{
+    backoff::Backoff,
+    batching::Batching,
+    context::QueueContext,
+    deployment::LoadedDeployment,
+    lease::{Lease, Leases},
+    processor::Processor,
+};
+use crate::{
+    fair::{Demand, Member, Permits},
+    model::Nonce,
+    store::{self, Batch, Hold},
+};
+
+/// How often a busy queue with sources counts the tenant's jobs, for `max-waiting`.
+const RECOUNT_EVERY: Duration = Duration::from_millis(250);
+
+pub(super) struct Claimer<'a> {
+    pub context: &'a QueueContext,
+    pub deployment: &'a Arc<LoadedDeployment>,
+    pub batching: &'a Batching,
+    /// The queue's share of the runner's slots.
+    pub slots: &'a Arc<Member>,
+    pub leases: &'a Leases,
+    pub lease: Duration,
+    pub processor: &'a Arc<Processor>,
+}
+
+impl Claimer<'_> {
+    /// Returns when the deployment must be loaded again, or the runner stops.
+    pub async fn run(&self) -> Option<()> {
+        let Self { context: QueueContext { tenant, queue, stop, .. }, deployment, .. } = self;
+        self.slots.set_demand(deployment.idle_demand());
+        if let Some(database) = tenant.database.as_ref().filter(|_| deployment.imports_sql()) {
+            stop.run_until_cancelled(database.until_set_up(queue.name())).await?;
+        }
+        let watch = store::claim::watch(queue, &deployment.redis_sources);
+        let (mut backoff, mut capacity, mut hold) = (Backoff::default(), Capacity::default(), None);
+        self.recount(&mut capacity).await;
+
+        while deployment.time_left(tenant) != Some(Duration::ZERO) {
+            let slots = stop.run_until_cancelled(self.reserve_slots()).await?;
+            let (token, asked) = (rand::random(), slots.count());
+            let batch = match self.claim(token, asked, capacity.jobs).await {
+                Ok(batch) => batch?,
+                Err(error) => {
+                    // In a cluster, the tenants of other shards can use the slots meanwhile.
+                    self.give_back(slots);
+                    let batch = self.repeat_claim(token, error, &mut backoff).await?;
+                    self.start(token, batch, None).await;
+                    continue;
+                }
+            };
+            backoff = Backoff::default();
+            let (got, wait) = (batch.jobs.len(), batch.wait);
+            self.log_hold(std::mem::replace(&mut hold, batch.hold), batch.hold);
+            self.batching.after_claim(asked, got);
+            self.slots.set_demand(if got == asked {
+                Demand::Backlog
+            } else {
+                deployment.idle_demand()
+            });
+            self.start(token, batch, Some(slots)).await;
+            if got > 0 || hold.is_some() {
+                self.recount(&mut capacity).await;
+            }
+
+            // Nothing more is due until a key changes, or until the time that the claim has named.
+            let limit = wait.into_iter().chain(deployment.time_left(tenant)).min();
+            if got < asked && limit != Some(Duration::ZERO) {
+                stop.run_until_cancelled(watch.changed(limit)).await?;
+            }
+        }
+        Some(())
+    }
+
+    async fn reserve_slots(&self) -> Permits {
+        loop {
+            let slots = self.batching.next_claim().await;
+            if !self.processor.breaker.is_tripped() {
+                return slots;
+            }
+            self.give_back(slots);
+            self.processor.breaker.until_reset(self.context).await;
+        }
+    }
+
+    fn give_back(&self, slots: Permits) {
+        drop(slots);
+        self.slots.set_demand(self.deployment.idle_demand());
+    }
+
+    /// `None` if the deployment has changed in Redis.
+    async fn claim(&self, token: Nonce, slots: usize, capacity: u64) -> RedisResult<Option<Batch>> {
+        let claim = self.deployment.claim(token, slots, self.lease, capacity);
+        store::claim::take(&self.context.queue, &claim).await
+    }
+
+    /// A claim that got no answer may have taken jobs. Repeated with the same token and no slots, it
+    /// returns those and no others. `None` if the deployment has changed, or the runner stops first.
+    async fn repeat_claim(
+        &self,
+        token: Nonce,
+        mut error: RedisError,
+        backoff: &mut Backoff,
+    ) -> Option<Batch> {
+        while !self.context.stop.is_cancelled() {
+            backoff.after(&error, self.context, "claim").await;
+            match self.claim(token, 0, 0).await {
+                Ok(batch) => return batch,
+                Err(again) => error = again,
+            }
+        }
+        None
+    }
+
+    /// Hands each job to the processor with a slot, and waits for the slots that are lacking.
+    async fn start(&self, token: Nonce, batch: Batch, mut slots: Option<Permits>) {
+        if batch.jobs.is_empty() {
+            return;
+        }
+        let (lease, count) =
+            (self.leases.keep_renewed(Lease::new(token, &batch)), batch.jobs.len());
+        for (started, job) in batch.jobs.into_iter().enumerate() {
+            let slot = match &mut slots {
+                Some(slots) if slots.count() > 0 => slots.split_one(),
+                spent => spent.insert(self.slots.take(count - started).await).split_one(),
+            };
+            self.processor.spawn(job, self.deployment.clone(), lease.clone(), slot);
+        }
+    }
+
+    /// Counts after a claim and not before it, so that a lone job does not wait for the count.
+    async fn recount(&self, capacity: &mut Capacity) {
+        let QueueContext { tenant, queue, .. } = self.context;
+        let limit = tenant.config.max_waiting;
+        if !self.deployment.redis_sources.is_empty()
+            && capacity.counted.is_none_or(|at| at.elapsed() >= RECOUNT_EVERY)
+            && let Ok(backlog) = store::backlog::count(&tenant.store, limit).await
+        {
+            let jobs = backlog.capacity(queue.name(), limit);
+            *capacity = Capacity { jobs, counted: Some(Instant::now()) };
+        }
+    }
+
+    fn log_hold(&self, before: Option<Hold>, now: Option<Hold>) {
+        let (tenant, queue) = self.context.names();
+        match now {
+            _ if now == before => {}
+            Some(hold) => tracing::warn!(%tenant, %queue, "{hold}"),
+            None => tracing::info!(%tenant, %queue, "the queue is no longer held"),
+        }
+    }
+}
+
+/// How many jobs the queue may keep before claims leave its sources' items where they are.
+#[derive(Default)]
+struct Capacity {
+    jobs: u64,
+    counted: Option<Instant>,
+}
