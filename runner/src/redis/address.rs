@@ -17,9 +17,11 @@ const MALFORMED: &str = "`redis` is not a URL such as redis://HOST:PORT, \
 /// A host and a port.
 pub(super) type Place = (String, u16);
 
+/// The parsed `redis` URL.
 #[derive(Clone)]
 pub struct Address {
-    /// How to connect to a primary, wherever it is.
+    /// The login and TLS settings for any primary. With Sentinel or a cluster, [`Self::at`] sets
+    /// the host.
     pub(super) primary: ConnectionInfo,
     pub(super) kind: Kind,
 }
@@ -31,7 +33,7 @@ pub(super) enum Kind {
     Cluster { seeds: Vec<Place> },
 }
 
-/// The URL's query, as far as the driver does not know it.
+/// The URL's query parameters, which duly reads itself because the redis crate does not know them.
 #[derive(Default)]
 struct Options {
     cacert: Option<Vec<u8>>,
@@ -45,7 +47,7 @@ impl Address {
         Self { primary: tuned(server), kind: Kind::Single }
     }
 
-    /// No error quotes the URL, which may hold a password.
+    /// Parses the `redis` setting. No error quotes the URL, which may hold a password.
     pub fn parse(url: &str) -> Result<Self> {
         let (scheme, rest) = url.split_once("://").unwrap_or_default();
         let (scheme, topology) = scheme.split_once('+').unwrap_or((scheme, ""));
@@ -101,7 +103,7 @@ impl Address {
         moved(&self.primary, place)
     }
 
-    /// Those of its Sentinels or seeds.
+    /// The host names of the configured Sentinels or cluster seeds, leaving out IP addresses.
     pub(super) fn host_names(&self) -> Vec<String> {
         let places = match &self.kind {
             Kind::Single => Vec::new(),
@@ -116,7 +118,7 @@ impl Address {
     }
 }
 
-/// The same login and TLS settings, at another place.
+/// Copies a server's login and TLS settings to another host and port.
 pub(super) fn moved(server: &ConnectionInfo, (host, port): Place) -> ConnectionInfo {
     server.clone().set_addr(match server.addr().clone() {
         ConnectionAddr::TcpTls { insecure, tls_params, .. } => {
@@ -126,7 +128,7 @@ pub(super) fn moved(server: &ConnectionInfo, (host, port): Place) -> ConnectionI
     })
 }
 
-/// Without any password.
+/// Never shows a password, so it is safe for logs and errors.
 impl std::fmt::Display for Address {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         let first = self.primary.addr();
@@ -187,7 +189,8 @@ pub(super) fn place(server: &ConnectionInfo) -> Option<Place> {
     }
 }
 
-/// Wake-ups and subscriptions need RESP3. The driver does not name itself, which an ACL may forbid.
+/// Selects RESP3, which wake-ups and subscriptions need, and skips `CLIENT SETINFO`, which an ACL
+/// may forbid.
 fn tuned(server: ConnectionInfo) -> ConnectionInfo {
     let settings = server.redis_settings().clone();
     let settings = settings.set_protocol(ProtocolVersion::RESP3).set_skip_set_lib_name();

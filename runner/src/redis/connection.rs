@@ -1,4 +1,4 @@
-//! A connection to one server that replaces itself.
+//! A connection to one server, which reconnects after its socket fails.
 
 use std::{
     io,
@@ -25,7 +25,7 @@ use super::{
 pub(super) const TIMEOUT: Duration = Duration::from_secs(5);
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 
-/// Hears what the server sends unasked.
+/// Receives a connection's RESP3 pushes: invalidations, pub/sub messages and disconnections.
 #[async_trait]
 pub trait Listener: Send + Sync + 'static {
     /// Prepares each new connection before any other command is sent on it.
@@ -45,18 +45,19 @@ impl Listener for NoListener {
 
 type Connecting = Shared<BoxFuture<'static, RedisResult<Wire>>>;
 
-/// Commands are sent at most once. After an error that [`is_outage`], the command may or may not
-/// have run, and the next one gets a new wire.
+/// Sends each command at most once. After an error for which [`is_outage`] is true, the command may
+/// or may not have run, and the next one gets a new socket.
 pub(super) struct Connection {
     pub address: ConnectionInfo,
     timeout: Duration,
     listener: Option<Arc<dyn Listener>>,
     dialer: Dialer,
-    /// The wire in use, and how many came before it.
+    /// A generation number and the socket in use. The number keeps a late error on an old socket
+    /// from discarding its replacement.
     current: Arc<Mutex<(u64, Option<Connecting>)>>,
 }
 
-/// One socket.
+/// One socket, and how much of what was written on it a replica has confirmed.
 #[derive(Clone)]
 pub(super) struct Wire {
     socket: MultiplexedConnection,
@@ -82,7 +83,8 @@ impl Connection {
         Ok(self.send(command, false).await?.0)
     }
 
-    /// With `asking`, for a key that is on its way to this node of a cluster.
+    /// Returns the reply and the socket that carried it. `asking` sends `ASKING` first, for a key
+    /// that a cluster is migrating to this node.
     pub async fn send<T: FromRedisValue>(
         &self,
         command: &Cmd,
@@ -111,7 +113,7 @@ impl Connection {
             .set_connection_timeout(Some(CONNECT_TIMEOUT))
             .set_response_timeout(Some(self.timeout))
             .set_push_sender(move |push: PushInfo| {
-                // Forgotten at once, so that the first command after a restart does not fail.
+                // Discard the socket at once, so that the first command after a restart does not fail.
                 if push.kind == redis::PushKind::Disconnection
                     && let Some(current) = current.upgrade()
                 {
@@ -133,7 +135,7 @@ impl Connection {
 }
 
 impl Wire {
-    /// A pipeline, so that no other command comes between the two.
+    /// Sends `ASKING` and the command in one pipeline, so that no other command comes between them.
     async fn ask<T: FromRedisValue>(&mut self, command: &Cmd) -> RedisResult<T> {
         let mut both = redis::pipe();
         both.cmd("ASKING").add_command(command.clone());
@@ -141,8 +143,8 @@ impl Wire {
         Ok(redis::from_redis_value(reply.extract_error()?)?)
     }
 
-    /// Whether a replica has all that has been answered on this wire, waiting for it if need be.
-    /// Callers that come while one waits share the next `WAIT`.
+    /// Whether a replica has every write answered on this socket so far, waiting for one if need
+    /// be. Callers that arrive during a `WAIT` share the next one.
     pub async fn is_replicated(&mut self) -> RedisResult<bool> {
         let wanted = Instant::now();
         self.confirmed.lock().await.reach(wanted, &mut self.socket).await

@@ -1,4 +1,4 @@
-//! Opens sockets.
+//! Opens sockets to Redis, and finds the host name under which a server's certificate is valid.
 
 use std::{net::SocketAddr, sync::Arc};
 
@@ -15,9 +15,9 @@ use super::{
 
 #[derive(Clone)]
 pub(super) struct Dialer {
-    /// Drives the connections, so that none runs among guests.
+    /// The runtime that drives the connections, so that a busy guest cannot delay them.
     pub runtime: Handle,
-    /// The host names in `redis`.
+    /// The host names in the `redis` setting.
     names: Arc<[String]>,
 }
 
@@ -26,8 +26,8 @@ impl Dialer {
         Self { runtime: Handle::current(), names: address.host_names().into() }
     }
 
-    /// Clusters and Sentinels announce IP addresses, and certificates seldom have those. So a server
-    /// may also prove to be one of the hosts that the operator has named.
+    /// Clusters and Sentinels announce IP addresses, which certificates seldom list. So after a
+    /// name mismatch, the same server is verified against each host name in the `redis` setting.
     pub async fn dial(
         &self,
         server: ConnectionInfo,
@@ -54,7 +54,7 @@ impl Dialer {
     }
 }
 
-/// Resolves any name to this host.
+/// A DNS resolver that resolves every name to one host.
 struct Always(String);
 
 impl AsyncDNSResolver for Always {

@@ -18,17 +18,17 @@ use super::{
 };
 
 pub(super) const SLOTS: u16 = 16384;
-/// One that is slower must not keep the others' news waiting.
+/// Short, so that one slow Sentinel does not delay a failover that the others report.
 const SENTINEL_TIMEOUT: Duration = Duration::from_secs(1);
 
 pub(super) struct SlotMap {
     /// Which primary has which slots.
     pub ranges: Vec<(RangeInclusive<u16>, Place)>,
-    /// Whoever says so reaches a majority of its kind.
+    /// Whether the Sentinel or node that answered can reach a majority of its peers.
     pub has_majority: bool,
 }
 
-/// One Sentinel's. The best is the greatest.
+/// One Sentinel's answer. The field order makes the most trustworthy answer the greatest.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 struct SentinelView {
     epoch: u64,
@@ -41,7 +41,7 @@ pub(super) struct Discovery {
     dialer: Dialer,
     /// The Sentinels, or the cluster's seeds and every node that it last named.
     contacts: Vec<Arc<Connection>>,
-    /// That of the latest failover that a Sentinel has told of.
+    /// The `config-epoch` of the latest failover that a Sentinel has reported.
     epoch: u64,
 }
 
@@ -67,8 +67,8 @@ impl Discovery {
         }
     }
 
-    /// A Sentinel that is cut off from the others still names the old primary, with an older epoch.
-    /// That is believed only if all of them say so, as after they have been set up afresh.
+    /// Asks every Sentinel. One that is cut off from the others still names the old primary, with an
+    /// older epoch. An older epoch is accepted only if all of them report it, as after a fresh set-up.
     async fn primary(&mut self, name: &str) -> RedisResult<SlotMap> {
         let ask = async |sentinel: &Arc<Connection>| {
             let answer = timeout(SENTINEL_TIMEOUT, view_of(sentinel, name)).await;
@@ -86,7 +86,8 @@ impl Discovery {
         Ok(SlotMap { ranges: vec![(0..=SLOTS - 1, primary)], has_majority })
     }
 
-    /// Any node that reaches a majority will do. If its view is a moment old, it is asked again soon.
+    /// Takes the slot map of the first node that reports a healthy cluster. A slightly stale map
+    /// does no harm, because it is soon refreshed.
     async fn shards(&mut self, seeds: usize) -> RedisResult<SlotMap> {
         let answers = self.contacts.iter().map(|node| slots(node).boxed());
         let ranges = select_ok(answers).await?.0;
@@ -107,7 +108,7 @@ impl Discovery {
     }
 }
 
-/// The epoch is read first, so that the place is never older than it.
+/// Reads the epoch first, so that the primary's address is never older than the epoch.
 async fn view_of(sentinel: &Connection, name: &str) -> RedisResult<SentinelView> {
     let ask = |what: &str| redis::cmd("SENTINEL").arg((what, name)).take();
     let state: HashMap<String, String> = sentinel.query(&ask("MASTER")).await?;
@@ -127,7 +128,7 @@ async fn slots(node: &Connection) -> RedisResult<Vec<(RangeInclusive<u16>, Vec<P
     let (own_host, _) = place(&node.address).unwrap_or_default();
     let holder = |holder: &Value| {
         let [host, port, ..] = holder.as_sequence()? else { return None };
-        // No host means the one that was asked.
+        // An empty host means the node that was asked.
         let host = from_redis_value::<String>(host.clone()).ok().filter(|host| !host.is_empty());
         Some((host.unwrap_or(own_host.clone()), from_redis_value(port.clone()).ok()?))
     };

@@ -23,14 +23,14 @@ const PROGRAMS: [&str; 2] = ["redis-server", "valkey-server"];
 const SOCKET: &str = "redis.sock";
 /// The shortest limit on a Unix socket's path among supported systems.
 const MAX_SOCKET_PATH: usize = 103;
-/// With less room than this, a server that has failed has probably run out of it.
+/// With less free disk space than this, a server that has failed has probably filled the disk.
 const NEARLY_FULL: ByteSize = ByteSize::mib(16);
 const POLL: Duration = Duration::from_millis(10);
 
-/// The way to the private server of a data folder.
+/// The Unix socket of a data folder's private server.
 pub struct Socket {
     address: Address,
-    /// Holds a short path to the folder, where its own is too long for a socket.
+    /// Holds a symlink to the folder, when the folder's own path is too long for a socket.
     _shortcut: Option<TempDir>,
 }
 
@@ -55,6 +55,7 @@ impl Socket {
     }
 }
 
+/// The private server's child process, which the runner starts, restarts and stops.
 pub struct Embedded {
     folder: PathBuf,
     socket: Socket,
@@ -67,7 +68,7 @@ struct Process {
 }
 
 impl Process {
-    /// Says why it ended.
+    /// Describes why the server exited, from the free disk space, its last log lines and its status.
     async fn explain(&mut self, status: ExitStatus, folder: &Path) -> String {
         let mut causes = Vec::from_iter(lack_of_space(folder));
         causes.extend(self.log.last_lines().await);
@@ -76,7 +77,7 @@ impl Process {
     }
 }
 
-/// Redis reports a write that filled the disk only as a short one.
+/// Says so if the disk is nearly full, which Redis itself reports only as a short write.
 fn lack_of_space(folder: &Path) -> Option<String> {
     let disk = rustix::fs::statvfs(folder).ok()?;
     let free = ByteSize(disk.f_bavail * disk.f_frsize);
@@ -86,7 +87,7 @@ fn lack_of_space(folder: &Path) -> Option<String> {
 }
 
 impl Embedded {
-    /// The server that is installed.
+    /// The name of the installed server program: Redis, or else Valkey.
     pub fn program() -> Result<&'static str> {
         let runs =
             |program: &&str| std::process::Command::new(program).arg("--version").output().is_ok();
@@ -114,7 +115,7 @@ impl Embedded {
         }
     }
 
-    /// Fails if the server has failed, which is then the cause of whatever else went wrong.
+    /// Stops the server. Returns an error if it had failed, because that explains any other error.
     pub async fn stop(mut self) -> Result<()> {
         if let Some(pid) = self.process.child.id().and_then(|id| Pid::from_raw(id.cast_signed())) {
             kill_process(pid, Signal::TERM)?;
@@ -125,7 +126,7 @@ impl Embedded {
         }
     }
 
-    /// Waits for the server to end, and gives the cause if it has failed.
+    /// Waits for the server to exit, and returns the cause if it failed.
     async fn wait(&mut self) -> Result<Option<String>> {
         let status = self.process.child.wait().await?;
         if status.success() {
@@ -148,8 +149,8 @@ async fn launch(folder: &Path, address: Address) -> Result<Process> {
     Ok(process)
 }
 
-/// A killed runner's server may still be writing. It holds the lock, as its standard input, until
-/// it has exited.
+/// Takes `redis.lock`, shutting down any server that a killed runner left behind, since that may still
+/// be writing. A server has the lock file as its standard input, so it holds the lock until it exits.
 async fn outlast_predecessor(folder: &Path, link: &Link) -> Result<File> {
     let path = folder.join("redis.lock");
     let lock = File::create(&path).with_context(|| format!("cannot write {}", path.display()))?;
@@ -165,7 +166,7 @@ async fn outlast_predecessor(folder: &Path, link: &Link) -> Result<File> {
             "an earlier Redis in {} will not stop",
             folder.display()
         );
-        // It answers a shutdown by closing the connection.
+        // Redis answers `SHUTDOWN` by closing the connection, so an error is expected.
         let _ = link.query::<()>(&redis::cmd("SHUTDOWN")).await;
         sleep(POLL).await;
     }

@@ -1,5 +1,5 @@
-//! The private server's log. It passes through the runner, which so learns why the server ended even
-//! when the disk has no room for the log.
+//! The private server's log. It is piped through the runner, so that the runner can say why the
+//! server exited even when the disk has no space for the log file.
 
 use std::{
     collections::VecDeque,
@@ -13,14 +13,15 @@ use tokio::{sync::watch, time::timeout};
 
 const FILE: &str = "redis.log";
 const LAST_LINES: usize = 3;
-/// A child of the server, such as one that rewrites its file, may hold the pipe open after it.
+/// How long to wait for the pipe to close. A fork of the server, such as one that rewrites the
+/// append-only file, may keep it open after the server has exited.
 const END_WITHIN: Duration = Duration::from_secs(1);
 
-/// Has a value once the server has closed its output.
+/// The log's last lines, available once the server has closed its output.
 pub(super) struct Log(watch::Receiver<Option<Vec<String>>>);
 
 impl Log {
-    /// Also gives the end that the server writes to.
+    /// Starts a thread that copies a pipe to `redis.log`, and also returns the pipe's writing end.
     pub fn open(folder: &Path) -> io::Result<(Self, PipeWriter)> {
         let (file, (reader, writer)) = (File::create(folder.join(FILE)), io::pipe()?);
         let (sender, receiver) = watch::channel(None);
@@ -41,7 +42,8 @@ fn copy(output: PipeReader, mut file: Option<File>) -> VecDeque<String> {
     for line in BufReader::new(output).split(b'\n').map_while(Result::ok) {
         let line = String::from_utf8_lossy(&line);
         let _ = file.as_mut().map(|file| file.write_all(format!("{line}\n").as_bytes()));
-        // A line is a process, a time, a mark for its level and a message. `*` marks mere progress.
+        // A line is a process, a time, a level and a message. The level is `#` for a warning and
+        // `*` for normal progress, after which earlier warnings no longer explain an exit.
         let message = line.split_once(" # ").map_or(&*line, |(_, warning)| warning).trim();
         if line.contains(" * ") {
             last.clear();

@@ -4,7 +4,7 @@ use std::io;
 
 use redis::{ErrorKind, RedisError};
 
-/// An outage that the runner has found out by itself.
+/// An error for an outage that the runner detected itself. [`is_outage`] is true of it.
 pub(super) fn outage(why: impl Into<String>) -> RedisError {
     io::Error::other(why.into()).into()
 }
@@ -41,13 +41,14 @@ pub fn is_redirect(error: &RedisError) -> bool {
     matches!(error.code(), Some("MOVED" | "ASK" | "TRYAGAIN"))
 }
 
-/// Redis 6.2 gives a script's failure as `ERR`, with the code of the command's own error inside.
+/// Extracts the failed command's own error, which Redis 6.2 wraps in an `ERR` when a script fails.
 pub(super) fn unwrapped(error: RedisError) -> RedisError {
     let wrapped = error.detail().filter(|detail| detail.starts_with("Error running script"));
     wrapped.filter(|it| it.contains(": -")).and_then(unwrapped_reply).unwrap_or(error)
 }
 
-/// Reads the text of an error that a script has caught. Redis 6.2 puts the script's line before some.
+/// Parses the text of an error that a script has caught, dropping the script's line number that
+/// Redis 6.2 puts before some.
 pub fn unwrapped_reply(text: &str) -> Option<RedisError> {
     let reply = format!("-{}\r\n", text.split_once(": -").map_or(text, |(_, own)| own));
     redis::parse_redis_value(reply.as_bytes()).ok()?.extract_error().err()

@@ -7,14 +7,16 @@ use super::{Redis, replication::Replication};
 
 const OLDEST: (u32, u32) = (6, 2);
 
+/// A server's version, role and persistence settings.
 pub struct Profile {
     pub version: String,
     pub replication: Replication,
-    /// `standalone`, `sentinel` or `cluster`, and what the address says that it is.
+    /// The mode that the server reports (`standalone`, `sentinel` or `cluster`), and the one that
+    /// the URL implies.
     mode: (String, &'static str),
     eviction: String,
     append_only: bool,
-    /// Unknown where `CONFIG` is forbidden, as on most managed services.
+    /// `appendfsync`, or `None` where `CONFIG` is forbidden, as on most managed services.
     fsync: Option<String>,
 }
 
@@ -52,7 +54,7 @@ impl Profile {
         Ok(())
     }
 
-    /// What a crash of Redis would lose, if anything.
+    /// A warning of what a crash of Redis would lose. `None` if every write is fsynced.
     pub fn forgets(&self) -> Option<&'static str> {
         match (self.append_only, self.fsync.as_deref()) {
             (true, Some("always")) => None,

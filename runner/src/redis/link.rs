@@ -1,4 +1,4 @@
-//! The way to whichever primary has a slot.
+//! Routes commands to whichever primary owns a slot, following a cluster's redirects.
 
 use std::{
     sync::Arc,
@@ -16,17 +16,18 @@ use super::{
 
 const WHILE_MOVING: Duration = Duration::from_millis(20);
 
-/// A command runs at most once. After an error that [`super::is_outage`], it may or may not have.
+/// Sends one kind of traffic to the primary of one slot. A command runs at most once: after an
+/// error for which [`super::is_outage`] is true, it may or may not have run.
 #[derive(Clone)]
 pub struct Link {
     topology: Arc<Topology>,
     slot: u16,
     connection: fn(&Node) -> &Connection,
-    /// How long it follows redirects, and waits for a slot that is moving.
+    /// How long a command follows redirects, or waits for a slot that is moving.
     redirect_for: Duration,
 }
 
-/// A reply that its server may yet forget, in a failover.
+/// The reply to a write that a failover could still lose. [`Self::replicated`] waits until it is safe.
 pub struct Answer<'a, T> {
     pub reply: T,
     topology: &'a Topology,
@@ -35,7 +36,8 @@ pub struct Answer<'a, T> {
 }
 
 impl<T> Answer<'_, T> {
-    /// The reply, once a replica has the write. A primary without any must be the rightful one.
+    /// Returns the reply once a replica has the write. With no replicas, it checks instead that the
+    /// server is still the primary.
     pub async fn replicated(self) -> RedisResult<T> {
         match self.node.has_replicas().await? {
             true => self.node.wait_for_replica(self.wire).await?,
@@ -54,7 +56,7 @@ impl Link {
         Self { topology, slot, connection, redirect_for: TIMEOUT }
     }
 
-    /// One that gives a redirect as an error, for a command that would be out of date if it waited.
+    /// A link that returns a redirect as an error, for a command that would be out of date if it waited.
     pub fn without_redirects(&self) -> Self {
         Self { redirect_for: Duration::ZERO, ..self.clone() }
     }
@@ -63,7 +65,7 @@ impl Link {
         self.query(&redis::cmd("PING")).await
     }
 
-    /// Redis's clock, which is the only one that decides anything.
+    /// Redis's time. All deadlines use this clock, so that runners' own clocks need not agree.
     pub async fn now_ms(&self) -> RedisResult<u64> {
         self.query(&redis::cmd("TIME")).await.map(super::time_in_ms)
     }
@@ -72,7 +74,7 @@ impl Link {
         Ok(self.send(command).await?.reply)
     }
 
-    /// For a write that someone is about to be told of.
+    /// Like [`Self::query`], but waits for a replica. For a write that will be acknowledged to a client.
     pub async fn write<T: FromRedisValue>(&self, command: &Cmd) -> RedisResult<T> {
         self.send(command).await?.replicated().await
     }

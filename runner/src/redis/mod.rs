@@ -34,8 +34,8 @@ pub use watch::{Watch, Watcher};
 
 use self::{address::Kind, topology::Topology};
 
-/// The primary that has one slot, wherever it is at the moment. Outside a cluster it has them all.
-/// There is a link for each kind of traffic, so that none waits behind another.
+/// A handle on whichever primary currently owns one slot. Outside a cluster, one primary owns them
+/// all. There is a link for each kind of traffic, so that none waits behind another.
 pub struct Redis {
     /// Claims, and the other reads that arm wake-ups.
     pub claims: Link,
@@ -57,14 +57,14 @@ impl Redis {
         Arc::new(Self::of_slot(Arc::new(Topology::new(address)), 0))
     }
 
-    /// The primary for a key, or for all keys with its hash tag. It shares this one's connections.
+    /// A handle for a key's slot, and so for all keys with its hash tag. Handles share connections.
     pub fn at(&self, key: &str) -> Self {
         let hashed = hash_tag(key).unwrap_or(key).as_bytes();
         let slot = crc16::State::<crc16::XMODEM>::calculate(hashed) % discovery::SLOTS;
         Self::of_slot(self.topology.clone(), slot)
     }
 
-    /// Every primary.
+    /// One handle for each primary.
     pub async fn shards(&self) -> RedisResult<Vec<Self>> {
         let slots = self.topology.shards().await?.into_iter();
         Ok(slots.map(|slot| Self::of_slot(self.topology.clone(), slot)).collect())
@@ -103,7 +103,7 @@ impl Redis {
         pairs.into_iter().next().map(|(_, value)| value)
     }
 
-    /// Where the server is, or else where it is looked for. Without its password.
+    /// The primary's address or, if that is not known yet, the configured one. It has no password.
     pub fn place(&self) -> String {
         match self.topology.known_owner(self.slot) {
             Some(node) => node.address().addr().to_string(),
@@ -111,7 +111,7 @@ impl Redis {
         }
     }
 
-    /// Says that it cannot be used, and what usually fixes that error.
+    /// Words an error for the operator: which Redis cannot be used, why, and the usual fix.
     pub fn explain(&self, error: &RedisError) -> String {
         let (text, is_tls) = (error.to_string(), self.topology.address.is_tls());
         let fix = match error.code() {
@@ -135,7 +135,8 @@ impl Redis {
         format!("cannot use Redis at {}: {}. {fix}", self.place(), text.trim_end_matches('.'))
     }
 
-    /// Fails unless every primary answers, and still is one. `false` if one waits for a replica.
+    /// Fails unless every primary answers and is still a primary. Returns `false` if jobs on one of
+    /// them are stalled for lack of a replica.
     pub async fn check(&self) -> RedisResult<bool> {
         let primaries = self.topology.check(|node| &node.control).await?;
         Ok(!primaries.iter().any(|primary| primary.is_stalled()))

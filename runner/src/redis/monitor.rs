@@ -1,4 +1,4 @@
-//! Watches over the primaries.
+//! Health checks of the primaries, and the background loop that follows failovers.
 
 use std::{sync::Arc, time::Duration};
 
@@ -15,7 +15,8 @@ const CHECK_EVERY: Duration = Duration::from_secs(1);
 const CHECK_WHILE_DOWN: Duration = Duration::from_millis(100);
 
 impl Topology {
-    /// Whether every primary answers, over one kind of connection, still is one, and serves.
+    /// Checks, over one kind of connection, that every primary answers, is still a primary, and
+    /// serves commands. Returns the replication state of each.
     pub async fn check(&self, over: fn(&Node) -> &Connection) -> RedisResult<Vec<Replication>> {
         let nodes = self.nodes().await?;
         let check = async |node: &Arc<Node>| match node.examine(over(node)).await? {
@@ -28,17 +29,17 @@ impl Topology {
                 Err(outage(format!("{} is a replica", node.address().addr())))
             }
         };
-        // Each is heard out, whatever the others say.
+        // Every check runs to its end even if another fails, because each updates its node's state.
         join_all(nodes.iter().map(check)).await.into_iter().collect()
     }
 
-    /// Runs for ever. It follows failovers, finds connections that have gone silent, and says once
+    /// Runs for ever. It follows failovers, finds connections that have gone silent, and logs once
     /// when Redis goes away and once when it is back.
     pub async fn keep_alive(&self) {
-        // Apart from the checks, which wait seconds for a primary that has frozen.
+        // A separate loop, because a check waits seconds for a primary that has frozen.
         let follow = async {
             loop {
-                // With no one to ask, the primaries are taken to be where they were.
+                // If no Sentinel or node answers, the last known primaries stay in use.
                 let _ = self.refresh().await;
                 sleep(CHECK_EVERY).await;
             }

@@ -19,18 +19,18 @@ use super::{
 };
 
 const BULK_TIMEOUT: Duration = Duration::from_secs(60);
-/// A replica that has left may have been promoted, which the runner is yet to hear. So for this
-/// long it is still waited for, and nothing that only the old primary knows of is acted on.
+/// How long writes still wait for a replica after the last one disconnects. It may have been promoted
+/// without the runner knowing yet, and writes that only the old primary has must not be acted on.
 const REPLICA_GRACE: Duration = Duration::from_secs(10);
 
-/// It has a connection for each kind of traffic. [`super::Redis`] says what they are.
+/// A primary, with a connection for each kind of traffic. [`super::Redis`] describes the kinds.
 pub(super) struct Node {
     pub claims: Connection,
     pub control: Connection,
     pub jobs: Connection,
     pub guests: Connection,
     pub bulk: Connection,
-    /// It has been demoted or replaced.
+    /// Set once the server has been demoted or replaced as primary.
     pub former: AtomicBool,
     replicas: Mutex<Replicas>,
     lagging: AtomicBool,
@@ -64,7 +64,7 @@ impl Node {
         &self.control.address
     }
 
-    /// Asks the server over one of its connections, and notes whether it has replicas.
+    /// Reads `INFO replication` over the given connection, and records whether the server has replicas.
     pub async fn examine(&self, over: &Connection) -> RedisResult<Replication> {
         let found = Replication::read(&over.query(&Replication::command()).await?);
         let mut replicas = self.replicas.lock().unwrap();
@@ -91,7 +91,7 @@ impl Node {
         Ok(!matches!(replicas(), Replicas::None))
     }
 
-    /// Returns when a replica has what was written on the wire.
+    /// Waits until a replica has what was written on the socket. An outage if none confirms in time.
     pub async fn wait_for_replica(&self, mut wire: Wire) -> RedisResult<()> {
         let (confirmed, redis) = (wire.is_replicated().await?, self.address().addr());
         match (self.lagging.swap(!confirmed, Relaxed), confirmed) {

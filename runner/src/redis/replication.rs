@@ -7,24 +7,24 @@ use tokio::time::sleep;
 
 use super::errors::{is_outage, outage};
 
-/// Replicas report once a second, so after this long none is going to confirm.
+/// Replicas report once a second, so one that has not confirmed after this long is not going to.
 const TIMEOUT: Duration = Duration::from_secs(3);
-/// `WAIT` holds up all that is sent after it, so a long wait is made of short ones.
+/// `WAIT` blocks every later command on its socket, so a long wait is made of short ones.
 const WAIT_MS: u64 = 200;
 const POLL: Duration = Duration::from_millis(20);
 
 /// What `INFO` says of a server's role.
 pub struct Replication {
     pub is_primary: bool,
-    /// Without those that are still loading their first copy, which can confirm nothing.
+    /// The online replicas. One that is still loading its first copy can confirm nothing.
     pub replicas: Vec<Replica>,
     /// How many bytes of writes the primary has taken.
     offset: u64,
-    /// `min-replicas-to-write` is set, and no replica counts.
+    /// `min-replicas-to-write` is set, and no replica is recent enough to count towards it.
     refuses_writes: bool,
 }
 
-/// Its last report to the primary.
+/// A replica's last report to the primary.
 pub struct Replica {
     offset: u64,
     age: Duration,
@@ -51,7 +51,7 @@ impl Replication {
         }
     }
 
-    /// Whether no job can start for want of a replica.
+    /// Whether no job can start because no replica is keeping up.
     pub(super) fn is_stalled(&self) -> bool {
         let freshest = self.replicas.iter().map(|replica| replica.age).min();
         self.refuses_writes || freshest.is_some_and(|age| age > TIMEOUT)
@@ -60,7 +60,7 @@ impl Replication {
 
 /// What a replica is known to have of one socket's writes.
 pub(super) struct Confirmed {
-    /// It has all that was answered before this.
+    /// A replica has every write that was answered before this instant.
     until: Instant,
     may_wait: bool,
 }
@@ -70,7 +70,7 @@ impl Confirmed {
         Self { until: Instant::now(), may_wait: true }
     }
 
-    /// Whether a replica has all that was answered before `wanted`, waiting for it if need be.
+    /// Whether a replica has every write answered before `wanted`, waiting for one if need be.
     pub async fn reach(
         &mut self,
         wanted: Instant,
@@ -101,8 +101,8 @@ impl Confirmed {
     }
 }
 
-/// Does what `WAIT` does, where that is forbidden: it compares the offsets that replicas report with
-/// the primary's. Nothing else makes them report at once, so this takes up to a second.
+/// Stands in for `WAIT` where that is forbidden, by comparing the offsets that replicas report with
+/// the primary's. Only `WAIT` makes them report at once, so this takes up to a second.
 async fn poll(socket: &mut MultiplexedConnection, deadline: Instant) -> RedisResult<bool> {
     let mut written = None;
     while Instant::now() < deadline {

@@ -4,7 +4,7 @@ use redis::{Cmd, FromRedisValue, RedisResult, ToRedisArgs};
 
 use super::{Link, link::Answer};
 
-/// A Lua script that is sent by its digest, and whole only if the server has forgotten it.
+/// A Lua script. It is sent by its digest, and in full only after a `NOSCRIPT` error.
 pub struct Script {
     source: &'static str,
     digest: OnceLock<String>,
@@ -27,6 +27,7 @@ impl Script {
     }
 }
 
+/// One invocation of a script, with its keys and arguments.
 pub struct Call {
     script: &'static Script,
     command: Cmd,
@@ -42,7 +43,8 @@ impl Call {
         Ok(self.send(link).await?.reply)
     }
 
-    /// For a write that someone is about to be told of, or that SQL is about to be committed on.
+    /// Like [`Self::run`], but waits for a replica. For a write that will be acknowledged to a
+    /// client, or that an SQL commit is about to rely on.
     pub async fn write<T: FromRedisValue>(&self, link: &Link) -> RedisResult<T> {
         self.send(link).await?.replicated().await
     }

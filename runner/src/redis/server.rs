@@ -1,4 +1,4 @@
-//! One server in particular, for what is bound to it: its keys, and what it announces.
+//! Access to one specific server, for `SCAN` and subscriptions, which cannot follow a slot elsewhere.
 
 use std::sync::{Arc, atomic::Ordering::Relaxed};
 
@@ -18,8 +18,8 @@ impl Redis {
         self.topology.owner(self.slot).await.map(Server)
     }
 
-    /// The primary and, while a cluster moves the slot, the one that it moves to, which gets all new
-    /// keys. `absent` is a key of the slot that does not exist.
+    /// The servers that hold this slot's keys: its primary and, while a cluster migrates the slot,
+    /// the target, which gets all new keys. `absent` is a key of the slot that does not exist.
     pub async fn holders(&self, absent: &str) -> RedisResult<Vec<Server>> {
         let owner = self.server().await?;
         if !self.is_cluster() {
@@ -34,12 +34,12 @@ impl Redis {
 }
 
 impl Server {
-    /// Whether both are the same server. One that was demoted is not its successor at that address.
+    /// Whether both are the same primary. A demoted one differs from its successor at the same address.
     pub fn is(&self, other: &Self) -> bool {
         self.0.address().addr() == other.0.address().addr() && !self.is_former()
     }
 
-    /// Whether it has stopped being a primary.
+    /// Whether the server has stopped being a primary.
     pub fn is_former(&self) -> bool {
         self.0.former.load(Relaxed)
     }
@@ -53,7 +53,7 @@ impl Server {
     }
 }
 
-/// A connection of a listener's own.
+/// A dedicated connection whose pushes go to one [`Listener`].
 pub struct Subscription(Connection);
 
 impl Subscription {
@@ -61,7 +61,7 @@ impl Subscription {
         self.0.query(command).await
     }
 
-    /// All that is heard later happened later than this.
+    /// Redis's time, read on this connection, so that any message received afterwards is newer.
     pub async fn now_ms(&self) -> RedisResult<u64> {
         self.query(&redis::cmd("TIME")).await.map(super::time_in_ms)
     }
@@ -79,7 +79,7 @@ pub struct Scan<'a> {
 }
 
 impl Scan<'_> {
-    /// Some more keys, perhaps none. `None` at the end.
+    /// The next batch of keys, which may be empty. `None` when the scan is complete.
     pub async fn next(&mut self) -> RedisResult<Option<Vec<Vec<u8>>>> {
         let Some(cursor) = self.cursor else { return Ok(None) };
         let mut scan = redis::cmd("SCAN");

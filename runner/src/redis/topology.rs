@@ -20,7 +20,7 @@ use super::{
     node::Node,
 };
 
-/// How long the Sentinels' word holds.
+/// How long the Sentinels' confirmation of a primary stays valid.
 const CONFIRMED_FOR: Duration = Duration::from_secs(3);
 
 pub(super) struct Topology {
@@ -35,14 +35,14 @@ pub(super) struct Topology {
 #[derive(Default)]
 struct Shards {
     nodes: Vec<Arc<Node>>,
-    /// For each slot, an index into `nodes`. It is empty for a single server.
+    /// For each slot, an index into `nodes`. Empty for a single server.
     owners: Vec<Option<u16>>,
-    /// When a Sentinel that reaches a majority last said so.
+    /// When a Sentinel that reaches a majority last confirmed the primary.
     confirmed: Option<Instant>,
 }
 
 impl Shards {
-    /// Without a node that has no slot yet, and is only being given one.
+    /// The nodes that own a slot. This leaves out a node that is still receiving its first one.
     fn primaries(&self) -> impl Iterator<Item = &Arc<Node>> {
         let owns = |index| self.owners.is_empty() || self.owners.contains(&Some(index));
         self.nodes.iter().zip(0..).filter(move |&(_, index)| owns(index)).map(|(node, _)| node)
@@ -95,7 +95,8 @@ impl Topology {
         Ok(if slots.is_empty() { vec![0] } else { slots })
     }
 
-    /// Where to send a command that a node has refused unrun, and whether to say `ASKING` first.
+    /// Where to resend a command that a node refused without running it, and whether to send
+    /// `ASKING` first. `None` if the error is not a redirect.
     pub fn reroute(
         &self,
         slot: u16,
@@ -104,7 +105,7 @@ impl Topology {
     ) -> Option<(Arc<Node>, bool)> {
         let named = || {
             let (host, port) = error.redirect_node()?.0.rsplit_once(':')?;
-            // No host means the same one.
+            // An empty host means that of the node that replied.
             let host = if host.is_empty() { place(node.address())?.0 } else { host.into() };
             Some((host, port.parse().ok()?))
         };
@@ -120,8 +121,9 @@ impl Topology {
         }
     }
 
-    /// A primary that has no replica may be one that is cut off and has been replaced. A cluster's
-    /// stops by itself then, and behind a single address there is no one to ask.
+    /// Has the Sentinels confirm a primary that has no replica, because it may be cut off and
+    /// already replaced. A cluster's primary stops by itself in that case, and a single address has
+    /// no one to ask.
     pub async fn confirm_primary(&self, node: &Arc<Node>) -> RedisResult<()> {
         let is_confirmed = || {
             let recently = self
@@ -145,7 +147,7 @@ impl Topology {
         confirmed.then_some(()).ok_or_else(|| outage(why))
     }
 
-    /// The node that a redirect names. With a slot, it has that slot from now on.
+    /// Returns the node that a redirect names. With a `slot` (for `MOVED`), records it as the new owner.
     fn redirect(&self, place: Place, slot: Option<u16>) -> Arc<Node> {
         let mut shards = self.shards.write().unwrap();
         let index = self.index(&mut shards, self.address.at(place));
@@ -157,8 +159,8 @@ impl Topology {
         shards.nodes[usize::from(index)].clone()
     }
 
-    /// Closes all connections to a server that has become a replica. Behind a managed failover, new
-    /// ones to the same address reach the new primary.
+    /// Closes all connections to a server that has become a replica. After a managed service's
+    /// failover, new connections to the same address reach the new primary.
     pub fn abandon(&self, demoted: &Arc<Node>) {
         demoted.former.store(true, Relaxed);
         let mut shards = self.shards.write().unwrap();
@@ -175,7 +177,7 @@ impl Topology {
         }) as u16
     }
 
-    /// A node that stays keeps its connections.
+    /// Asks where the primaries are, and updates the slot map. Nodes that remain keep their connections.
     pub async fn refresh(&self) -> RedisResult<()> {
         let (mut discovery, asked) = (self.discovery.lock().await, Instant::now());
         let Some(SlotMap { ranges, has_majority }) = discovery.ask().await? else { return Ok(()) };

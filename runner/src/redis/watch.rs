@@ -18,10 +18,11 @@ use tokio::{sync::Notify, time::timeout};
 
 use super::{Listener, is_outage};
 
-/// How often keys are looked at anyway, and how often where tracking is refused.
+/// How often a watch wakes without a push, as a safety net. `POLL` applies where tracking is refused.
 const SWEEP: Duration = Duration::from_secs(120);
 const POLL: Duration = Duration::from_millis(50);
 
+/// Routes Redis's invalidation pushes to the [`Watch`]es on each key.
 #[derive(Default)]
 pub struct Watcher {
     watches: Mutex<HashMap<Vec<u8>, Vec<Arc<Notify>>>>,
@@ -60,7 +61,7 @@ impl Listener for Watcher {
                 }
             }
         }
-        // A new connection tracks nothing yet.
+        // A new connection tracks nothing yet, so every task must read its keys again.
         self.wake_all();
         Ok(())
     }
@@ -82,7 +83,7 @@ impl Listener for Watcher {
     }
 }
 
-/// An interest in some keys, until it is dropped.
+/// A registration for wake-ups when some keys change. Dropping it unregisters.
 pub struct Watch {
     watcher: Arc<Watcher>,
     keys: Vec<Vec<u8>>,

@@ -10,9 +10,9 @@ use crate::model::{
 enum Meaning {
     /// Another transaction, or a change of the schema, got in the way.
     Conflict,
-    /// The connection is of no more use.
+    /// The connection can no longer be used.
     Lost,
-    /// The server runs no job's transaction at present.
+    /// The server cannot run any job's transaction at present.
     Down,
     /// The server or the account has all the connections that it may have.
     ConnectionLimit,
@@ -22,7 +22,7 @@ enum Meaning {
     Refused(ErrorKind),
 }
 
-/// A column of the table.
+/// Selects an engine's column of `TABLE`.
 #[derive(Clone, Copy)]
 pub(super) enum Codes {
     MySql,
@@ -32,8 +32,8 @@ pub(super) enum Codes {
 
 use Meaning::{Conflict, ConnectionLimit, Down, Lost, Refused, Suspect};
 
-/// The first row that matches counts. An entry is a code, or two characters and `*` for a class of
-/// SQLSTATEs. After a `:` comes a word that the message must have.
+/// The first matching row wins. An entry is a code, or two characters and `*` for a class of
+/// SQLSTATEs. After a `:` comes a word that the message must contain.
 #[rustfmt::skip]
 const TABLE: &[(Meaning, [&str; 3])] = &[
     // Each row:          MySQL and MariaDB                  PostgreSQL and PgBouncer         SQLite
@@ -60,7 +60,7 @@ const TABLE: &[(Meaning, [&str; 3])] = &[
     (Suspect(Other),      ["145 1034 1194 1195",             "XX*",                           "11 26"]),
     (Suspect(Other),      ["1180 1598 1665 3098 3100",       "",                              ""]),
 
-    // Too large for a setting of the server's.
+    // The statement exceeds one of the server's size limits.
     (Refused(Limit),      ["1104 1153 1197 1206 1390 1436",  "54*",                           "7 18"]),
     // The server's own time limit.
     (Refused(Transient),  ["1969 3024",                      "57014",                         ""]),
@@ -85,11 +85,11 @@ const FIXES: [(&str, &str); 4] = [
 pub(super) const NEEDS_ROW_LOGGING: &str =
     "Jobs run at READ COMMITTED, which needs a `binlog_format` of MIXED or ROW";
 
-/// What a server has said. `state` is the SQLSTATE, if the engine has them.
+/// An error as the server reported it. `state` is the SQLSTATE, if the engine has them.
 pub(super) struct Reply<'a> {
     pub code: &'a str,
     pub state: &'a str,
-    /// The message, and anything else in which to look for a word.
+    /// The text that an entry's `:word` is looked for in: the message, and on PostgreSQL the routine.
     pub words: &'a str,
 }
 
@@ -109,7 +109,7 @@ impl Reply<'_> {
         row.map_or(Refused(Other), |&(meaning, _)| meaning)
     }
 
-    /// `code` and `message` are what a handler is told.
+    /// Classifies the error. `code` and `message` are what a handler is told.
     pub fn into_error(self, codes: Codes, code: &str, mut message: String) -> SqlError {
         if let Some((_, fix)) = FIXES.iter().find(|(entry, _)| self.matches(entry)) {
             message = format!("{}. {fix}", message.trim_end_matches('.'));

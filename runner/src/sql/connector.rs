@@ -21,7 +21,7 @@ pub(super) struct Connector {
     pub engine: Box<dyn Engine>,
     /// The most connections that jobs may have at once.
     pub max_connections: usize,
-    /// Digests of the URL and of what the server says of itself. See `identity.rs`.
+    /// A digest of the URL. `identity` is a digest of what the server says of itself. See `identity.rs`.
     pub address: String,
     pub identity: watch::Sender<Option<String>>,
     /// False in a dry run, which must not create the receipts table.

@@ -50,7 +50,7 @@ impl Database {
         Ok(Arc::new(Self { tenant, pool, health: Health::new(), polling, is_set_up }))
     }
 
-    /// For a process that commits nothing, and so must not create the receipts table either.
+    /// Keeps this process from creating the receipts table. For a dry run, which commits nothing.
     pub fn do_without_receipts(&self) {
         self.pool.connector.will_commit.store(false, Relaxed);
     }
@@ -78,8 +78,8 @@ impl Database {
         self.pool.begin(queue, limit, &self.health).await.inspect_err(|error| self.notice(error))
     }
 
-    /// Settles a job in doubt. Returns its effects if it committed; otherwise no attempt with a lower
-    /// fence ever will.
+    /// Settles a job in doubt. Returns its effects if it committed. Otherwise no attempt with a
+    /// lower fence can commit any more.
     pub async fn settle(
         self: &Arc<Self>,
         id: JobId,
@@ -99,7 +99,7 @@ impl Database {
     }
 
     /// Runs a table source's queries on the polling connection, which is closed if they fail or are
-    /// cut short.
+    /// cancelled.
     pub async fn poll<T>(
         &self,
         queries: impl AsyncFnOnce(&mut HostConnection) -> Result<T>,
@@ -118,13 +118,13 @@ impl Database {
         examine::run(&*self.pool.connector.engine, &self.tenant).await
     }
 
-    /// A digest that is the same wherever the same URL means the same database.
+    /// A digest of the URL, equal on all runners for which that URL means the same database.
     pub fn address(&self) -> &str {
         &self.pool.connector.address
     }
 
-    /// A digest that is the same for any two ways to one database, such as through a pooler and
-    /// directly. It is unknown until the first connection, and may change in a restart or a failover.
+    /// A digest that is equal for any two routes to one database, such as through a pooler and directly.
+    /// It is unknown until the first connection, and may change in a restart or a failover.
     pub fn identity(&self) -> watch::Receiver<Option<String>> {
         self.pool.connector.identity.subscribe()
     }
@@ -134,7 +134,7 @@ impl Database {
     }
 }
 
-/// Outages.
+/// Detecting outages, and probing until they end.
 impl Database {
     /// Why the database is down, while it is.
     pub fn outage(&self) -> Option<String> {
@@ -145,8 +145,8 @@ impl Database {
         self.health.until(Option::is_none).await;
     }
 
-    /// Returns when jobs that can use SQL may first be claimed, which is not while the server refuses
-    /// what a job needs. A server that is only away holds nothing up, since the jobs may not need it.
+    /// Returns when jobs that can use SQL may first be claimed. It waits while the server refuses what a
+    /// job needs, but not while the server is merely unreachable, because the jobs may not need it.
     pub async fn until_set_up(self: &Arc<Self>, queue: &Name) {
         let check = async || {
             let (database, queue) = (self.clone(), queue.clone());
@@ -161,7 +161,7 @@ impl Database {
         self.is_set_up.get_or_init(check).await;
     }
 
-    /// Whether a receipt could be written since that time. If it cannot, an outage begins.
+    /// Whether a test receipt could be written at some time after `since`. If not, an outage begins.
     pub async fn probe(self: &Arc<Self>, queue: &Name, since: Instant) -> bool {
         let probe = async {
             let _permit = self.pool.member(queue).take(1).await;
@@ -202,8 +202,8 @@ impl Database {
         }
     }
 
-    /// Writes a receipt on a new connection, and rolls it back. An idle connection would not create
-    /// the table again, and on MySQL it keeps the privileges that it was opened with.
+    /// Writes a test receipt and rolls it back. It uses a new connection, because an idle one would
+    /// not recreate a dropped table, and on MySQL keeps the privileges that it was opened with.
     async fn try_receipt(&self) -> Result<(), Outage> {
         self.close_idle();
         let tried = async {

@@ -1,37 +1,38 @@
 //! Reads a table source's `due-column`, whatever its type.
 //!
-//! It is all done in SQL, so that the rows that wait are never fetched. No value may raise an error
-//! there, because one such row would hold up the whole table.
+//! The comparison is done in SQL, so that rows that are not yet due are never fetched. No value may
+//! raise an error there, because one such row would hold up the whole table.
 
 use super::{Value, error::Result, lexer::Dialect, session::Session};
 use crate::model::time::ONLY_MILLISECONDS;
 
 /// A number up to this stands for "at once", as a default of 0 does.
 const AT_ONCE: u32 = 1000;
-/// The year 1973. A lower number counts days, hours or minutes, or is a date such as 20270131.
+/// Unix seconds in 1973. A lower number probably counts days, hours or minutes, or is a date such
+/// as 20270131.
 const EARLIEST_SECONDS: u32 = 100_000_000;
-/// Julian days from 1970 to the year 9999, which SQLite's own functions take for times.
+/// Julian days from 1970 to the year 9999, which SQLite's own functions accept as times.
 const JULIAN_DAYS: &str = "2440587.5 AND 5373484";
 
 const NUMBER: &str = "^-?[0-9]{1,30}([.][0-9]{1,30})?$";
-/// Only days that exist: the last choice is a leap day.
+/// Matches only dates that exist, so that a cast cannot fail. The last alternative is a leap day.
 const DATE: &str = "([1-9][0-9]{3}-\
      ((0[1-9]|1[0-2])-(0[1-9]|1[0-9]|2[0-8])|(0[13-9]|1[0-2])-(29|30)|(0[13578]|1[02])-31)|\
      ([1-9][0-9](0[48]|[2468][048]|[13579][26])|([2468][048]|[13579][26])00)-02-29)";
 const CLOCK: &str = "[ T]([01][0-9]|2[0-3]):[0-5][0-9](:[0-5][0-9]([.][0-9]{1,9})?)?";
 const ZONE: &str = " ?(Z|[+-](0[0-9]|1[0-4])(:?[0-5][0-9])?)";
 
-/// Two conditions on a row whose due column is not NULL. Either may be NULL for false.
+/// Two SQL conditions on a row whose due column is not NULL. Either may yield NULL for false.
 pub(super) struct Conditions {
-    /// Its time has come.
+    /// True if the row is due.
     pub passed: String,
-    /// Its value is a time at all.
+    /// True if the value can be read as a time at all.
     pub readable: String,
 }
 
 impl Conditions {
-    /// `table` and `column` are quoted. Columns of times and numbers are compared as they are, so
-    /// that an index can serve. Every other type is read as text, row by row.
+    /// `table` and `column` are already quoted. Columns of times and numbers are compared as they
+    /// are, so that an index can be used. Every other type is read as text, row by row.
     pub async fn of(
         session: &mut (dyn Session + 'static),
         table: &str,
@@ -59,7 +60,7 @@ impl Conditions {
         })
     }
 
-    /// `sample` is one value, and whether its type has no character set.
+    /// `sample` is one value of the column, and whether its character set is `binary`, as a date's is.
     fn mysql(column: &str, sample: &[Value]) -> Self {
         let now = "UNIX_TIMESTAMP() + MICROSECOND(NOW(6)) / 1000000";
         match sample {
@@ -96,7 +97,7 @@ impl Conditions {
             "numeric" | "real" | "double precision" => Self::seconds(column, now),
             "date" | "timestamp without time zone" | "timestamp with time zone" => Self {
                 passed: format!("{column} <= statement_timestamp()"),
-                // to_timestamp() makes such a year of milliseconds.
+                // A year past 9999 is what to_timestamp() makes of milliseconds passed as seconds.
                 readable: format!("({column} < '10000-01-01' OR NOT isfinite({column}))"),
             },
             _ => {
@@ -113,8 +114,8 @@ impl Conditions {
         }
     }
 
-    /// Each value has a type of its own. `unixepoch` gives NULL for what it cannot read, but takes a
-    /// bare time of day for one in the year 2000.
+    /// In SQLite each value has its own type. `unixepoch` returns NULL for what it cannot read, but
+    /// takes a bare time of day for one in the year 2000.
     fn sqlite(column: &str) -> Self {
         let (text, now) = (format!("trim(CAST({column} AS TEXT))"), "unixepoch('subsec')");
         let number = format!("CAST({text} AS NUMERIC)");
@@ -143,7 +144,8 @@ impl Conditions {
         }
     }
 
-    /// Text that is Unix seconds or an ISO 8601 time. Each is cast only once it has matched.
+    /// Conditions for text that is Unix seconds or an ISO 8601 time. A value is cast only after it
+    /// has matched a pattern, so that no cast can fail.
     fn text(matches: impl Fn(&str) -> String, seconds: Self, time_has_passed: &str) -> Self {
         let (is_number, is_time) =
             (matches(NUMBER), matches(&format!("^{DATE}({CLOCK}({ZONE})?)?$")));

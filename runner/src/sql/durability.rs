@@ -10,7 +10,7 @@ use super::{
 const MYSQL_VARIABLES: &str = "SHOW VARIABLES WHERE variable_name IN (\
      'innodb_flush_log_at_trx_commit', 'log_bin', 'sync_binlog', 'binlog_format', \
      'rpl_semi_sync_master_enabled', 'rpl_semi_sync_source_enabled')";
-/// Only MariaDB has it.
+/// Counts connected replicas. Only MariaDB has this status variable.
 const MYSQL_REPLICAS: &str = "SHOW GLOBAL STATUS WHERE variable_name = 'Slaves_connected'";
 const POSTGRES_REPLICAS: &str = "SELECT count(*) FROM pg_stat_get_wal_senders()";
 const POSTGRES_UNLOGGED: &str = "SELECT oid::regclass::text FROM pg_class \
@@ -18,7 +18,7 @@ const POSTGRES_UNLOGGED: &str = "SELECT oid::regclass::text FROM pg_class \
 
 const LOSES: &str = "can lose the SQL of the latest jobs, whose Redis writes stay";
 
-/// Each says what can be lost, and what prevents that.
+/// Returns a warning for each unsafe setting, which says what can be lost and what prevents that.
 pub(super) async fn weaknesses(session: &mut (dyn Session + 'static)) -> Result<Vec<String>> {
     match session.dialect() {
         Dialect::MySql { .. } => of_mysql(session).await,
@@ -88,7 +88,7 @@ async fn of_mysql(session: &mut (dyn Session + 'static)) -> Result<Vec<String>> 
     Ok(found)
 }
 
-/// Reads those that bear on commits, and gives a test of whether one has a value.
+/// Reads the variables that affect commits, and returns a test of whether one has a given value.
 pub(super) async fn mysql_variables(
     session: &mut (dyn Session + 'static),
 ) -> Result<impl Fn(&str, &str) -> bool + use<>> {

@@ -16,7 +16,7 @@ pub enum SqlError {
     /// The statement is at fault unless a probe fails too, as with a missing grant or a full disk.
     #[error("{0}")]
     Suspect(HostError),
-    /// Another transaction got in the way, as in a deadlock. The same statements may work at once.
+    /// Another transaction got in the way, as in a deadlock. An immediate retry may succeed.
     #[error("{0}")]
     Conflict(HostError),
     /// The receipt was refused, although the handler's own statements were not.
@@ -28,7 +28,7 @@ pub enum SqlError {
     /// The server or the account has all the connections that it may have.
     #[error("{0}")]
     ConnectionLimit(String),
-    /// A pooler took the connection, and then left it waiting for one of its own.
+    /// A pooler accepted the connection, and then left it waiting for a server connection.
     #[error("the pooler has no server connection free")]
     Queued,
     /// No transaction can start at present.
@@ -39,12 +39,13 @@ pub enum SqlError {
 #[derive(Clone, Debug)]
 pub struct Outage {
     pub cause: String,
-    /// The server answers and refuses, so its set-up is at fault. Otherwise it is away or busy.
+    /// True if the server answers and refuses, so that its set-up is at fault. False if it is
+    /// unreachable or busy.
     pub is_refusal: bool,
 }
 
 impl SqlError {
-    /// What the error says against the database. `None` if the statement alone is at fault.
+    /// The fault that the error attributes to the database. `None` if the statement alone is at fault.
     pub fn fault(&self) -> Option<Fault> {
         let kind = match self {
             Self::Refused(_) => return None,
@@ -57,7 +58,7 @@ impl SqlError {
         Some(Fault { server: Server::Database, kind, message: self.to_string() })
     }
 
-    /// For a server that is up, and cannot run jobs as it is.
+    /// An outage of a server that is up, but whose set-up lets no job run.
     pub(super) fn misconfigured(cause: impl Into<String>) -> Self {
         Self::Down(Outage { cause: cause.into(), is_refusal: true })
     }
@@ -73,7 +74,7 @@ impl SqlError {
     }
 }
 
-/// For an error in a step of the runner's own, which every other job would meet too.
+/// An error in one of the runner's own steps is an outage, because every other job would meet it too.
 impl From<SqlError> for Outage {
     fn from(error: SqlError) -> Self {
         match error {
@@ -102,7 +103,7 @@ impl From<SqlError> for HostError {
             | SqlError::Suspect(error)
             | SqlError::Conflict(error)
             | SqlError::Receipt(error) => error,
-            // The cause may name the server, which is not a handler's to know.
+            // The cause may name the server, which handlers must not learn.
             SqlError::Lost(_)
             | SqlError::ConnectionLimit(_)
             | SqlError::Queued

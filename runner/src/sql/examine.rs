@@ -13,12 +13,13 @@ const NON_TRANSACTIONAL: &str = "SELECT t.table_name FROM information_schema.tab
      JOIN information_schema.engines e ON e.engine = t.engine \
      WHERE t.table_schema = DATABASE() AND e.transactions <> 'YES' ORDER BY 1";
 
+/// What `duly doctor` found out about a database.
 pub struct Examination {
     /// The engine, its version, and whether it is reached through a pooler.
     pub server: String,
     /// Whether a job's transaction could be opened, and its receipt written.
     pub transaction: Result<()>,
-    /// How it can lose a commit.
+    /// A warning for each setting under which the server can lose a commit.
     pub weaknesses: Vec<String>,
     pub non_transactional: Vec<String>,
 }
@@ -66,10 +67,11 @@ async fn try_transaction(session: &mut (dyn Session + 'static), tenant: &Name) -
     tried.and(session.rollback().await)
 }
 
-/// MySQL cannot undo DDL, so no receipt can be written before a runner has made the table.
+/// Checks what it can when MySQL has no receipts table yet. MySQL cannot roll back DDL, so the
+/// table cannot be made just for a test.
 async fn try_without_table(session: &mut (dyn Session + 'static)) -> Result<()> {
     const DUPLICATE_COLUMN: &str = "1060";
-    // The server checks the privilege before it looks at the definition, which it then refuses.
+    // Tests the CREATE privilege: the server checks it first, and then refuses the duplicate column.
     match session.host("CREATE TABLE duly_receipts (a INT, a INT)", &[]).await {
         Err(SqlError::Refused(error)) if error.code.as_deref() == Some(DUPLICATE_COLUMN) => {}
         Err(why @ SqlError::Refused(_)) => return Err(why),

@@ -1,10 +1,11 @@
-//! What a handler's statement may not name, although it begins as it should.
+//! The tables, functions and variables that a handler may not name, even in an allowed kind of
+//! statement.
 
 use super::lexer::{Dialect, Kind, Token};
 use crate::model::HostError;
 
-/// MySQL's server variables that a handler may read, by how they begin. No grant hides the others,
-/// and some hold addresses and paths.
+/// Prefixes of the MySQL server variables that a handler may read. No grant hides the others, and
+/// some hold addresses and paths.
 #[rustfmt::skip]
 const HARMLESS_VARIABLES: [&str; 18] = [
     "auto_increment_", "autocommit", "character_set_", "collation_", "error_count",
@@ -12,7 +13,7 @@ const HARMLESS_VARIABLES: [&str; 18] = [
     "max_allowed_packet", "sql_mode", "system_time_zone", "time_zone", "transaction_", "tx_",
     "version", "warning_count",
 ];
-/// The tables of `information_schema` that show the same, or where connections come from.
+/// The tables of `information_schema` that show those variables, or where connections come from.
 const SERVER_TABLES: [&str; 6] = [
     "GLOBAL_STATUS",
     "GLOBAL_VARIABLES",
@@ -21,14 +22,14 @@ const SERVER_TABLES: [&str; 6] = [
     "SESSION_VARIABLES",
     "SYSTEM_VARIABLES",
 ];
-/// PostgreSQL's functions that leave something outside the tenant's tables.
+/// PostgreSQL's functions that write outside the tenant's tables.
 const MAKERS: [&str; 5] =
     ["lo_creat", "lo_create", "lo_from_bytea", "lo_import", "pg_logical_emit_message"];
-/// Its functions that run a text as a statement, which nothing here would have checked.
+/// PostgreSQL's functions that run a string as a statement, which would bypass these checks.
 const EVALUATORS: [&str; 4] =
     ["query_to_xml", "query_to_xml_and_xmlschema", "ts_rewrite", "ts_stat"];
 
-/// Looks at what starts with the first of `tokens`.
+/// Refuses a forbidden name that starts at the first of `tokens`. Called once for each token.
 pub fn check(
     previous: Option<&Token>,
     tokens: &[Token],

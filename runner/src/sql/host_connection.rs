@@ -1,4 +1,4 @@
-//! A connection outside the pool, for the runner's own statements, so that jobs lose none to them.
+//! A connection outside the pool, so that the runner's own statements take no connection from jobs.
 
 use super::{
     error::Result,

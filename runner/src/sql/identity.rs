@@ -8,7 +8,7 @@ use url::{Host, Url};
 
 use super::{error::Result, lexer::Dialect, session::Session};
 
-/// All nodes of a Galera cluster hold one database. It gives no row on any other server.
+/// Identifies a Galera cluster, whose nodes all hold one database. Returns no row on other servers.
 const GALERA: &str = "SHOW GLOBAL STATUS \
      WHERE variable_name = 'wsrep_cluster_state_uuid' AND value <> ''";
 const MYSQL: &str = "SELECT @@hostname, @@port, @@datadir, DATABASE()";

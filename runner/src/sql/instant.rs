@@ -1,7 +1,7 @@
-//! An instant as a parameter: the text that a session reads as that instant.
+//! Converts an instant that is passed as a parameter into text that the session reads as that instant.
 //!
-//! It is written in the session's time zone, as `NOW()` is, so it also suits a column that has no
-//! zone. The server gives the offset, because only it knows what its zone's name stands for.
+//! The text is in the session's time zone, as `NOW()` is, so it also suits a column that has no
+//! zone. The server supplies the offset, because only it knows what its zone's name stands for.
 
 use bytesize::ByteSize;
 use jiff::{
@@ -16,8 +16,8 @@ use crate::model::HostError;
 /// The Unix seconds that every MySQL and MariaDB can convert.
 const MYSQL_SECONDS: std::ops::RangeInclusive<i64> = 1..=i32::MAX as i64;
 
-/// The session's clock at a Unix second, counted from 1970, and the Unix second that the session
-/// reads that clock as.
+/// For a Unix second, selects the session's local time as seconds since 1970, and the Unix second
+/// that this local time converts back to. The round trip can differ in an hour that repeats.
 const MYSQL_CLOCK: &str = "SELECT TIMESTAMPDIFF(SECOND, '1970-01-01', FROM_UNIXTIME(?)), \
      CAST(UNIX_TIMESTAMP(CONCAT(FROM_UNIXTIME(?))) AS SIGNED)";
 
@@ -78,8 +78,8 @@ fn unconverted() -> HostError {
     HostError::invalid("the database did not convert a time to its time zone")
 }
 
-/// The instant's own second if MySQL can convert it. Otherwise the same moment of the nearest year
-/// that it can: for the future, one with the same calendar, so that the clocks change on the same days.
+/// The instant's Unix second if MySQL can convert it, or else the same date and time in a year that it
+/// can. A future year maps to one with the same calendar, so that clocks change on the same days.
 fn convertible_second(instant: Timestamp) -> i64 {
     if MYSQL_SECONDS.contains(&instant.as_second()) {
         return instant.as_second();
@@ -99,7 +99,8 @@ fn convertible_second(instant: Timestamp) -> i64 {
     moved.duration_since(civil::date(1970, 1, 1).into()).as_secs()
 }
 
-/// With a fraction of three digits where that is enough, as SQLite writes it and compares it as text.
+/// Uses three fractional digits where those are enough, because SQLite writes times that way and
+/// compares them as text.
 fn format(time: DateTime) -> String {
     let seconds = time.strftime("%Y-%m-%d %H:%M:%S");
     match time.subsec_nanosecond() / 1000 {

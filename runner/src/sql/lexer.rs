@@ -26,7 +26,7 @@ pub enum Kind {
 pub struct Token<'a> {
     pub kind: Kind,
     pub text: &'a str,
-    /// Where it starts in the statement.
+    /// The token's byte offset in the statement.
     pub at: usize,
 }
 
@@ -39,12 +39,12 @@ impl Token<'_> {
         texts.iter().any(|text| self.is(text))
     }
 
-    /// Where the text after it starts.
+    /// The byte offset just past the token.
     pub fn end(&self) -> usize {
         self.at + self.text.len()
     }
 
-    /// Whether it is one of these names, in quotes or not.
+    /// Whether the token is one of these names, in quotes or not.
     pub fn names_any(&self, names: &[&str]) -> bool {
         names.iter().any(|name| self.name().eq_ignore_ascii_case(name))
     }
@@ -112,7 +112,7 @@ fn in_word(byte: u8) -> bool {
     byte.is_ascii_alphanumeric() || matches!(byte, b'_' | b'$' | 0x80..)
 }
 
-/// The length of a string that its first byte opens and closes, and in which that byte doubles.
+/// The length of the quoted text that `rest` starts with. A doubled quote does not close it.
 fn string(rest: &[u8], backslashes: bool) -> Option<usize> {
     let quote = rest[0];
     let mut at = 1;
@@ -155,7 +155,7 @@ pub(super) mod tests {
         [MYSQL, Dialect::MySql { backslashes: false }, Dialect::Postgres, Dialect::Sqlite];
     const TRICKY: &str = r#"([?;'"`$#\\\[\]/*eé \n\r-]|--|/\*|\*/|COMMIT){0,12}"#;
 
-    /// Every way in which `dialect` can hold `text` so that it means nothing.
+    /// Every kind of string and comment in which `dialect` can hide `text` from the lexer.
     fn hidden(text: &str, dialect: Dialect) -> Vec<String> {
         let doubled = |quote: &str, text: &str| {
             format!("{quote}{}{quote}", text.replace(quote, &quote.repeat(2)))

@@ -1,4 +1,4 @@
-//! The connections that a tenant's jobs share. The pool shrinks to what the server or a pooler gives.
+//! The connections that a tenant's jobs share. The pool shrinks to what the server or a pooler allows.
 
 use std::{
     collections::HashMap,
@@ -22,26 +22,27 @@ use crate::{
     model::Name,
 };
 
-/// How long a pool that the server has cut short waits before it tries to grow again.
+/// How long the pool stays shrunk after the server has refused a connection.
 const SHRUNK_FOR: Duration = Duration::from_secs(5);
 /// How long a server takes to notice that refused connections have gone.
 const AFTER_BURST: Duration = Duration::from_millis(100);
 /// How long a job waits in a pooler's queue while the pool has connections that it could share.
 const QUEUE_BRIEFLY: Duration = Duration::from_millis(500);
-/// A pooler in session mode has no server connection for others while a client keeps one.
+/// How long an idle connection to a pooler is kept. In session mode, each one ties up a server
+/// connection that other clients need.
 const POOLED_IDLE: Duration = Duration::from_secs(2);
 
 pub(super) struct Pool {
     tenant: Name,
     pub connector: Connector,
-    /// Each with the time of its last use.
+    /// Idle sessions, each with the time of its last use.
     idle: Mutex<Vec<(Box<dyn Session>, Instant)>>,
     /// A permit for each connection, shared among the queues that use SQL.
     permits: Arc<Group>,
     queues: Mutex<HashMap<Name, Arc<Member>>>,
-    /// Each open transaction holds a clone.
+    /// Each open transaction holds a clone, so the strong count tells whether any is open.
     transactions: Arc<()>,
-    /// The server's limit on connections has been logged.
+    /// Set once the server's connection limit has been logged, so that it is logged only once.
     met_limit: AtomicBool,
     /// Behind a pooler, the least time that a new connection has taken to open a transaction.
     quickest_pooled: Mutex<Option<Duration>>,
@@ -62,7 +63,7 @@ impl Pool {
         }
     }
 
-    /// The queue's place among those that share the connections.
+    /// The queue's member of the fair pool, created on first use.
     pub fn member(&self, queue: &Name) -> Arc<Member> {
         let mut queues = self.queues.lock().unwrap();
         queues.entry(queue.clone()).or_insert_with(|| self.permits.member(Demand::Rare)).clone()
@@ -99,7 +100,8 @@ impl Pool {
         }
     }
 
-    /// Returns when a pooler has kept the caller waiting, and has given this runner other connections.
+    /// Returns when a pooler has kept the caller waiting and this pool has other connections, so
+    /// that waiting for one of those is the better choice.
     async fn could_share(&self) {
         let (Pool { idle, transactions, quickest_pooled, .. }, start) = (self, Instant::now());
         loop {
@@ -114,8 +116,9 @@ impl Pool {
         }
     }
 
-    /// Keeps the pool for a while to the connections that it has beside the caller's, which the server
-    /// has refused. `false` if it has none, so that there is nothing to wait for.
+    /// After the server has refused the caller a connection, caps the pool for a while at the
+    /// connections that it already has. Returns `false` if it has none, because then there is
+    /// nothing to wait for.
     fn shrink(&self, refusal: &str) -> bool {
         let others = self.permits.held() - 1 + self.idle.lock().unwrap().len();
         if others == 0 {
@@ -143,7 +146,7 @@ impl Pool {
             match with_timeout(session.begin(limit)).await {
                 Ok(()) => return Ok(session),
                 Err(SqlError::Queued) => return Err(SqlError::Queued),
-                // Whatever broke this one has probably broken the rest.
+                // Whatever broke this connection has probably broken the other idle ones.
                 Err(_) => self.close_idle(),
             }
         }

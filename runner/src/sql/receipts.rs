@@ -1,7 +1,7 @@
 //! Receipts: the rows that say which jobs have committed, and with what effects.
 //!
-//! A row with effects proves a commit. A row without is a fence: attempts with a lower one can no
-//! longer commit.
+//! A row with effects proves a commit. A row without effects only records a fence: attempts with a
+//! lower fence can no longer commit.
 
 use std::time::{Duration, SystemTime};
 
@@ -18,17 +18,18 @@ pub const RETENTION: Duration = Duration::from_secs(24 * 3600);
 
 const MYSQL_DUPLICATE_KEY: &str = "1062";
 
+/// What an attempt writes to `duly_receipts` as the last statement of its transaction.
 pub struct Receipt<'a> {
     pub id: JobId,
     pub queue: &'a Name,
     pub fence: Fence,
     pub effects: &'a Effects,
-    /// By the wall clock, which keeps counting while a machine is suspended.
+    /// When the job was claimed, by the wall clock, which keeps counting while a machine is suspended.
     pub claimed_at: SystemTime,
 }
 
 impl Receipt<'_> {
-    /// Whether the row that would stop this attempt may have been swept by now.
+    /// Whether the attempt is too old to commit, because a row that fences it out may have been deleted.
     pub(super) fn is_too_old(&self) -> bool {
         self.claimed_at.elapsed().is_ok_and(|age| age > RETENTION - Duration::from_secs(3600))
     }
@@ -75,7 +76,7 @@ pub(super) fn probe(table: &str) -> String {
     format!("SELECT 1 FROM {table} WHERE 1 = 0")
 }
 
-/// Says how to make the table and what to grant, if that would fix the error.
+/// Adds to an error the SQL that makes the table and the rights to grant, if those would fix it.
 pub(super) fn unusable(session: &dyn Session, why: SqlError) -> SqlError {
     let (SqlError::Refused(error) | SqlError::Suspect(error) | SqlError::Receipt(error)) = &why
     else {
@@ -100,15 +101,15 @@ pub(super) async fn ensure_table(session: &mut (dyn Session + 'static)) -> Resul
     }
     let created =
         session.host(&create_table(session.dialect(), session.receipts_table()), &[]).await;
-    // Asked again, because another connection may have made it at the same moment.
+    // Check again even if CREATE failed: another connection may have made the table at the same moment.
     match session.host(&probe, &[]).await {
         Err(why) if why.is_refusal() => Err(unusable(session, created.err().unwrap_or(why))),
         found => found.map(drop),
     }
 }
 
-/// Writes the receipt in the job's transaction. `false` if the job has committed already, or has a
-/// newer owner.
+/// Writes the receipt in the job's transaction. Returns `false` if the job has committed already,
+/// or an attempt with a higher fence owns it.
 pub(super) async fn write(
     session: &mut (dyn Session + 'static),
     tenant: &Name,
@@ -123,7 +124,8 @@ pub(super) async fn write(
         text(tenant),
         text(receipt.queue),
     ];
-    // MySQL's upsert reports one row for an insert and for a refusal alike, so it gets an error.
+    // MySQL's upsert reports one row for an insert and a conflict alike, so there a plain INSERT is
+    // used and its duplicate-key error is caught.
     let mut sql = insert(session);
     if !matches!(session.dialect(), Dialect::MySql { .. }) {
         sql += " ON CONFLICT (job_id) DO NOTHING";
@@ -141,7 +143,7 @@ pub(super) async fn write(
     Ok(session.host(&take_over, &[&row[..3], &[fence]].concat()).await?.rows_affected == 1)
 }
 
-/// Inserts and updates a receipt of no job, as a commit may have to. The caller rolls back.
+/// Inserts and updates a dummy receipt, to test the rights that a commit needs. The caller rolls back.
 pub(super) async fn try_write(session: &mut (dyn Session + 'static), tenant: &Name) -> Result<()> {
     let id = text(&JobId::random(0, 0));
     let row = [Value::Integer(0), Value::Null, id.clone(), text(tenant), text(tenant)];
@@ -184,7 +186,8 @@ pub(super) async fn settle(
     Ok(match rows.pop().and_then(|mut row| row.pop()) {
         Some(Value::Bytes(effects)) => Some(effects),
         Some(Value::Null) => None,
-        // Not what the runner wrote, but not "no commit" either. It will fail to decode.
+        // The runner did not write this value, but it cannot be taken for "not committed" either.
+        // Empty effects will fail to decode.
         _ => Some(Vec::new()),
     })
 }

@@ -33,7 +33,7 @@ pub fn statements(script: &str, dialect: Dialect) -> Result<Vec<&str>, HostError
     }
 }
 
-/// Where the delimiter starts within the token, which it can: `END$$` is one word.
+/// Finds the delimiter inside a token. It need not start one: `END$$` is lexed as one word.
 fn find_in(token: &Token, script: &str, from: usize, delimiter: &str) -> Option<usize> {
     let mut places = token.at.max(from)..token.end();
     let is_at = |&at: &usize| script.get(at..).is_some_and(|rest| rest.starts_with(delimiter));
@@ -53,7 +53,7 @@ fn closing_semicolon(tokens: &[Token], dialect: Dialect) -> Option<usize> {
         } else if !has_blocks || parentheses > 0 || follows(&[".", "@"]) {
             continue;
         } else if token.is("END") {
-            // Elsewhere it is the name of a column.
+            // END closes a block only in these positions. Elsewhere it is the name of a column.
             if follows(&[";", "BEGIN", "ATOMIC"])
                 || after.first().is_some_and(|next| next.is("REPEAT"))
                 || blocks.last().is_some_and(|block| block.is("CASE"))
@@ -81,7 +81,8 @@ fn has_blocks(tokens: &[Token], dialect: Dialect) -> bool {
     }
 }
 
-/// Most of these words are also the names of functions, or may be those of columns.
+/// Whether the token opens a block. Its neighbours decide, because most of these words can also
+/// name a function or a column.
 fn opens_block(previous: Option<&Token>, token: &Token, after: &[Token], dialect: Dialect) -> bool {
     const BEFORE_A_NAME: [&str; 11] =
         ["SELECT", "SET", "DECLARE", "INTO", "WHERE", "AND", "OR", "BY", "ON", ",", "="];

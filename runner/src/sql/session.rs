@@ -1,4 +1,4 @@
-//! What each engine provides.
+//! The traits that each SQL engine implements.
 
 use std::time::Duration;
 
@@ -44,19 +44,19 @@ pub trait Session: Send {
         "duly_receipts"
     }
 
-    /// Whether a pooler stands between it and the server.
+    /// Whether a pooler, such as PgBouncer, stands between the session and the server.
     fn is_pooled(&self) -> bool {
         false
     }
 
-    /// Whether the next job would find nothing of the last one's.
+    /// Whether the session can be reused: no variable, setting or lock of the last job remains on it.
     fn is_clean(&self) -> bool {
         true
     }
 
     /// Opens a READ COMMITTED transaction, which the server ends by itself after `timeout`.
     async fn begin(&mut self, timeout: Duration) -> Result<()>;
-    /// The caller has checked the number of parameters.
+    /// Runs a statement. The caller has checked the number of parameters.
     async fn run(
         &mut self,
         statement: &Statement,
@@ -83,7 +83,7 @@ impl dyn Session {
         self.answer(&Statement::trusted(sql, self.dialect())?, params, KeepRows::FOR_HOST).await
     }
 
-    /// Runs one of the host's own statements, and gives the cells of all its rows as text.
+    /// Runs one of the host's own statements, and returns the cells of all its rows as text.
     pub async fn texts(&mut self, sql: &str) -> Result<Vec<String>> {
         let text = |value| match value {
             Value::Text(text) | Value::Decimal(text) => text,
@@ -93,7 +93,7 @@ impl dyn Session {
         Ok(self.host(sql, &[]).await?.rows.into_iter().flatten().map(text).collect())
     }
 
-    /// Runs a statement, and evens out what the engines report.
+    /// Checks the number of parameters and runs a statement. A read affects 0 rows on every engine.
     pub async fn answer(
         &mut self,
         statement: &Statement<'_>,

@@ -1,7 +1,7 @@
 //! Decides whether a statement may run inside a job's transaction.
 //!
-//! This is the first of two guards. The second is each engine's own: `mysql/bracket.rs`, one prepared
-//! statement at a time on PostgreSQL, an authorizer on SQLite.
+//! This is the first of two guards. The second is each engine's own: `mysql/demarcation.rs`, one
+//! prepared statement at a time on PostgreSQL, an authorizer on SQLite.
 
 use std::{borrow::Cow, fmt::Write};
 
@@ -17,7 +17,7 @@ const WRITES: [&str; 5] = ["INSERT", "REPLACE", "UPDATE", "DELETE", "MERGE"];
 
 #[derive(Debug)]
 pub struct Statement<'a> {
-    /// As the server takes it.
+    /// The SQL as it is sent to the server: for PostgreSQL, with `$n` in place of each `?`.
     pub text: Cow<'a, str>,
     pub parameters: usize,
     tokens: Vec<Token<'a>>,
@@ -27,7 +27,7 @@ pub struct Statement<'a> {
 }
 
 impl<'a> Statement<'a> {
-    /// One of the host's own.
+    /// Lexes one of the host's own statements, without checking what it does.
     pub fn trusted(sql: &'a str, dialect: Dialect) -> Result<Self, HostError> {
         let tokens = lexer::tokens(sql, dialect)?;
         let verb = outermost(&tokens).find(|(_, t)| t.is_any(&READS) || t.is_any(&WRITES));
@@ -42,7 +42,8 @@ impl<'a> Statement<'a> {
         })
     }
 
-    /// One of a handler's.
+    /// Lexes a handler's statement, and refuses it unless it is a single read or write with no
+    /// forbidden name.
     pub fn checked(sql: &'a str, dialect: Dialect) -> Result<Self, HostError> {
         if sql.len() > MAX_LEN || sql.contains('\0') {
             return Err(HostError::invalid("a statement is at most 1 MiB and holds no NUL byte"));
@@ -67,8 +68,9 @@ impl<'a> Statement<'a> {
         self.is_trusted
     }
 
-    /// Whether a handler's statement could be PostgreSQL's `SELECT INTO`, which makes a table. It
-    /// does not go by tokens, since a handler can change how that server reads a string.
+    /// Whether a handler's statement could be PostgreSQL's `SELECT INTO`, which makes a table. This
+    /// searches the raw text, not the tokens, because a handler can change how that server reads a
+    /// string.
     pub fn may_select_into(&self) -> bool {
         !self.is_trusted
             && !first_word(&self.tokens).is_some_and(|first| first.is_any(&WRITES))
@@ -123,7 +125,7 @@ impl<'a> Statement<'a> {
         self.tokens.iter().any(|token| token.names_any(words))
     }
 
-    /// Whether it names a function of PostgreSQL's whose setting or lock stays with the connection.
+    /// Whether the statement may leave a setting or an advisory lock on a PostgreSQL connection.
     pub fn outlasts_postgres_transaction(&self) -> bool {
         const LASTING: [&str; 5] = [
             "pg_advisory_lock",

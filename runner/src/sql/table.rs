@@ -25,7 +25,7 @@ pub struct Table<'a> {
     pub max_payload: ByteSize,
 }
 
-/// What a table holds.
+/// A table's row count, and what is wrong with any of its rows.
 pub struct TableStats {
     pub rows: u64,
     /// A sentence for each kind of row that will never be taken.
@@ -43,8 +43,8 @@ struct Names {
 }
 
 impl Table<'_> {
-    /// Deletes due rows in the transaction and gives their payloads, oldest first. Rows that another
-    /// transaction holds are skipped, so one that commits late is simply taken later.
+    /// Deletes due rows in the transaction and returns their payloads, oldest first. Rows that
+    /// another transaction holds are skipped, so a row that commits late is simply taken later.
     pub async fn take(
         &self,
         transaction: &mut Transaction,
@@ -104,7 +104,7 @@ impl Table<'_> {
         HostError::invalid(format!("the `id-column` {column} is not unique{why}"))
     }
 
-    /// Whether a row is due. It takes no lock.
+    /// Whether any row is due. The query takes no lock.
     pub async fn has_due(&self, connection: &mut HostConnection) -> Result<bool> {
         Ok(self.count_due_up_to(1, connection).await? > 0)
     }
@@ -181,7 +181,7 @@ impl Table<'_> {
         Ok(TableStats { rows, problems })
     }
 
-    /// The condition for rows to take.
+    /// The WHERE condition for rows that are due, have an id, and fit `max-payload`.
     async fn due(&self, session: &mut (dyn Session + 'static), names: &Names) -> Result<String> {
         let Names { table, id, size, .. } = names;
         let fits = format!("{id} IS NOT NULL AND {size} <= {}", self.max_payload.as_u64());

@@ -17,7 +17,7 @@ use crate::model::{ErrorKind, Fault, HostError, Name};
 
 pub struct Transaction {
     database: Option<Arc<Database>>,
-    /// Queues take turns for connections.
+    /// The job's queue, because the pool shares its connections fairly among queues.
     queue: Name,
     timeout: Duration,
     connection: Option<Connection>,
@@ -30,6 +30,7 @@ pub struct Transaction {
     connection_wait: Arc<ConnectionWait>,
 }
 
+/// The outcome of [`Transaction::commit`].
 pub enum Commit {
     Done,
     /// Nothing was committed.
@@ -72,7 +73,7 @@ impl Transaction {
         self.connection.is_none() && self.failure.is_none()
     }
 
-    /// Rolls back after a failed run, and returns all that speaks against the database.
+    /// Rolls back after a failed attempt, and returns the faults that may be the database's.
     pub async fn abandon(mut self) -> Vec<Fault> {
         let refusal = self.failure.clone().filter(SqlError::is_refusal);
         // Stopping a statement takes a new connection, which fails if the server is gone.
@@ -102,7 +103,7 @@ impl Transaction {
         self.try_run(sql, params, keep).await.inspect_err(|error| self.record_failure(error))
     }
 
-    /// Keeps the transaction from committing. [`Self::run`] does this for its own errors.
+    /// Records an error that forbids a commit. [`Self::run`] does this for its own errors.
     pub fn record_failure(&mut self, error: &SqlError) {
         self.database.iter().for_each(|database| database.notice(error));
         self.failure = Some(error.clone());
@@ -111,7 +112,7 @@ impl Transaction {
         }
     }
 
-    /// The session, with the transaction open on it.
+    /// Returns the session, first taking a connection and opening the transaction if need be.
     pub(super) async fn session(&mut self) -> Result<&mut (dyn Session + 'static)> {
         let connection = match &mut self.connection {
             Some(connection) => connection,
@@ -175,7 +176,7 @@ impl Transaction {
                 connection.rollback().await;
                 Commit::InDoubt(SqlError::Lost("another attempt holds the receipt".into()))
             }
-            // The job has staged more than the server takes at once.
+            // The staged effects exceed the server's size limit for one statement.
             Err(SqlError::Refused(error)) if error.kind == ErrorKind::Limit => {
                 let message = format!("the job's staged effects do not fit its receipt: {error}");
                 Commit::Failed(HostError { message, ..error }.into())
@@ -191,8 +192,8 @@ impl Transaction {
     }
 }
 
-/// Time spent waiting for a connection. It is the runner's, so it does not count against a
-/// handler's timeout.
+/// Time that an attempt has spent waiting for a connection. The handler is not the cause, so this
+/// does not count against its timeout.
 #[derive(Default)]
 pub struct ConnectionWait(Mutex<(Duration, Option<Instant>)>);
 

@@ -24,7 +24,7 @@ impl Value {
         size_of::<Self>() + self.content_len()
     }
 
-    /// The bytes of its text or data, and 0 for a value of fixed size.
+    /// The length in bytes of the value's text or data, and 0 for a value of fixed size.
     pub(super) fn content_len(&self) -> usize {
         match self {
             Self::Decimal(text) | Self::Text(text) => text.len(),
@@ -33,7 +33,7 @@ impl Value {
         }
     }
 
-    /// Servers turn a malformed decimal into 0 with no more than a warning.
+    /// Refuses a malformed decimal, which a server may turn into 0 with no more than a warning.
     pub(super) fn check(&self) -> Result<(), HostError> {
         let Self::Decimal(text) = self else { return Ok(()) };
         let unsigned = text.strip_prefix(['-', '+']).unwrap_or(text);
@@ -68,7 +68,7 @@ pub struct QueryResult {
 }
 
 impl QueryResult {
-    /// Adds the row that `decode` gives, if rows are kept. Rows stream in, so a statement that
+    /// Adds the row that `decode` returns, if rows are kept. Rows stream in, so a statement that
     /// returns too much is stopped before it is all in memory.
     pub(super) fn push<E: From<HostError>>(
         &mut self,
@@ -89,7 +89,7 @@ impl QueryResult {
     }
 }
 
-/// For people and their scripts. Bytes are shown as hex, as SQL writes them.
+/// A value as JSON, for display and scripts. Bytes are shown as an SQL hex literal.
 impl From<&Value> for serde_json::Value {
     fn from(value: &Value) -> Self {
         match value {

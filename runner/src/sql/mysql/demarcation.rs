@@ -1,4 +1,4 @@
-//! The statements around a job's own, which keep it from committing any part of its work.
+//! The statements that begin and end a job's transaction, chosen so that a handler cannot commit early.
 //!
 //! Inside XA the server refuses everything that would commit implicitly, and a statement after a
 //! deadlock cannot autocommit. The id is random, so no handler can name it.
@@ -13,7 +13,7 @@ pub(super) enum Demarcation {
 }
 
 impl Demarcation {
-    /// The same kind, for the next transaction.
+    /// The same kind with a new random id, for the next transaction.
     pub fn renewed(self) -> Self {
         match self {
             Self::Xa(_) => Self::Xa(rand::random()),
@@ -37,7 +37,8 @@ impl Demarcation {
         }
     }
 
-    /// Two steps. After a deadlock the first fails, and only the second is accepted.
+    /// Two statements, to be sent separately: after a deadlock the first fails, and the second must
+    /// still run.
     pub fn rollback(self) -> [String; 2] {
         match self {
             Self::Xa(id) => [format!("XA END '{id:x}';"), format!("XA ROLLBACK '{id:x}';")],

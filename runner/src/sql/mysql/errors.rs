@@ -35,7 +35,7 @@ fn from_server(error: &MySqlDatabaseError) -> SqlError {
     error
 }
 
-/// The server has as many prepared statements as it allows, over all of its clients.
+/// Whether the server has reached its limit of prepared statements, which all its clients share.
 pub(super) fn is_out_of_statements(error: &SqlError) -> bool {
     matches!(error, SqlError::Down(outage) if outage.cause.contains("max_prepared_stmt_count"))
 }
@@ -45,7 +45,8 @@ pub(super) fn is_unpreparable(error: &SqlError) -> bool {
     matches!(error, SqlError::Refused(error) if error.code.as_deref() == Some("1295"))
 }
 
-/// A refusal names the account as `'user'@'host'`, and a handler is not to know the runner's address.
+/// Removes the host from a refusal's `'user'@'host'`, so that a handler cannot learn the runner's
+/// address.
 fn without_host(message: &str) -> Option<String> {
     let (before, host) = message.split_once("'@'")?;
     Some(format!("{before}'{}", host.split_once('\'')?.1))

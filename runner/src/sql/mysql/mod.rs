@@ -25,7 +25,8 @@ pub struct MySql(Arc<Server>);
 struct Server {
     options: MySqlConnectOptions,
     tables: Tables,
-    /// It has reached `max_prepared_stmt_count`, so sessions close each statement after its use.
+    /// Set once the server has reached `max_prepared_stmt_count`. Sessions then close each
+    /// statement after its use.
     lacks_statements: AtomicBool,
 }
 

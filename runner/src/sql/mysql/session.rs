@@ -30,39 +30,42 @@ use crate::{
     },
 };
 
-/// The switches that are on, and then one row. The top bits of `UUID_SHORT()` are the server's start time.
+/// Sets up a session. It returns a row for each read-only or Galera switch that is on, and then one
+/// row about the server. The top bits of `UUID_SHORT()` are the server's start time.
 const SET_UP: &str = "SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED; SET autocommit = 1; \
      SHOW VARIABLES WHERE value <> 'OFF' AND variable_name IN \
        ('read_only', 'tx_read_only', 'transaction_read_only', 'innodb_read_only', 'wsrep_on'); \
      SELECT CAST(CONNECTION_ID() AS SIGNED), CAST(UUID_SHORT() >> 24 AS SIGNED), VERSION(), \
        @@sql_mode, CAST(0 AS DECIMAL), CAST(@@max_allowed_packet AS SIGNED)";
-/// A transaction then sees all that was committed before it began, on whichever node.
+/// Makes a Galera transaction see everything that any node committed before it began.
 const READ_OTHER_NODES_WRITES: &str = "SET wsrep_sync_wait = @@wsrep_sync_wait | 1";
 
 /// How long a transaction that was opened in advance stays fit for a job.
 const FRESH: Duration = Duration::from_millis(100);
-/// How long a statement waits for the server to allow another prepared one, before that is an outage.
+/// How long a statement retries while the server is at `max_prepared_stmt_count`, before that
+/// counts as an outage.
 const AWAIT_STATEMENT: Duration = Duration::from_secs(1);
 
 pub(super) struct MySqlSession {
     connection: MySqlConnection,
     engine: MySql,
-    /// After a restart of the server, the id may be another connection's.
+    /// The connection id, for `KILL`. A restarted server may reuse it, which `server_start` detects.
     id: i64,
     server_start: i64,
     mariadb: bool,
     backslashes: bool,
-    /// The driver has no other way to name this type. A decimal sent as text would pass through a
-    /// float in arithmetic.
+    /// The DECIMAL type, taken from a result because sqlx has no other way to name it. A decimal
+    /// sent as text would pass through a float in arithmetic.
     decimal: MySqlTypeInfo,
     max_packet: usize,
     demarcation: Demarcation,
     /// When the last commit opened an empty transaction, to save the next job a round trip.
     opened_ahead: Option<Instant>,
-    /// What the server's own time limits are set for.
+    /// The attempt timeout that the session's server-side time limits are currently set for.
     timeout: Duration,
     has_insert_id: bool,
-    /// It may hold user variables or named locks, which outlive a transaction.
+    /// The session may hold user variables or named locks, which outlive a transaction, so it is
+    /// not reused.
     tainted: bool,
 }
 
@@ -104,7 +107,7 @@ impl MySqlSession {
         })
     }
 
-    /// XA statements cannot be prepared, and several in one text save round trips.
+    /// Sends SQL unprepared: XA statements cannot be prepared, and several in one text save round trips.
     async fn send(&mut self, sql: String) -> Result<()> {
         self.connection.execute(AssertSqlSafe(sql)).await.map(drop).map_err(classify)
     }
@@ -131,8 +134,8 @@ impl MySqlSession {
         }
     }
 
-    /// The server would answer a larger packet by closing the connection. The text and the parameters
-    /// each travel in one.
+    /// Refuses a statement over `max_allowed_packet`, which the server would answer by closing the
+    /// connection. The text and the parameters each travel in a packet of their own.
     fn check_size(&self, text: &str, params: &[Value]) -> Result<(), HostError> {
         const HEADER: usize = 16;
         let size = HEADER + text.len().max(params.iter().map(values::size).sum());
@@ -253,7 +256,8 @@ impl Session for MySqlSession {
     }
 
     async fn commit_for_next(&mut self) -> Result<()> {
-        // Galera catches up with the other nodes when a transaction begins, so not in advance.
+        // Galera catches up with the other nodes when a transaction begins, so one that was opened
+        // in advance could miss their latest writes.
         if let Demarcation::Galera(_) = self.demarcation {
             return self.commit().await;
         }

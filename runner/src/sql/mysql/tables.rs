@@ -18,11 +18,11 @@ use crate::{
     },
 };
 
-/// How long a table that was seen to roll back is trusted to stay so.
+/// How long a table that was found to be transactional is not checked again.
 const TRUST: Duration = Duration::from_secs(10);
 const MAX_REMEMBERED: usize = 4096;
 
-/// Each takes a schema and a table.
+/// This query and the next two each take a schema and a table as parameters.
 const ENGINE: &str = "SELECT t.engine, e.transactions FROM information_schema.tables t \
      LEFT JOIN information_schema.engines e ON e.engine = t.engine \
      WHERE t.table_schema = COALESCE(?, DATABASE()) AND t.table_name = ?";
@@ -42,7 +42,8 @@ impl Tables {
         Self { allowed: allowed.to_vec(), safe: Mutex::default() }
     }
 
-    /// Follows views and triggers, as far as the account may read them.
+    /// Refuses a statement that writes to a non-transactional table. Follows views and triggers, as
+    /// far as the account may read them.
     pub async fn check(
         &self,
         connection: &mut MySqlConnection,

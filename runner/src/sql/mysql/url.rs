@@ -11,7 +11,7 @@ use crate::{
     sql::error::MALFORMED_URL,
 };
 
-/// Those that the driver reads. It takes each of the first four without its hyphen too.
+/// The URL parameters that sqlx reads. It also accepts each of the first four without its hyphen.
 const PARAMETERS: [&str; 13] = [
     "ssl-mode",
     "ssl-ca",
@@ -38,7 +38,7 @@ pub(super) fn options(url: &str, config: &TenantConfig) -> Result<MySqlConnectOp
     let mode = match get("ssl-mode") {
         Some(mode) => (mode.parse().ok())
             .context("`ssl-mode` is disabled, preferred, required, verify_ca or verify_identity")?,
-        // As in the `mysql` client, roots are given to be used.
+        // As in the `mysql` client, giving `ssl-ca` turns verification on.
         None if get("ssl-ca").is_some() => MySqlSslMode::VerifyCa,
         None => MySqlSslMode::Preferred,
     };

@@ -12,7 +12,7 @@ use crate::{
     sql::{SqlError, Value, error::Result},
 };
 
-/// The server would round a longer decimal, or clip it to nines.
+/// The most digits in a DECIMAL. The server would round a longer one, or clip it to nines.
 const MAX_DIGITS: usize = 65;
 
 /// Booleans are left out, because they are written into the statement's text.
@@ -82,7 +82,7 @@ fn cell(row: &MySqlRow, column: &MySqlColumn) -> sqlx::Result<Value> {
     let unsigned = |value: u64| {
         i64::try_from(value).map_or_else(|_| Value::Decimal(value.to_string()), Value::Integer)
     };
-    // The driver calls a zero date NULL, but only a real NULL has no bytes.
+    // sqlx reports a zero date as NULL, but only a real NULL has no bytes.
     let bytes = row.try_get_unchecked::<&[u8], _>(index);
     if bytes.is_err() && row.try_get_raw(index)?.is_null() {
         return Ok(Value::Null);

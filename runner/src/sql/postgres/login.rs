@@ -1,4 +1,4 @@
-//! Opens a connection: the socket, TLS, and the password. Also cancels another's statement.
+//! Opens a connection: the socket, TLS and authentication. Also sends cancel requests.
 
 use std::{io, net::SocketAddr, sync::Arc};
 
@@ -33,15 +33,15 @@ pub(super) struct Login {
     pub canceller: Canceller,
 }
 
-/// What it takes to cancel one connection's statement. Only that connection's server or pooler knows
-/// the key, so a request can reach no one else's.
+/// What is needed to cancel one connection's statement. Only that connection's server or pooler
+/// knows the key, so a request cannot cancel another client's statement.
 pub(super) struct Canceller {
     address: Arc<Address>,
     server: usize,
-    /// The name may stand for several machines.
+    /// The address that was connected to, because the host name may resolve to several machines.
     peer: Option<SocketAddr>,
     is_encrypted: bool,
-    /// A server gives its process's id, and a pooler makes one up.
+    /// A server sends its backend's process id, and a pooler makes one up, which is how it is detected.
     pub process_id: i32,
     secret: i32,
 }
@@ -49,7 +49,7 @@ pub(super) struct Canceller {
 struct Socket {
     stream: Box<dyn Stream>,
     peer: Option<SocketAddr>,
-    /// With TLS, what a SCRAM login can be bound to.
+    /// With TLS, the certificate's digest, for SCRAM channel binding.
     end_point: Option<Vec<u8>>,
     is_encrypted: bool,
 }
@@ -58,7 +58,7 @@ struct Socket {
 pub(super) async fn login(address: &Arc<Address>, server: usize) -> Result<Login> {
     let tls = &address.tls;
     match try_login(address, server, tls.mode).await {
-        // As libpq does, for a server that offers TLS and does not take it from this account.
+        // Retry without TLS, as libpq does: a server may offer TLS but not accept it from this account.
         Err(error) if tls.mode == Mode::IfOffered && !tls.verifies && is_about_tls(&error) => {
             try_login(address, server, Mode::Never).await.or(Err(error))
         }
@@ -212,7 +212,8 @@ async fn scram(wire: &mut Wire, mechanism: &str, mut login: ScramSha256) -> Resu
 }
 
 impl Canceller {
-    /// Returns when the server has taken the request. It does nothing if no statement is running.
+    /// Returns when the server has taken the cancel request, which does nothing if no statement is
+    /// running.
     pub async fn cancel(&self) -> Result<()> {
         let mode = if self.is_encrypted { Mode::Always } else { Mode::Never };
         let mut stream = open(&self.address, self.server, self.peer, mode).await?.stream;
@@ -220,7 +221,8 @@ impl Canceller {
         frontend::cancel_request(self.process_id, self.secret, &mut request);
         stream.write_all(&request).await?;
         stream.flush().await?;
-        // Its only answer is to close the connection, which it does without ending TLS.
+        // The server answers only by closing the connection, without a TLS shutdown, so errors are
+        // ignored.
         let _ = stream.read_u8().await;
         Ok(())
     }

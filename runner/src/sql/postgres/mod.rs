@@ -34,7 +34,8 @@ use crate::{config::TenantConfig, model::HostError};
 
 const CACHED_STATEMENTS: usize = 100;
 const RETYPINGS_OF_EACH: usize = 8;
-/// How long to wait in a pooler's queue. It is less than the time after which a server counts as silent.
+/// How long to wait in a pooler's queue. It is below `STEP_TIMEOUT`, so that a full pooler is not
+/// taken for a lost connection.
 const QUEUE_FOR: Duration = Duration::from_secs(8);
 /// A request to cancel is lost if it overtakes its statement, so it is sent again after this long.
 const CANCEL_AGAIN: Duration = Duration::from_millis(200);
@@ -52,7 +53,7 @@ const RESET: &str = "RESET SESSION AUTHORIZATION; RESET ROLE; RESET ALL; CLOSE A
 
 pub struct Postgres {
     address: Arc<Address>,
-    /// The statement that sets the tenant's time zone, or nothing.
+    /// The statement that sets the tenant's time zone. Empty if the tenant has no `time-zone`.
     set_zone: String,
 }
 
@@ -113,19 +114,20 @@ struct PostgresSession {
     canceller: Canceller,
     receipts_table: String,
     set_zone: String,
-    /// The `synchronous_commit` of its commits. Redis is written to once one is acknowledged, so it
-    /// must be durable whatever the server's default.
+    /// The `synchronous_commit` that every commit sets. A job's Redis writes are applied once its
+    /// commit is acknowledged, so the commit must be durable whatever the server's default.
     synchronous: &'static str,
     statements: LruCache<String, Cached>,
     in_transaction: bool,
-    /// It may have left a setting or a lock on a pooler's server connection.
+    /// The session may have left a setting or a lock on a pooler's server connection, so it is not
+    /// reused.
     tainted: bool,
 }
 
 struct Cached {
-    /// With the types that the server inferred for its parameters.
+    /// The statement prepared with the parameter types that the server inferred.
     inferred: Arc<Prepared>,
-    /// With the types of the values that it has been run with, where those differ.
+    /// The statement prepared with its values' own types, where those differ. See `retype.rs`.
     retyped: LruCache<retype::Wanted, Arc<Prepared>>,
 }
 
@@ -151,7 +153,8 @@ impl PostgresSession {
         Ok(prepared)
     }
 
-    /// Of the statements that return no columns, only `SELECT INTO` has a plan that writes to no table.
+    /// Refuses `SELECT INTO`, by its plan: every other statement that returns no columns has an
+    /// insert, update, delete or merge at the top.
     async fn refuse_select_into(&mut self, sql: &str, params: &[Value]) -> Result<()> {
         let explain = format!("EXPLAIN (COSTS OFF) {sql}");
         let prepared = self.client.prepare(&explain, &[]).await?;
@@ -170,7 +173,7 @@ impl PostgresSession {
         params: &[Value],
         keep: KeepRows,
     ) -> Result<QueryResult> {
-        // A statement that fails leaves the cache, so one that is in it has passed the check below.
+        // A statement that fails is evicted, so a cached one has passed the `SELECT INTO` check below.
         let is_new = !self.statements.contains_key(&*statement.text);
         let prepared = self.prepare(&statement.text, params).await?;
         values::check(params, &prepared.params)?;
@@ -181,14 +184,15 @@ impl PostgresSession {
         self.client.run(&statement.text, &prepared, params, keep).await
     }
 
-    /// Ends the transaction, and leaves nothing of it for the next.
+    /// Ends the transaction with `how`, and resets the session so that the next job inherits nothing.
     async fn end(&mut self, how: &str) -> Result<()> {
         self.in_transaction = false;
         let sql = match (self.client.is_pooled, self.tainted) {
             (false, _) => format!("{how}; {RESET}"),
             // A reset would also undo what the pooler itself has set on its connection.
             (true, false) => format!("{how}; DISCARD SEQUENCES"),
-            // The session is dropped next, and a pooler discards a connection that is left midway.
+            // The session is dropped next. The last BEGIN makes the pooler discard its server
+            // connection, as it does any that a client leaves inside a transaction.
             (true, true) => format!("{how}; BEGIN; {RESET}; COMMIT; BEGIN"),
         };
         self.client.wire.batch(&sql).await.map(drop)
@@ -235,7 +239,7 @@ impl Session for PostgresSession {
         self.tainted |= self.client.is_pooled && statement.outlasts_postgres_transaction();
         let answer = self.fetch(statement, params, keep).await;
         if answer.is_err() {
-            // Its parameter and column types may date from before an ALTER TABLE.
+            // The statement's cached parameter and column types may date from before an ALTER TABLE.
             self.statements.remove(&*statement.text);
         }
         answer
@@ -254,7 +258,8 @@ impl Session for PostgresSession {
         self.end("ROLLBACK").await
     }
 
-    /// The connection stays open meanwhile, so a pooler cannot have given its backend to another.
+    /// Cancels the running statement. The connection stays open meanwhile, so that a pooler cannot
+    /// give its backend to another client.
     async fn abort(mut self: Box<Self>) -> Result<()> {
         if !self.client.wire.is_busy {
             return Ok(());

@@ -30,16 +30,16 @@ const PORTAL: u8 = b'P';
 pub(super) struct Client {
     pub wire: Wire,
     pub is_pooled: bool,
-    /// The names of statements that were dropped, and that the server has yet to be told of.
+    /// The names of dropped statements, which the next `prepare` closes on the server.
     dropped: (mpsc::Sender<String>, mpsc::Receiver<String>),
 }
 
 pub(super) struct Prepared {
-    /// Empty behind a pooler.
+    /// The statement's name on the server. Empty behind a pooler.
     name: String,
-    /// As the server has them.
+    /// The parameters' types as the server reports them, which may be domains.
     pub declared: Vec<Oid>,
-    /// The built-in type under each, or `unknown`.
+    /// The built-in type underlying each parameter, or `unknown`.
     pub params: Vec<Type>,
     pub columns: Vec<Column>,
     dropped: mpsc::Sender<String>,
@@ -58,7 +58,7 @@ impl Client {
         Self { wire, is_pooled, dropped: mpsc::channel() }
     }
 
-    /// The server infers the type of each parameter that is not declared.
+    /// Prepares a statement. The server infers the type of each parameter that is not in `declared`.
     pub async fn prepare(&mut self, sql: &str, declared: &[Oid]) -> Result<Prepared> {
         let name = match self.is_pooled {
             true => String::new(),
@@ -91,7 +91,7 @@ impl Client {
         Ok(prepared)
     }
 
-    /// Follows a domain to the type that it is made of.
+    /// Follows a domain down to its built-in base type. Any other custom type is `unknown`.
     async fn built_in_type(&mut self, mut oid: Oid) -> Result<Type> {
         while oid != 0 {
             if let Some(built_in) = Type::from_oid(oid) {
@@ -116,7 +116,8 @@ impl Client {
         if name.is_empty() {
             frontend::parse("", sql, declared.iter().copied(), output)?;
         }
-        // With no formats, a `SELECT *` still runs when its table has gained a column.
+        // Formats are left out where all are text, so that a `SELECT *` still runs after its table
+        // has gained a column.
         let formats = Vec::from_iter(columns.iter().map(|column| values::format(&column.kind)));
         let formats = if formats.contains(&values::BINARY) { formats } else { Vec::new() };
         let bound = frontend::bind(

@@ -18,7 +18,8 @@ use crate::{
     sql::{self, SqlError, Value, error::Result},
 };
 
-/// Each try is a round trip. More parameters than this get their own types all together or not at all.
+/// Trying a parameter's type singly costs a round trip. With more parameters than this, either all
+/// get their own types or none does.
 const MAX_TRIED_SINGLY: usize = 8;
 
 /// The parameters that should have their value's own type, each by its index.
@@ -26,10 +27,10 @@ pub(super) type Wanted = Vec<(usize, Type)>;
 
 pub(super) fn wanted(params: &[Value], inferred: &Prepared) -> Wanted {
     let wanted = |(index, (param, &inferred)): (usize, (&Value, &Oid))| {
-        // A domain is no guess of the server's, so it stays.
+        // A domain comes from the schema and is not the server's guess, so its parameter keeps it.
         let inferred = &Type::from_oid(inferred)?;
-        // `5 / ?` with 2.0 is not a division of integers. A fraction stays for the server to refuse,
-        // since under its own type an integer column would round it.
+        // `5 / ?` with 2.0 must not be an integer division. A value such as 2.5 keeps the integer type
+        // for the server to refuse, because under its own type an integer column would round it.
         let is_whole_fraction = match param {
             Value::Real(real) => real.fract() == 0.0,
             Value::Decimal(digits) => values::whole(digits) != digits,
@@ -74,7 +75,8 @@ pub(super) async fn prepare(
     }
     let mut best = inferred.clone();
     if (2..=MAX_TRIED_SINGLY).contains(&wanted.len()) {
-        // The others are left open, so that each may follow the one that is tried.
+        // The other parameters stay `unknown`, so that the server can infer them from the one being
+        // tried.
         let open = Vec::from_iter(wanted.iter().map(|(index, _)| (*index, Type::UNKNOWN)));
         let mut accepted = declare(&inferred.declared, &open);
         for one in wanted.chunks(1) {
@@ -87,7 +89,7 @@ pub(super) async fn prepare(
     Ok(best)
 }
 
-/// Refuses a number that could only be put in order as text, where "5" is greater than "10".
+/// Refuses a number that the statement would compare as text, where "5" is greater than "10".
 pub(super) fn check_order(
     statement: &sql::statement::Statement,
     params: &[Value],
@@ -111,7 +113,8 @@ pub(super) fn check_order(
     .into())
 }
 
-/// `None` if the server refuses these types. The savepoint keeps that from ending the transaction.
+/// Prepares the statement with these types, or returns `None` if the server refuses them. The
+/// savepoint keeps a refusal from aborting the transaction.
 async fn try_types(client: &mut Client, sql: &str, types: &[Oid]) -> Result<Option<Arc<Prepared>>> {
     client.wire.batch("SAVEPOINT duly_types").await?;
     let (prepared, end) = match client.prepare(sql, types).await {

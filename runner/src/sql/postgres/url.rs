@@ -8,7 +8,7 @@ use tokio_postgres::{Config, config::Host};
 use super::tls::{self, Tls};
 use crate::{config::parameters, sql::error::MALFORMED_URL};
 
-/// Beside those for TLS.
+/// The accepted URL parameters, other than the TLS ones in `tls::PARAMETERS`.
 const PARAMETERS: [&str; 14] = [
     "application_name",
     "channel_binding",
@@ -28,7 +28,7 @@ const PARAMETERS: [&str; 14] = [
 const DEFAULT_PORT: u16 = 5432;
 
 pub(super) struct Address {
-    /// Tried in this order.
+    /// The URL's hosts, in the order in which they are tried.
     pub servers: Vec<Server>,
     pub config: Config,
     pub tls: Tls,

@@ -15,12 +15,12 @@ pub(super) const BINARY: i16 = 1;
 
 pub(super) struct Column {
     pub name: String,
-    /// `unknown` unless it is built in.
+    /// The column's type, or `unknown` if it is not a built-in one.
     pub kind: Type,
     pub format: i16,
 }
 
-/// How a value of this type travels. As text, bytes would need escapes.
+/// The wire format for a type: text, except for `bytea`, which as text would need escapes.
 pub(super) fn format(kind: &Type) -> i16 {
     if *kind == Type::BYTEA { BINARY } else { TEXT }
 }
@@ -41,8 +41,8 @@ pub(super) fn encode(value: &Value, inferred: &Type, out: &mut BytesMut) -> IsNu
     IsNull::No
 }
 
-/// Refuses a number where a date is expected, unless it is one such as 20270131. The server would
-/// read the Unix time 1801010101 as the first day of the year 180101.
+/// Refuses a number where a date is expected, unless it looks like 20270131. The server would read
+/// the Unix time 1801010101 as the first day of the year 180101.
 pub(super) fn check(params: &[Value], inferred: &[Type]) -> Result<(), HostError> {
     for (position, (param, inferred)) in (1..).zip(params.iter().zip(inferred)) {
         let is_date = matches!(*inferred, Type::DATE | Type::TIMESTAMP | Type::TIMESTAMPTZ);
@@ -102,7 +102,7 @@ fn parse(kind: &Type, bytes: &[u8]) -> anyhow::Result<Value> {
         Type::BOOL => Value::Boolean(text == "t"),
         _ if is_integer(kind) => Value::Integer(text.parse()?),
         Type::FLOAT4 | Type::FLOAT8 => Value::Real(text.parse()?),
-        // It may also be NaN or infinite.
+        // A numeric may also be NaN or infinite, and those are returned as text.
         Type::NUMERIC if text.ends_with(|last: char| last.is_ascii_digit()) => {
             Value::Decimal(text.into())
         }

@@ -31,14 +31,14 @@ pub(super) enum Verify {
 #[derive(Debug)]
 pub(super) struct Verifier {
     verify: Verify,
-    /// Those of `sslrootcert`.
+    /// The certificates in `sslrootcert`.
     given: Vec<CertificateDer<'static>>,
     roots: Arc<RootCertStore>,
     algorithms: WebPkiSupportedAlgorithms,
 }
 
 impl Verifier {
-    /// Without roots of its own, it takes the system's.
+    /// Uses the system's roots if `given` is empty.
     pub fn new(verify: Verify, given: Vec<CertificateDer<'static>>) -> Result<Self, Error> {
         let mut roots = RootCertStore::empty();
         given.iter().try_for_each(|root| roots.add(root.clone()))?;
@@ -67,7 +67,7 @@ impl ServerCertVerifier for Verifier {
         let (parsed, all) = (ParsedCertificate::try_from(certificate)?, algorithms.all);
         let issued =
             verify_server_cert_signed_by_trust_anchor(&parsed, roots, intermediates, now, all);
-        // `openssl req -x509` marks a self-signed certificate as a CA's, and libpq takes that.
+        // `openssl req -x509` marks a self-signed certificate as a CA's, and libpq accepts that.
         let is_own_root = |error: &Error| {
             given.contains(certificate) && error.to_string().contains("CaUsedAsEndEntity")
         };
@@ -93,7 +93,8 @@ impl ServerCertVerifier for Verifier {
         certificate: &CertificateDer,
         signature: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
-        // By its key alone, since rustls reads no certificate of version 1, which OpenSSL still makes.
+        // Verify with the bare key, because rustls cannot parse X.509 version 1, which OpenSSL
+        // still makes.
         let key = Certificate::from_der(certificate)
             .and_then(|it| it.tbs_certificate.subject_public_key_info.to_der())
             .or(Err(CertificateError::BadEncoding))?;

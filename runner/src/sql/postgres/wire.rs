@@ -1,4 +1,4 @@
-//! Sends PostgreSQL's messages, and reads what answers them.
+//! Sends PostgreSQL protocol messages and reads the replies.
 
 use bytes::BytesMut;
 use postgres_protocol::message::{
@@ -27,7 +27,7 @@ pub(super) struct Wire {
     input: BytesMut,
     /// Messages that go out with the next exchange.
     pub output: BytesMut,
-    /// An exchange was cut short, so the server may still be running its statement.
+    /// True during an exchange. If one is cancelled it stays true: the statement may still be running.
     pub is_busy: bool,
 }
 
@@ -36,7 +36,7 @@ impl Wire {
         Self { stream, input: BytesMut::new(), output: BytesMut::new(), is_busy: false }
     }
 
-    /// Sends the output, and gives the first message of the answer.
+    /// Sends the output, and returns the first message of the answer.
     pub async fn ask(&mut self) -> Result<Message> {
         self.send().await?;
         match self.receive().await? {
@@ -45,8 +45,8 @@ impl Wire {
         }
     }
 
-    /// Sends the output, and hands over each message until the server is ready again. A first error
-    /// is given only then, unless `each` has reached a limit: the rest is not worth reading.
+    /// Sends the output, and passes each message to `each` until the server is ready again. The first
+    /// error is returned only then, unless `each` has hit a limit, when the rest is not worth reading.
     pub async fn exchange(&mut self, mut each: impl FnMut(Message) -> Result<()>) -> Result<()> {
         if std::mem::replace(&mut self.is_busy, true) {
             return Err(SqlError::Lost("an earlier statement was cut short".into()));
@@ -55,11 +55,11 @@ impl Wire {
         let mut outcome = Ok(());
         loop {
             match self.receive().await {
-                // A server that ends the session says why first.
+                // A server that ends the session sends the reason first, so an earlier error wins.
                 Err(error) => return outcome.and(Err(error)),
                 Ok(Message::ReadyForQuery(_)) => break,
                 Ok(Message::ErrorResponse(error)) => outcome = outcome.and(Err(classify(&error))),
-                // The server would wait for data that never comes.
+                // Nothing here supplies COPY data, so the server could wait for ever.
                 Ok(Message::CopyInResponse(_) | Message::CopyOutResponse(_)) => {
                     return Err(HostError::invalid("COPY cannot use STDIN or STDOUT here").into());
                 }
@@ -79,7 +79,7 @@ impl Wire {
         outcome
     }
 
-    /// Runs statements that have no parameters, and gives the cells of all their rows.
+    /// Runs statements that have no parameters, and returns the cells of all their rows.
     pub async fn batch(&mut self, sql: &str) -> Result<Vec<String>> {
         frontend::query(sql, &mut self.output)?;
         let mut texts = Vec::new();
@@ -108,7 +108,7 @@ impl Wire {
         Ok(self.stream.flush().await?)
     }
 
-    /// Passes over what the server may send at any time.
+    /// Reads the next message, skipping notices and the others that the server may send at any time.
     async fn receive(&mut self) -> Result<Message> {
         loop {
             match Message::parse(&mut self.input)? {
@@ -129,7 +129,7 @@ impl Wire {
     }
 }
 
-/// `None` is NULL.
+/// Splits a row into its cells, with `None` for NULL.
 pub(super) fn cells(row: &DataRowBody) -> Result<Vec<Option<&[u8]>>> {
     Ok(row.ranges().map(|range| Ok(range.map(|range| &row.buffer()[range]))).collect()?)
 }

@@ -1,4 +1,5 @@
-//! Keeps statements away from the runner's files and memory. The driver wraps none of these calls.
+//! Keeps statements away from the runner's files and memory. It uses SQLite's C API, because sqlx
+//! does not wrap the authorizer or the limits.
 
 use std::{
     ffi::{CStr, c_char, c_int, c_void},
@@ -13,7 +14,7 @@ use sqlx::sqlite::LockedSqliteHandle;
 
 /// The longest text, blob or row.
 const MAX_VALUE: c_int = 32 << 20;
-/// For all SQLite databases in the process together.
+/// The heap limit for all SQLite databases in the process together.
 const MAX_HEAP: i64 = 1 << 30;
 const STEPS_BETWEEN_CHECKS: i32 = 1000;
 
@@ -27,7 +28,7 @@ const HARMLESS_PRAGMAS: [&CStr; 7] = [
     c"data_version",
     c"page_size",
 ];
-/// These load code, or take a pointer.
+/// Functions that load native code or take a raw pointer.
 const HARMFUL_FUNCTIONS: [&CStr; 2] = [c"load_extension", c"fts3_tokenizer"];
 
 pub(super) fn install(handle: &mut LockedSqliteHandle, closed: Arc<AtomicBool>) {

@@ -49,7 +49,8 @@ impl Engine for Sqlite {
         Ok(Box::new(SqliteSession { connection, closed, has_insert_id: false, data_version: None }))
     }
 
-    /// A file that does not exist yet is stood in for by memory, if its folder can take one.
+    /// If the file does not exist yet, checks that its folder is writable and connects to memory
+    /// instead.
     async fn connect_without_creating(&self) -> Result<Box<dyn Session>> {
         let file = std::path::absolute(self.0.get_filename())?;
         let Some(folder) = file.parent().filter(|_| !file.exists()) else {
@@ -64,15 +65,15 @@ impl Engine for Sqlite {
 
 struct SqliteSession {
     connection: SqliteConnection,
-    /// Interrupts the statement that is running on the driver's thread.
+    /// Set on drop, to interrupt the statement that is running on the driver's thread.
     closed: Arc<AtomicBool>,
     has_insert_id: bool,
-    /// Changes when another connection commits.
+    /// The last `PRAGMA data_version` seen. It changes when another connection commits.
     data_version: Option<i64>,
 }
 
 impl SqliteSession {
-    /// SQLite keeps reporting the last one, even for an upsert that inserted nothing.
+    /// Resets the last insert id, which SQLite keeps reporting even for an upsert that inserted nothing.
     async fn forget_insert_id(&mut self) -> Result<()> {
         if std::mem::take(&mut self.has_insert_id) {
             guard::forget_insert_id(&mut self.connection.lock_handle().await.map_err(classify)?);
@@ -80,14 +81,15 @@ impl SqliteSession {
         Ok(())
     }
 
-    /// SQLite prepares a statement again by itself if the schema has changed, but the driver keeps
-    /// the old columns: it then gives wrong names, or panics. Under the write lock nothing can change.
+    /// Drops cached statements if another connection has committed. After a schema change SQLite
+    /// prepares a statement again, but sqlx keeps the old columns and then returns wrong names or
+    /// panics. The caller holds the write lock, so the schema cannot change again before the commit.
     async fn catch_up_with_the_schema(&mut self) -> Result<()> {
         let version = sqlx::query_scalar("PRAGMA data_version").fetch_one(&mut self.connection);
         let version = Some(version.await.map_err(classify)?);
         if std::mem::replace(&mut self.data_version, version) != version {
             self.forget_statements().await?;
-            // A read makes it load the schema, against which the next statement is prepared.
+            // A read makes SQLite reload the schema, against which the next statement is prepared.
             self.send("SELECT 1 FROM sqlite_schema LIMIT 1").await?;
         }
         Ok(())
@@ -112,7 +114,7 @@ impl Session for SqliteSession {
 
     async fn begin(&mut self, _timeout: Duration) -> Result<()> {
         self.forget_insert_id().await?;
-        // A deferred transaction that reads first can fail to become a writer, whatever it waits.
+        // A deferred transaction that reads first can fail to get the write lock, however long it waits.
         self.send("BEGIN IMMEDIATE").await?;
         self.catch_up_with_the_schema().await
     }
@@ -169,7 +171,7 @@ impl Session for SqliteSession {
         self.send("ROLLBACK").await
     }
 
-    /// Dropping the session interrupts it.
+    /// Dropping the session is enough, because that interrupts its statement.
     async fn abort(self: Box<Self>) -> Result<()> {
         Ok(())
     }
@@ -184,8 +186,8 @@ fn encode(params: &[Value]) -> Result<SqliteArguments> {
             Value::Integer(value) => arguments.add(value),
             Value::Real(value) if value.is_nan() => Err("SQLite would store NaN as NULL".into()),
             Value::Real(value) => arguments.add(value),
-            // SQLite has no decimals, and sorts all text above all numbers. So one goes as a number
-            // if that loses no digit.
+            // SQLite has no decimal type, and sorts all text above all numbers. So a decimal is
+            // bound as a number if that loses no digit.
             Value::Decimal(digits) if let Ok(integer) = digits.parse::<i64>() => {
                 arguments.add(integer)
             }
