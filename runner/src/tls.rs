@@ -34,7 +34,7 @@ pub fn client() -> ClientConfig {
     builder().with_root_certificates(SYSTEM_ROOTS.clone()).with_no_client_auth()
 }
 
-/// What fixes a refused certificate, if that is what the error's text tells of.
+/// Advice on fixing a refused certificate. `None` if the error is about something else.
 pub fn fix(error: &str) -> Option<&'static str> {
     match error.contains("invalid peer certificate") {
         true if error.contains("CaUsedAsEndEntity") => Some(

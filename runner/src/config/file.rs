@@ -9,7 +9,7 @@ pub(super) fn read(path: &Path) -> Result<String> {
     std::fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()))
 }
 
-/// The error gives the line's number but not its text, which may hold a password.
+/// Parses TOML. An error has the line's number but not its text, which may hold a password.
 pub(super) fn parse<T: DeserializeOwned>(text: &str, path: &Path) -> Result<T> {
     toml::from_str(text).map_err(|error| {
         let message = reword(error.message());
@@ -33,7 +33,7 @@ fn without_value(message: &str) -> String {
     mistyped.map_or(message.into(), |(_, expected)| format!("expected {expected}, not a string"))
 }
 
-/// serde expects Rust's types by name.
+/// Replaces the Rust type names in serde's messages, such as `u32`, with "a whole number".
 fn in_plain_words(message: &str) -> String {
     let types = ["u8", "u16", "u32", "u64", "usize"].map(|name| {
         [
@@ -61,7 +61,7 @@ fn suggest(message: &str) -> Option<String> {
     Some(format!("unknown {what} {typed:?}{guess} (known: {})", known.join(", ")))
 }
 
-/// The name of which `typed` is a misspelling, or from which it differs only by whole words.
+/// The known name that `typed` misspells, or from which it differs only by whole words.
 fn nearest<'a>(typed: &str, known: &[&'a str]) -> Option<&'a str> {
     // Most limits begin with `max`, so sharing that word makes no two names alike.
     let words = |name: &str| {

@@ -47,7 +47,7 @@ impl HttpHosts {
         self.matches(wanted, true)
     }
 
-    /// Whether it is allowed by its own name or domain, and not only by `*`.
+    /// Whether the origin is listed by its own name or by a `*.domain`, and not only by a bare `*`.
     pub fn names(&self, wanted: &Origin) -> bool {
         self.matches(wanted, false)
     }
@@ -65,8 +65,8 @@ impl HttpHosts {
         })
     }
 
-    /// Whether an allowed name may be reached at this address. Whoever controls a name controls its
-    /// address, so one that is not public must be listed itself.
+    /// Whether an allowed name may be reached at this address. Whoever controls a name can point it
+    /// anywhere, so an address that is not public must itself be listed.
     pub fn allows_address(&self, address: SocketAddr) -> bool {
         let ip = address.ip().to_canonical();
         let host = match ip {

@@ -17,24 +17,24 @@ const DEFAULT_TIMEOUT: Span = Span::from_secs(30);
 const DEFAULT_MEMORY: ByteSize = ByteSize::mib(64);
 const MAX_SOURCES: usize = 16;
 
-/// `handler.toml`: the author's file, deployed with the component.
+/// A handler's settings, written in `handler.toml` and deployed with its component.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "kebab-case")]
 pub struct Manifest {
     pub name: Name,
-    /// Relative to the manifest. Only the CLI reads it.
+    /// The component's path, relative to the manifest. Only the CLI reads it.
     #[serde(default, skip_serializing)]
     pub component: Option<PathBuf>,
     pub attempts: Option<NonZeroU16>,
     pub backoff: Option<Span>,
     pub timeout: Option<Span>,
-    /// In bytes. A request may also write it like `64MiB`.
+    /// An attempt's memory limit, in bytes. A request may also write it like `64MiB`.
     #[serde(default, serialize_with = "exact_size")]
     #[schemars(with = "Option<u64>")]
     pub memory: Option<ByteSize>,
-    /// Across all runners.
+    /// The most attempts that may run at once, across all runners.
     pub concurrency: Option<NonZeroU32>,
-    /// Across all runners.
+    /// How often attempts may start, across all runners.
     pub rate: Option<Rate>,
     #[serde(default)]
     pub instance: Instances,
@@ -50,13 +50,13 @@ pub struct Manifest {
 pub enum Instances {
     #[default]
     Fresh,
-    /// Kept between jobs of this tenant and version.
+    /// An instance is kept between jobs of the same tenant and version.
     Reuse,
 }
 
 impl Manifest {
     pub const FILE: &str = "handler.toml";
-    /// As JSON.
+    /// The largest manifest, in bytes of JSON.
     pub const MAX_SIZE: usize = 64 * 1024;
     pub const DEFAULT_RETRIES: RetryPolicy =
         RetryPolicy { attempts: 20, backoff: Duration::from_secs(1) };
@@ -103,7 +103,7 @@ impl Manifest {
         }
     }
 
-    /// A ceiling that was lowered after the deploy still holds.
+    /// The attempt timeout, capped at `max-timeout` in case that was lowered after the deploy.
     pub fn timeout(&self, tenant: &TenantConfig) -> Span {
         self.timeout.unwrap_or(DEFAULT_TIMEOUT).min(tenant.max_timeout)
     }
@@ -112,7 +112,7 @@ impl Manifest {
         self.memory.unwrap_or(DEFAULT_MEMORY).min(tenant.max_memory)
     }
 
-    /// Checks that it asks for no more than the tenant has.
+    /// Checks that the manifest stays within the tenant's ceilings and duly's own limits.
     pub fn check(&self, tenant: &TenantConfig) -> Result<()> {
         if let Some(timeout) = self.timeout {
             let ceiling = tenant.max_timeout;
@@ -140,12 +140,12 @@ impl Manifest {
     }
 }
 
-/// `ByteSize` would write itself rounded.
+/// Writes a size as a number of bytes, because `ByteSize` would serialize a rounded one.
 fn exact_size<S: Serializer>(size: &Option<ByteSize>, serializer: S) -> Result<S::Ok, S::Error> {
     size.map(|size| size.as_u64()).serialize(serializer)
 }
 
-/// Settings are text, but `product-id = 7` and `debug = true` mean what they say.
+/// Reads `[config]`. Its values are text, but `product-id = 7` and `debug = true` need no quotes.
 fn settings<'de, D: Deserializer<'de>>(input: D) -> Result<BTreeMap<String, String>, D::Error> {
     let text = |(name, value): (String, toml::Value)| match value {
         toml::Value::String(text) => Ok((name, text)),
@@ -155,7 +155,7 @@ fn settings<'de, D: Deserializer<'de>>(input: D) -> Result<BTreeMap<String, Stri
     BTreeMap::deserialize(input)?.into_iter().map(text).collect()
 }
 
-/// Starts in a period, such as `100/s` or `5/10m`.
+/// A rate limit: how many attempts may start in a period, such as `100/s` or `5/10m`.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
 pub struct Rate {

@@ -1,13 +1,13 @@
-//! The parameters after a URL's `?`. Drivers pass over one that they do not know, so a mistyped
-//! `ssl-mode` would leave a connection unverified.
+//! Checks the parameters after a URL's `?`. Drivers ignore those that they do not know, so a
+//! mistyped `ssl-mode` would otherwise leave a connection unverified.
 
 use std::collections::BTreeMap;
 
 use anyhow::{Result, bail, ensure};
 use percent_encoding::percent_decode_str;
 
-/// Gives each parameter's value, and refuses any name but the `known` ones. `setting` is the URL's
-/// key in `duly.toml`. No error quotes what may be part of a password.
+/// Returns each parameter's value, and refuses any name but the `known` ones. `setting` is the
+/// URL's key in `duly.toml`. No error quotes what may be part of a password.
 pub fn parameters(
     setting: &str,
     url: &str,

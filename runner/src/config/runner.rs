@@ -12,15 +12,15 @@ use crate::model::{Name, time::Span};
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
 pub struct Config {
-    /// Without it, the runner starts a private Redis.
+    /// Redis's URL. Without one, the runner starts a private Redis.
     pub redis: Option<Secret>,
     pub listen: Secret,
-    /// Attempts at once on this runner.
+    /// How many attempts this runner runs at once.
     pub concurrency: usize,
     /// How long a runner may stay silent before others take over its jobs.
     pub lease: Span,
     pub max_stack: ByteSize,
-    /// Only read to check it; its keys are merged into `tenants`.
+    /// Deserialized only to validate the table. `parse` merges its keys into each of `tenants`.
     tenant_defaults: TenantConfig,
     pub tenants: BTreeMap<Name, TenantConfig>,
 }
@@ -45,7 +45,8 @@ impl Config {
         given.or(Some(Path::new("duly.toml")).filter(|path| path.exists()))
     }
 
-    /// Beside the private Redis, each tenant without a database gets an SQLite file in the data folder.
+    /// Reads the file, or uses the defaults if there is none. With the private Redis, each tenant
+    /// that has no database gets an SQLite file in the data folder.
     pub fn load(path: Option<&Path>, data_dir: &Path) -> Result<Self> {
         let mut config = match Self::file(path) {
             Some(path) => Self::parse(&file::read(path)?, path)?,
@@ -67,7 +68,8 @@ impl Config {
     }
 
     fn parse(text: &str, path: &Path) -> Result<Self> {
-        // The first pass finds mistakes while their lines are known; the second merges.
+        // The first pass finds mistakes while their line numbers are known. The second merges
+        // `tenant-defaults` into each tenant.
         let mut config: Self = file::parse(text, path)?;
         let document: toml::Table = file::parse(text, path)?;
         let table = |value: Option<&toml::Value>| {
@@ -83,7 +85,7 @@ impl Config {
         Ok(config)
     }
 
-    /// A setting that differs, and that a running runner cannot change.
+    /// The first setting that differs in `other` and that cannot change without a restart.
     pub fn needs_restart_for(&self, other: &Self) -> Option<&'static str> {
         let settings = [
             ("redis", self.redis == other.redis),

@@ -28,13 +28,15 @@ impl Schedule {
         Ok(schedule)
     }
 
-    /// Whether it has a step with a start and no end, as in `5/15`, which layout 1 cannot read.
+    /// Whether the expression has a step with a start and no end, as in `5/15`. Runners of layout 1
+    /// cannot parse that.
     pub fn has_open_step(expression: &str) -> bool {
         let mut steps = expression.split([' ', '\t', ',']).filter_map(|part| part.split_once('/'));
         steps.any(|(range, _)| !range.contains(['*', '?', '-']))
     }
 
-    /// Refuses a weekday's number beside a `?`. That is Quartz's form, in which each is a day earlier.
+    /// Refuses a numeric weekday in an expression that has a `?`. That is Quartz's form, in which
+    /// each number means a day earlier than in cron.
     pub fn check_weekdays(expression: &str) -> Result<(), String> {
         let mut fields = expression.split_whitespace().skip_while(|&field| field != "?");
         let is_number = |day: &str| day.starts_with(|first: char| first.is_ascii_digit());
@@ -65,7 +67,8 @@ impl Schedule {
     }
 }
 
-/// Writes `0/2` as `*/2` in the fields of the clock, so that it too runs in both passes of an hour.
+/// Rewrites `0/2` as `*/2` in the second, minute and hour fields, so that it too runs in both
+/// passes of the hour that repeats when clocks go back.
 fn with_wildcards(expression: &str) -> String {
     let fields = Vec::from_iter(expression.split_whitespace());
     let clock = if fields.len() > 5 { 3 } else { 2 };

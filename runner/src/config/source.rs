@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Schedule;
 
-/// Old Redis versions match a pattern in time that grows with each `*` in it.
+/// The most `*` in an expiry pattern. On old Redis versions, each one makes matching slower.
 const MAX_STARS: usize = 4;
 
 /// A place that an application already writes to, from which jobs are taken.
@@ -42,7 +42,8 @@ pub enum End {
     Right,
 }
 
-/// Its names are plain identifiers, safe between any engine's quotes.
+/// A table whose rows become jobs. The names are validated as plain identifiers, so they are safe
+/// between any engine's quotes.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize)]
 #[serde(rename_all = "kebab-case")]
 pub struct TableSource {
@@ -52,6 +53,7 @@ pub struct TableSource {
     pub due_column: Option<String>,
 }
 
+/// Makes a job when a Redis key that matches `pattern` expires.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize)]
 #[serde(rename_all = "kebab-case")]
 pub struct ExpirySource {
@@ -78,7 +80,7 @@ impl Source {
         }
     }
 
-    /// Its key, table, pattern or schedule.
+    /// The source's key, table, pattern or schedule.
     pub fn place(&self) -> &str {
         match self {
             Self::SortedSet { key, .. } | Self::List { key, .. } => key,
@@ -88,12 +90,12 @@ impl Source {
         }
     }
 
-    /// The Redis key or pattern that it reads, inside the tenant's prefix.
+    /// The Redis key or pattern that the source reads, inside the tenant's prefix.
     pub fn key(&self) -> Option<&str> {
         (!matches!(self, Self::Table(_) | Self::Cron(_))).then(|| self.place())
     }
 
-    /// Whether both take from one place, so that each item reaches only one of them.
+    /// Whether both sources drain the same key or table, so that each item reaches only one of them.
     pub fn competes_with(&self, other: &Self) -> bool {
         match (self, other) {
             (
@@ -109,14 +111,14 @@ impl Source {
         }
     }
 
-    /// What its jobs carry.
+    /// The metadata of the jobs that come from this source.
     pub fn metadata(&self) -> Vec<(String, String)> {
         vec![("source".into(), self.place().into())]
     }
 }
 
-/// A manifest's `[[sources]]`. `shared` stands beside each source, not in it, so that setting it
-/// changes neither the source's identity nor its stored state.
+/// A manifest's `[[sources]]`. `shared` is stored beside each `Source`, not in it, so that setting
+/// it changes neither the source's identity nor its stored state.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(from = "Vec<Entry>", into = "Vec<Entry>")]
 pub struct SourceList {
@@ -172,8 +174,8 @@ impl TryFrom<Fields> for Entry {
     }
 }
 
-/// A `[[sources]]` table with the keys of every kind. A tagged enum would be read through a buffer
-/// that forgets which line each key was on.
+/// A `[[sources]]` table with the keys of every kind. serde reads a tagged enum through a buffer,
+/// so its errors would lose the line of each key.
 #[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "kebab-case")]
 struct Fields {

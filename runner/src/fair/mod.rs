@@ -1,7 +1,7 @@
 //! Shares a fixed number of permits, such as slots or connections, so that nobody starves.
 //!
-//! Members (queues) belong to groups (tenants). A permit cannot be taken back, so whoever comes
-//! late needs some to have been kept free: `policy.rs` says how many.
+//! Members (queues) belong to groups (tenants). A permit cannot be revoked, so some are kept free
+//! for members that ask later: `policy.rs` says how many.
 
 mod policy;
 
@@ -19,17 +19,19 @@ struct Request {
     grant: oneshot::Sender<Permits>,
 }
 
+/// A tenant's share of a pool, with a weight and a ceiling.
 pub struct Group {
     pool: Arc<Pool>,
     id: usize,
 }
 
+/// A queue's share of its group. Permits are requested through it.
 pub struct Member {
     group: Arc<Group>,
     id: usize,
 }
 
-/// Dropping them frees them.
+/// Permits held by one member. Dropping the value returns them to the pool.
 pub struct Permits {
     member: Arc<Member>,
     count: usize,
@@ -40,17 +42,17 @@ impl Pool {
         Arc::new(Self(Mutex::new(Ledger::new(size))))
     }
 
-    /// The most permits that a pool of this size ever has out, with all that it lends.
+    /// The most permits that a pool of this size ever has in use, counting both of its reserves.
     pub fn most_in_use(size: usize) -> usize {
         policy::most_in_use(size)
     }
 
-    /// The permits that are out, and the pool's size.
+    /// The number of permits in use, and the pool's size.
     pub fn load(&self) -> (usize, usize) {
         self.0.lock().unwrap().load()
     }
 
-    /// A group never holds more than its `ceiling`.
+    /// Adds a group, which never holds more permits than its `ceiling`.
     pub fn group(self: &Arc<Self>, weight: u32, ceiling: Option<usize>) -> Arc<Group> {
         let id = self.0.lock().unwrap().add_group(weight, ceiling.unwrap_or(usize::MAX));
         Arc::new(Group { pool: self.clone(), id })
@@ -61,13 +63,13 @@ impl Pool {
         let (mut ledger, mut grants) = (self.0.lock().unwrap(), Vec::new());
         change(&mut ledger);
         while let Some((request, mut count)) = ledger.next_grant() {
-            // Nobody waits for it any more, so the next in line has its turn.
+            // The requester has stopped waiting, so its permits go to the next in line.
             if request.grant.is_closed() {
                 ledger.free(request.member.id, std::mem::take(&mut count));
             }
             grants.push((request, count));
         }
-        // Dropping a member or its permits takes the lock.
+        // Unlock before sending: a failed send drops the permits and the member, which takes the lock.
         drop(ledger);
         for (Request { member, grant }, count) in grants {
             let _ = grant.send(Permits { member, count });
@@ -89,14 +91,14 @@ impl Group {
         self.pool.0.lock().unwrap().held_by(self.id)
     }
 
-    /// Whether any member of its pool waits for a permit.
+    /// Whether any member of the pool, in any group, is waiting for a permit.
     pub fn is_contended(&self) -> bool {
         self.pool.0.lock().unwrap().has_requests()
     }
 }
 
 impl Member {
-    /// Waits for at least one permit.
+    /// Waits for at least one permit, and takes up to `most`.
     pub async fn take(self: &Arc<Self>, most: usize) -> Permits {
         let (grant, granted) = oneshot::channel();
         let request = Request { member: self.clone(), grant };
@@ -124,7 +126,8 @@ impl Permits {
         Self { member: self.member.clone(), count }
     }
 
-    /// Lets many of one member's be freed at once, so that the next grant is a batch too.
+    /// Joins two sets of one member's permits. They are then freed together, so that the next grant
+    /// is a batch too.
     pub fn merge(mut self, mut other: Self) -> Self {
         self.count += std::mem::take(&mut other.count);
         self
@@ -161,7 +164,7 @@ mod tests {
         member.take(usize::MAX).now_or_never()
     }
 
-    /// Takes all that it is given, as a queue of slow jobs does.
+    /// Takes every permit that the member is granted and keeps it, as a queue of slow jobs does.
     fn hoard(member: &Arc<Member>) -> Vec<Permits> {
         member.set_demand(Demand::Backlog);
         std::iter::from_fn(|| take(member)).collect()

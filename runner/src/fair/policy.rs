@@ -8,7 +8,8 @@
 //!    its share borrows from a reserve of a quarter of the pool's size.
 //! 3. **Its first permit,** from a second such reserve, which nothing else can use up.
 //!
-//! A ceiling cannot be passed, so under one up to an eighth is kept free for idle members instead.
+//! A ceiling cannot be exceeded, so a group that has one keeps up to an eighth of it free for its
+//! idle members instead.
 
 use std::collections::VecDeque;
 
@@ -17,15 +18,15 @@ use slab::Slab;
 /// What a member expects to ask for.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Demand {
-    /// Nothing is kept free for it.
+    /// The member seldom asks, so no permit is kept free for it.
     Rare,
-    /// It may ask at any moment.
+    /// The member may ask at any moment, so a group with a ceiling tries to keep a permit free for it.
     Idle,
-    /// It could use more than it has.
+    /// The member could use more permits than it holds.
     Backlog,
 }
 
-/// `R` is what the caller needs in order to answer a request.
+/// Who holds and who waits for a pool's permits. `R` is what the caller needs to answer a request.
 pub(super) struct Ledger<R> {
     size: usize,
     held: usize,
@@ -34,7 +35,7 @@ pub(super) struct Ledger<R> {
     /// The members that have requests, in the order of their turns.
     line: Vec<usize>,
     total_weight: u64,
-    /// That of the groups in which a member has a backlog.
+    /// The total weight of the groups in which a member has a backlog.
     backlog_weight: u64,
 }
 
@@ -43,7 +44,7 @@ struct Group {
     weight: u64,
     ceiling: usize,
     held: usize,
-    /// Its members that hold nothing and may ask at any moment, and those that have a backlog.
+    /// How many members hold nothing and may ask at any moment. `backlogs` counts those with a backlog.
     idle: usize,
     backlogs: usize,
 }
@@ -52,7 +53,7 @@ struct Member<R> {
     group: usize,
     held: usize,
     demand: Demand,
-    /// Each with the most that it wants.
+    /// Waiting requests, oldest first, each with the most permits that it wants.
     requests: VecDeque<(R, usize)>,
 }
 
@@ -115,7 +116,7 @@ impl<R> Ledger<R> {
         id
     }
 
-    /// It holds nothing, and has no request.
+    /// The member must hold no permits and have no waiting request.
     pub fn remove_member(&mut self, member: usize) {
         self.set_demand(member, Demand::Rare);
         self.members.remove(member);
@@ -144,8 +145,8 @@ impl<R> Ledger<R> {
         !self.members[member].requests.is_empty()
     }
 
-    /// Serves a member that holds nothing, or else the one that holds the least in the group that
-    /// holds the least for its weight. Permits held over time are time, so that shares time.
+    /// Serves a member that holds nothing, or else the one that holds the least in the group that holds
+    /// the least for its weight. Slow jobs hold permits longer, so this shares time, not job counts.
     pub fn next_grant(&mut self) -> Option<(R, usize)> {
         let precedence = |id: usize| {
             let member = &self.members[id];
@@ -164,7 +165,7 @@ impl<R> Ledger<R> {
         Some((request, count))
     }
 
-    /// How many more the member may have now.
+    /// How many more permits the member may take now.
     fn allowance(&self, member: usize) -> usize {
         let member = &self.members[member];
         let group = &self.groups[member.group];
@@ -188,7 +189,8 @@ impl<R> Ledger<R> {
         own.min(of_group.saturating_sub(group.held)).min(free)
     }
 
-    /// A borrower leaves as much of the reserve as it holds, for the next one.
+    /// How many more permits the member may borrow. It leaves as much of the reserve as it holds,
+    /// for the next borrower.
     fn loan(&self, member: &Member<R>, group: &Group) -> usize {
         let rivals_weight = self.backlog_weight - group.backlog_weight();
         let of_group = self.size as u64 * group.weight / (group.weight + rivals_weight);

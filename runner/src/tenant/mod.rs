@@ -30,15 +30,16 @@ pub struct Tenant {
     pub relay: Option<Relay>,
     pub proxy: Option<Proxy>,
     pub store: Arc<Store>,
-    /// Held while one of its components compiles, so that its uploads wait only for each other.
+    /// Held while one of the tenant's components compiles, so that its uploads wait only for each other.
     pub compiling: tokio::sync::Mutex<()>,
-    /// Turns for its requests that are read back from disk, into memory whole.
+    /// Limits how many of the tenant's spooled request bodies are read back into memory at once.
     pub uploads: Arc<Semaphore>,
-    /// The bytes of disk that its requests may take while they arrive.
+    /// A permit for each byte of disk that the tenant's request bodies may take while they arrive.
     pub spooled: Arc<Semaphore>,
     /// Held by a request that reads all of a queue's dead letters.
     pub scanning: tokio::sync::Mutex<()>,
-    /// Why this runner claims none of its jobs, while it disagrees with another about the database.
+    /// Set while this runner disagrees with another about the tenant's database, and so claims none
+    /// of its jobs. Holds the explanation.
     pub disagreement: Mutex<Option<String>>,
     keys: RwLock<Arc<KeySpace>>,
 }
@@ -78,18 +79,19 @@ impl Tenant {
         config.smtp.iter().try_for_each(|smtp| Relay::new(name, smtp).map(drop))
     }
 
-    /// Why this runner cannot use its database, while it cannot.
+    /// Why this runner cannot use the tenant's database. `None` if it can.
     pub fn database_error(&self) -> Option<String> {
         let disagreement = self.disagreement.lock().unwrap().clone();
         disagreement.or_else(|| self.database.as_ref()?.outage())
     }
 
-    /// The same `Arc` for as long as the key space stays the same.
+    /// The tenant's key space. The `Arc` is replaced only on a change, so callers can compare pointers.
     pub fn keys(&self) -> Arc<KeySpace> {
         self.keys.read().unwrap().clone()
     }
 
-    /// Any runner may enrol a tenant whose prefix lies within this one's.
+    /// Recomputes the key space, because any runner may enrol a tenant whose prefix lies within
+    /// this one's.
     pub fn update_keys(&self, prefixes: &Prefixes) {
         let mut keys = self.keys.write().unwrap();
         let updated = prefixes.key_space(&self.name, keys.prefix());

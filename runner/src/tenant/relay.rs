@@ -37,17 +37,17 @@ impl Relay {
         })
     }
 
-    /// `may_be_out` is left true if the relay, and not the message, may be why it did not finish.
+    /// Sends a mail. `may_be_out` is left true if a failure may be the relay's fault, not the message's.
     pub async fn send(&self, message: &Message, may_be_out: &mut bool) -> Result<(), HostError> {
         self.server.send(message, may_be_out).await
     }
 
-    /// Goes as far as a mail does before its data.
+    /// Tests the relay by starting a mail and stopping before `DATA`, so that nothing is sent.
     pub async fn greet(&self) -> Result<(), String> {
         self.server.greet(&self.sender.email).await.map_err(|error| error.message)
     }
 
-    /// Why the relay takes no mail, while it does not.
+    /// The cause of the relay's current outage. `None` while it is up.
     pub fn outage(&self) -> Option<String> {
         self.health.check().err()
     }
@@ -56,7 +56,8 @@ impl Relay {
         self.health.until(Option::is_none).await;
     }
 
-    /// Whether the relay has taken a greeting since that time. If it does not, an outage begins.
+    /// Whether the relay has passed [`Self::greet`] at some time after `since`. If not, an outage
+    /// begins.
     pub async fn probe(&self, since: Instant) -> bool {
         let greet = async {
             self.greet().await.inspect_err(|cause| {

@@ -27,9 +27,9 @@ use crate::{
 
 /// How long the relay may take over a step. It fits in a handler's default `timeout`.
 const STEP: Duration = Duration::from_secs(20);
-/// A message gets a second more for each this many bytes.
+/// The deadline for sending a message grows by a second for each this many bytes.
 const BYTES_A_SECOND: usize = 100_000;
-/// The mail has been taken by then, so the answer to QUIT is only a courtesy.
+/// How long to wait for the answer to QUIT. Short, because the relay has already taken the mail.
 const QUIT: Duration = Duration::from_millis(500);
 
 const MALFORMED: &str = "`smtp.url` is written like smtps://USER:PASSWORD@HOST or \
@@ -51,7 +51,7 @@ enum Step<'a> {
     Sender(&'a Address),
     Recipient(&'a Address),
     Data,
-    /// With its size.
+    /// The message itself, with its size in bytes.
     Message(usize),
 }
 
@@ -63,7 +63,7 @@ impl Server {
         let host = url.host_str().and_then(|host| Host::parse(host).ok()).context(MALFORMED)?;
         let host = host.to_string().trim_matches(['[', ']']).to_owned();
         let verified = || TlsParameters::new(host.clone());
-        // A password leaves this machine only over TLS.
+        // A password leaves this machine only over TLS, unless the URL has `tls=opportunistic`.
         let needs_tls =
             url.password().is_some() && !matches!(&*host, "localhost" | "127.0.0.1" | "::1");
         let (port, tls) = match (url.scheme(), given.get("tls").map(String::as_str)) {
@@ -76,7 +76,7 @@ impl Server {
         };
         let decode = |text: &str| percent_decode_str(text).decode_utf8_lossy().into_owned();
         let login = url.password().map(|it| Credentials::new(decode(url.username()), decode(it)));
-        // Relays refuse a name that is not a whole domain, as a container's is not.
+        // Relays refuse an EHLO name that is not a full domain, such as a container's host name.
         let machine = rustix::system::uname().nodename().to_string_lossy().into_owned();
         let name = match url.path().trim_matches('/') {
             "" if machine.contains('.') && !machine.starts_with("localhost") => &machine,
@@ -87,7 +87,7 @@ impl Server {
         Ok(Self { host, port, tls, login, name })
     }
 
-    /// Goes as far as a mail to the sender itself does before its data.
+    /// Starts a mail from the sender to itself and quits before `DATA`, so that nothing is sent.
     pub async fn greet(&self, sender: &Address) -> Result<(), HostError> {
         let mut connection = self.connect().await?;
         let mail = Mail::new(Some(sender.clone()), Vec::new());
@@ -98,8 +98,8 @@ impl Server {
         named.err().filter(is_about_client).map_or(Ok(()), Err)
     }
 
-    /// `may_be_out` is true for as long as a failure, or being cut short, could be the relay's doing
-    /// rather than this message's.
+    /// Sends a mail. `may_be_out` is true for as long as a failure, or a cancellation of this call,
+    /// could be the relay's fault rather than this message's.
     pub async fn send(&self, message: &Message, may_be_out: &mut bool) -> Result<(), HostError> {
         *may_be_out = true;
         let (envelope, bytes) = (message.envelope(), message.formatted());
@@ -195,14 +195,14 @@ impl Step<'_> {
     }
 }
 
-/// Whether a recipient was refused for a reason that any other would meet too.
+/// Whether a recipient was refused for a reason that would apply to every other recipient too.
 fn is_about_client(error: &HostError) -> bool {
     const CLOSING: &str = "421";
     error.kind == ErrorKind::Denied || error.code.as_deref() == Some(CLOSING)
 }
 
-/// Postfix and Exim keep their objections to the client and the sender until a recipient is named.
-/// The codes are those of an unknown recipient, so only the words tell.
+/// Whether a refusal of a recipient is really about the client or the sender. Postfix and Exim delay
+/// those until `RCPT` and use the codes of an unknown recipient, so only the wording tells them apart.
 fn blames_client(reply: &str) -> bool {
     let words = [
         "client host",
