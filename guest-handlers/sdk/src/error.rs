@@ -5,7 +5,8 @@ use crate::wit::common::{self, Failure, Postponement};
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
-/// Ends the attempt and discards its effects. Any error that `?` meets becomes a [`retry`].
+/// Returned from a handler, ends the attempt, rolls back its SQL and discards its staged effects.
+/// `?` converts any other error type into a [`retry`].
 #[derive(Debug)]
 pub struct Error {
     message: String,
@@ -21,28 +22,28 @@ enum Then {
     Bury,
 }
 
-/// Run again after the handler's backoff, until the attempts are used up.
+/// An error that runs the job again after the handler's backoff, until its attempts are used up.
 pub fn retry(reason: impl fmt::Display) -> Error {
     Error { message: reason.to_string(), then: Then::Retry, after: None, from_host: None }
 }
 
-/// Run again without using up an attempt.
+/// An error that runs the job again later, without using up an attempt.
 pub fn snooze(reason: impl fmt::Display) -> Error {
     Error { then: Then::Snooze, ..retry(reason) }
 }
 
-/// Go straight to the dead letters.
+/// An error that makes the job a dead letter at once, whatever attempts it has left.
 pub fn fatal(reason: impl fmt::Display) -> Error {
     Error { then: Then::Bury, ..retry(reason) }
 }
 
 impl Error {
-    /// Waits this long instead of the backoff.
+    /// Delays a retry or snooze by `delay` instead of by the handler's backoff.
     pub fn after(self, delay: Duration) -> Self {
         Self { after: Some(delay), ..self }
     }
 
-    /// Makes it [`fatal`] if the host refused a call for one of these reasons.
+    /// Makes this error [`fatal`] if it came from a host call and its kind is one of `kinds`.
     pub fn fatal_if(self, kinds: &[ErrorKind]) -> Self {
         match self.kind() {
             Some(kind) if kinds.contains(&kind) => Self { then: Then::Bury, ..self },
@@ -50,12 +51,12 @@ impl Error {
         }
     }
 
-    /// Why the host refused a call, if that is what this is.
+    /// Why a host call failed. `None` for HTTP errors, and for errors that are not from the host.
     pub fn kind(&self) -> Option<ErrorKind> {
         self.from_host.as_ref().map(|(kind, _)| *kind)
     }
 
-    /// The server's own code, such as MySQL's `1062`.
+    /// The error code from the server behind the call, such as MySQL's `1062`.
     pub fn code(&self) -> Option<&str> {
         self.from_host.as_ref()?.1.as_deref()
     }

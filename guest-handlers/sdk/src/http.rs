@@ -1,5 +1,6 @@
-//! HTTP, to the tenant's `http-hosts`. A request is sent at once and is not undone: give the job's
-//! id as an idempotency key where the server takes one.
+//! HTTP requests to the hosts in the tenant's `http-hosts`. A request is sent at once and is not
+//! undone if the attempt fails, so send the job's id as an idempotency key where the server accepts
+//! one.
 
 use std::io::{Read, Write};
 
@@ -24,7 +25,7 @@ pub struct Request {
 
 pub struct Response {
     pub status: u16,
-    /// With names in lower case.
+    /// Name and value pairs, with the names in lower case.
     pub headers: Vec<(String, String)>,
     pub body: Vec<u8>,
 }
@@ -51,7 +52,7 @@ impl Request {
         Self { body: Some(finite_bytes(body)), ..self }
     }
 
-    /// Any status is a response. Redirects are not followed.
+    /// Sends the request. Every status is `Ok`, even 4xx and 5xx, and redirects are not followed.
     pub fn send(self) -> Result<Response> {
         let content = self.body.transpose()?;
         let mut headers: Vec<_> = self.headers.into_iter().collect::<Result<_>>()?;
@@ -60,7 +61,7 @@ impl Request {
             .ok_or_else(|| fatal("the request's URL, method or a header is malformed"))?;
         let body = request.body().expect("it is taken once");
         let answer = outgoing_handler::handle(request, None)?;
-        // If the connection fails meanwhile, the answer says why.
+        // Write errors are ignored: if the connection has failed, `answer` reports why.
         let _ = Write::write_all(
             &mut body.write().expect("it is taken once"),
             &content.unwrap_or_default(),

@@ -9,7 +9,7 @@ use serde::de::DeserializeOwned;
 pub use crate::wit::common::Job;
 use crate::{Result, fatal};
 
-/// A payload that cannot be read never will be, so each of these fails for good.
+/// Payload readers. Their errors are [`fatal`], because a retry would get the same payload.
 impl Job {
     /// The payload as text, without white space around it.
     pub fn text(&self) -> Result<&str> {
@@ -35,7 +35,7 @@ impl Job {
         UNIX_EPOCH + Duration::from_millis(self.due_ms)
     }
 
-    /// When this attempt was claimed, by the queue's clock.
+    /// When this attempt was claimed, by the clock of the queue's Redis.
     pub fn now(&self) -> SystemTime {
         UNIX_EPOCH + Duration::from_millis(self.now_ms)
     }
@@ -76,7 +76,7 @@ impl Output for serde_json::Value {
     }
 }
 
-/// JSON with its digits as they were written. A `Value` holds a fraction as an `f64`.
+/// Keeps every digit of the JSON's numbers, unlike a `Value`, which holds a fraction as an `f64`.
 impl Output for Box<serde_json::value::RawValue> {
     fn into_bytes(self) -> Vec<u8> {
         self.get().into()

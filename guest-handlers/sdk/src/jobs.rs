@@ -10,7 +10,8 @@ use crate::{
     wit::jobs::{self, Due, OnDuplicate},
 };
 
-/// As Unix seconds these are the years 2001 to 5138. As milliseconds they are long past.
+/// Timestamps that were probably meant as Unix seconds (the years 2001 to 5138). Read as
+/// milliseconds they are long past, so the job would run at once.
 const LIKELY_SECONDS: Range<u64> = 1_000_000_000..100_000_000_000;
 
 #[must_use = "nothing happens until `enqueue`"]
@@ -46,12 +47,12 @@ impl NewJob {
         self.with(|job| job.due = Due::AtMs(unix_ms))
     }
 
-    /// It is dropped if a job with this key is waiting.
+    /// Sets a deduplication key: the new job is dropped if a job with this key is already waiting.
     pub fn key(self, key: impl Into<String>) -> Self {
         self.with(|job| job.key = Some(key.into()))
     }
 
-    /// It replaces the waiting job with its key.
+    /// Makes the new job replace a waiting job that has the same key, instead of being dropped.
     pub fn replace(self) -> Self {
         self.with(|job| job.on_duplicate = OnDuplicate::Replace)
     }
@@ -61,7 +62,7 @@ impl NewJob {
         self.with(|job| job.lane = Some(lane.into()))
     }
 
-    /// Among due jobs, higher runs first.
+    /// Among due jobs, a higher priority runs first. The default is 0.
     pub fn priority(self, priority: i8) -> Self {
         self.with(|job| job.priority = priority)
     }
@@ -70,7 +71,7 @@ impl NewJob {
         self.with(|job| job.metadata.push((name.into(), value.into())))
     }
 
-    /// Gives the id that the job will have.
+    /// Stages the job, and returns the id that it will have.
     pub fn enqueue(self) -> Result<String> {
         Ok(jobs::enqueue(&self.0?)?)
     }

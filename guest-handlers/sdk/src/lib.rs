@@ -10,7 +10,7 @@
 //! }
 //! ```
 //!
-//! Its SQL, Redis writes and follow-up jobs happen once if it returns `Ok`, and not at all otherwise.
+//! If the handler returns `Ok`, its SQL, Redis writes and follow-ups happen once; otherwise none does.
 
 pub mod config;
 mod error;
@@ -36,7 +36,7 @@ pub mod prelude {
     };
 }
 
-/// The bindings as `wit/handler.wit` has them.
+/// The raw bindings, generated from `wit/handler.wit`.
 pub mod wit {
     wit_bindgen::generate!({
         world: "handler",
@@ -70,7 +70,7 @@ macro_rules! export_handler {
 
 #[doc(hidden)]
 pub fn run<T: Output>(handler: fn(Job) -> Result<T>, job: Job) -> Result<Vec<u8>, wit::Failure> {
-    // Without WASI there is no standard error for the message to go to.
+    // Log panics, because a build without WASI has no standard error to print them to.
     std::panic::set_hook(Box::new(|panic| log::error(panic)));
     handler(job).map(Output::into_bytes).map_err(Into::into)
 }

@@ -1,4 +1,4 @@
-//! Lines that are kept with the attempt and written to the runner's log.
+//! Logging. Each line is stored with the attempt and also written to the runner's log.
 
 use std::fmt::Display;
 

@@ -21,7 +21,7 @@ where
     text.trim().parse().map_err(|error| D::Error::custom(format!("{raw:.40}: {error}")))
 }
 
-/// The same for an `Option`, together with `#[serde(default)]`.
+/// `loose` for an `Option` field. Add `#[serde(default)]` so that the field may be absent.
 pub mod optional {
     use super::*;
 

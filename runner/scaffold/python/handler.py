@@ -2,7 +2,7 @@ from duly import Job, redis, sql
 
 
 def handle(job: Job) -> str:
-    """Its SQL and Redis writes happen once if it returns, and not at all if it raises."""
+    """The SQL and Redis writes happen once if `handle` returns, and not at all if it raises."""
     name = job.payload.decode(errors="replace").strip() or "world"
     greeting: str = sql.one("SELECT ? AS greeting", f"Hello, {name}!")["greeting"]
     redis.rpush("greetings", greeting)

@@ -1,7 +1,7 @@
 use proc_macro::TokenStream;
 
-/// Exports a `fn(Job) -> Result<T>` as the component's handler. `T` is its result: nothing, text,
-/// bytes or JSON.
+/// Exports a `fn(Job) -> Result<T>` as the component's handler. `T` becomes the job's result, and
+/// may be `()`, text, bytes or JSON.
 #[proc_macro_attribute]
 pub fn handler(_: TokenStream, function: TokenStream) -> TokenStream {
     let mut tokens = function.clone().into_iter().skip_while(|token| token.to_string() != "fn");

@@ -5,17 +5,17 @@ use serde_json::value::RawValue;
 use super::{Reply, Scalar};
 use crate::{Result, retry, sql::Decimal};
 
-/// Text, bytes or a number.
+/// A Redis argument, a payload, or an HTTP body or header value: text, bytes, a number or JSON.
 pub trait Arg {
     fn to_bytes(&self) -> Vec<u8>;
 
-    /// The float that this is, if it is NaN or infinite and so has no digits.
+    /// The value if it is NaN or infinite, so that callers can refuse it.
     fn non_finite(&self) -> Option<f64> {
         None
     }
 }
 
-/// The bytes of a payload, a body or a header.
+/// Encodes a payload, a body or a header value, refusing NaN and infinity.
 pub(crate) fn finite_bytes(arg: impl Arg) -> Result<Vec<u8>> {
     refuse_non_finite(arg.non_finite()).map(|()| arg.to_bytes())
 }
@@ -73,7 +73,7 @@ impl<T: Arg + ?Sized> Arg for &T {
 pub trait Args {
     fn to_args(&self) -> Vec<Vec<u8>>;
 
-    /// Those of them that are NaN or infinite.
+    /// The arguments that are NaN or infinite.
     fn non_finite(&self) -> Vec<f64> {
         Vec::new()
     }
@@ -112,7 +112,7 @@ tuple!(A 0, B 1, C 2, D 3, E 4, F 5);
 tuple!(A 0, B 1, C 2, D 3, E 4, F 5, G 6);
 
 pub trait FromReply: Sized {
-    /// `None` if the reply is not one of these.
+    /// Returns `None` if the reply cannot be converted to this type.
     fn from_reply(reply: Reply) -> Option<Self>;
 }
 

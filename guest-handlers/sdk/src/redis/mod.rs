@@ -1,5 +1,5 @@
-//! The tenant's Redis keys. Reads happen now. Writes are staged, and are applied once, when the job
-//! completes; a [`step`] writes now.
+//! The tenant's Redis keys. Reads happen at once. Writes are staged, and are applied once, when the
+//! job completes. To write during the attempt, use a [`step`].
 
 mod convert;
 mod step;

@@ -4,8 +4,9 @@ use crate::{
     wit::redis::{Check, Command, write_now},
 };
 
-/// Checks and writes that happen now, atomically, and at most once for each job and name. A later
-/// attempt gets the first verdict back, and a failure afterwards does not undo them.
+/// Checks and writes that run during the attempt, atomically, and at most once for each job and
+/// step name. If the attempt then fails, the writes stay, and a later attempt gets the same verdict
+/// back.
 #[must_use = "nothing happens until `run`"]
 pub struct Step {
     name: String,
@@ -18,7 +19,8 @@ pub fn step(name: &str) -> Step {
 }
 
 impl Step {
-    /// The writes happen only if the reply to this read compares so with `operand`.
+    /// Adds a condition for the writes: the reply to the read command `name` must satisfy
+    /// `comparison` against `operand`.
     pub fn check(
         mut self,
         name: &str,

@@ -20,7 +20,7 @@ pub fn execute(statement: &str, params: impl Params) -> Result<Changes> {
     Ok(wit::sql::execute(statement, &params.to_values())?)
 }
 
-/// Every row, each as a tuple or a [`Row`].
+/// Returns every row, each as a tuple or a [`Row`].
 pub fn all<T: FromRow>(statement: &str, params: impl Params) -> Result<Vec<T>> {
     let rows = wit::sql::query(statement, &params.to_values())?;
     let columns: Rc<[String]> = rows.columns.into();
@@ -30,17 +30,18 @@ pub fn all<T: FromRow>(statement: &str, params: impl Params) -> Result<Vec<T>> {
         .collect()
 }
 
-/// The first row, if there is one.
+/// Returns the first row, or `None` if there is none.
 pub fn optional<T: FromRow>(statement: &str, params: impl Params) -> Result<Option<T>> {
     Ok(all(statement, params)?.into_iter().next())
 }
 
-/// The first row. Without one the job is retried: its producer may not have committed yet.
+/// Returns the first row. If there is none, the error retries the job, because the job's producer
+/// may not have committed the row yet.
 pub fn one<T: FromRow>(statement: &str, params: impl Params) -> Result<T> {
     optional(statement, params)?.ok_or_else(|| retry(format!("no row was found by: {statement}")))
 }
 
-/// A parameter that means this instant, whatever the engine and its time zone:
+/// Makes a parameter that stands for `instant` on any engine and in any session time zone:
 /// `(sql::time(job.now())?,)`.
 pub fn time(instant: SystemTime) -> Result<Value> {
     let mut text = String::new();
@@ -51,7 +52,7 @@ pub fn time(instant: SystemTime) -> Result<Value> {
     time_from_str(&text)
 }
 
-/// The same for a time with an offset, as RFC 3339 writes it: `2027-01-31T18:05:00+08:00`.
+/// Like [`time`], for RFC 3339 text with an offset: `2027-01-31T18:05:00+08:00`.
 pub fn time_from_str(instant: &str) -> Result<Value> {
     Ok(Value::Text(wit::sql_time::to_session(instant)?))
 }

@@ -15,7 +15,8 @@ impl Row {
         let mut named = (0..self.columns.len()).filter(|&index| self.columns[index] == column);
         let first =
             named.next().ok_or_else(|| retry(format!("the row has no column {column:?}")))?;
-        // A join may repeat its key, which is not ambiguous.
+        // A join may return its key twice, so a repeated name is an error only if the values
+        // differ.
         let cell = |index: usize| format!("{:?}", self.values[index]);
         if named.any(|other| cell(other) != cell(first)) {
             return Err(retry(format!("two columns are named {column:?}: rename one with AS")));
@@ -45,7 +46,7 @@ impl FromRow for Row {
     }
 }
 
-/// A tuple of plain values, or a vector of them.
+/// A statement's parameters: a tuple or a vector of values, or `()` for none.
 pub trait Params {
     fn to_values(&self) -> Vec<Value>;
 }

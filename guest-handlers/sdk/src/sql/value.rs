@@ -2,14 +2,14 @@ use std::{fmt, str::FromStr};
 
 use super::Value;
 
-/// Exact digits, for money. It never passes through a float.
+/// An exact decimal number, as for money. It never passes through a float.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Decimal(String);
 
 impl FromStr for Decimal {
     type Err = String;
 
-    /// Equal numbers get equal digits: `1.50` and `+01.5` are both `1.5`.
+    /// Normalises the digits, so that equal numbers compare equal: `1.50` and `+01.5` become `1.5`.
     fn from_str(text: &str) -> Result<Self, String> {
         let unsigned = text.strip_prefix(['-', '+']).unwrap_or(text);
         let (whole, fraction) = unsigned.split_once('.').unwrap_or((unsigned, ""));
@@ -35,7 +35,7 @@ impl<'de> serde::Deserialize<'de> for Decimal {
 }
 
 impl Decimal {
-    /// In hundredths, or `None` if it has a smaller part or is too large.
+    /// The amount in hundredths, or `None` if it has more than two decimal places or overflows.
     pub fn cents(&self) -> Option<i64> {
         let (whole, fraction) = self.0.split_once('.').unwrap_or((&self.0, ""));
         format!("{whole}{fraction:0<2}").parse().ok().filter(|_| fraction.len() <= 2)
@@ -63,7 +63,7 @@ pub trait ToValue {
 }
 
 pub trait FromValue: Sized {
-    /// `None` if the value is not one of these, exactly.
+    /// Returns `None` if the value cannot be converted to this type without loss.
     fn from_value(value: &Value) -> Option<Self>;
 }
 
@@ -112,7 +112,7 @@ macro_rules! integers {
         impl FromValue for $type {
             fn from_value(value: &Value) -> Option<Self> {
                 match value {
-                    // Printed, a large float is rounded to its shortest digits.
+                    // Cast directly, because printing a large float rounds its last digits.
                     Value::Real(real) if real.fract() == 0.0 => (*real as i128).try_into().ok(),
                     _ => Decimal::from_value(value)?.0.parse().ok(),
                 }
@@ -141,7 +141,7 @@ impl FromValue for String {
     }
 }
 
-/// A fraction gives the nearest float. A whole number that a float would round is not one.
+/// A fraction converts to the nearest float. An integer that a float would round is refused.
 impl FromValue for f64 {
     fn from_value(value: &Value) -> Option<Self> {
         if let Value::Real(real) = value {

@@ -1,6 +1,7 @@
 /**
- * Makes a request's `AbortSignal` count until its body has been read. The engine looks at it only
- * before it sends. The runner closes the connection when the job ends, and keeps no such instance.
+ * Lets an `AbortSignal` abort a request until the response's body has been read. The engine checks
+ * the signal only before it sends. An aborted request's connection stays open until the job ends;
+ * the runner then closes it and does not reuse the instance.
  */
 
 import { observe } from "./promises.ts";
@@ -85,7 +86,7 @@ Object.defineProperty(Response.prototype, "body", {
   },
 });
 
-// The engine's own gives a signal that has already aborted.
+// The engine's `AbortSignal.any` wrongly returns a signal that has already aborted.
 AbortSignal.any = (sources) => {
   const controller = new AbortController();
   for (const source of sources) {
@@ -95,7 +96,7 @@ AbortSignal.any = (sources) => {
   return controller.signal;
 };
 
-// The engine's own demands a reason.
+// The engine's `AbortSignal.abort` requires a reason, which should be optional.
 AbortSignal.abort = (reason) => {
   const controller = new AbortController();
   controller.abort(reason);

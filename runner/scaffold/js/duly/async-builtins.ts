@@ -1,4 +1,7 @@
-/** Reports the built-ins that start work, or can fail, whether or not anything awaits them. */
+/**
+ * Wraps the asynchronous built-ins so that the job's `Work` waits for their I/O and sees their
+ * rejections, even when nothing awaits them.
+ */
 
 import { inheritSignal } from "./abort.ts";
 import { observe } from "./promises.ts";
@@ -6,14 +9,17 @@ import { current } from "./work.ts";
 
 const always = () => true;
 const never = () => false;
-/** Any other stream moves only when a script or a timer moves it, and may rest for ever. */
+/**
+ * A stream counts as I/O only if it may carry a body. Any other stream advances only when a script
+ * or a timer drives it, so waiting for it could take for ever.
+ */
 const mayCarryBody = () => current?.hasBodyStream === true;
 
 const BODY_READERS = "arrayBuffer blob bytes formData json text";
 const reader = Object.getPrototypeOf(new ReadableStream().getReader());
 const writer = Object.getPrototypeOf(new WritableStream().getWriter());
 
-/** Each with a test of whether its promise stands for I/O, which the job must wait for. */
+/** The methods to wrap. `isIo` says whether the job must wait for the promise that one returns. */
 const BUILTINS: [owner: object, names: string, isIo: () => boolean][] = [
   [globalThis, "fetch", always],
   [Blob.prototype, BODY_READERS, always],
@@ -44,9 +50,9 @@ for (const [owner, names, isIo] of BUILTINS) {
   }
 }
 
-// The engine's own hides the pipe's promise, so a job would end while its body was on the way.
+// The engine's `pipeThrough` hides the pipe's promise, so a job could end with a body in transit.
 ReadableStream.prototype.pipeThrough = function ({ readable, writable }, options) {
-  // A failure reaches whoever reads.
+  // The rejection can be ignored, because the reader of `readable` gets the same error.
   this.pipeTo(writable, options).catch(() => {});
   return inheritSignal(this, readable);
 };
@@ -64,7 +70,8 @@ for (const { prototype } of [Request, Response]) {
   Object.defineProperty(prototype, "body", { get: notingBody(get) });
 }
 
-// A stream calls its source or sink from a microtask, and makes no promise that can be seen here.
+// A stream calls its source or sink from a microtask, with no promise that the SDK can see, so
+// constructing one must mark the job as asynchronous.
 for (const stream of [ReadableStream, TransformStream, WritableStream]) {
   const reported = new Proxy(stream, {
     construct(target, args, subclass) {

@@ -1,5 +1,5 @@
-// Runs in Node, during the build: shows the SDK the promise of each call of an `async` function, so
-// that a job cannot succeed when one that nothing awaits has failed. `promises.ts` is the other half.
+// Runs in Node, during the build. Rewrites each `async` function to pass its promise to
+// `__dulyCall` in `promises.ts`, so that a job fails when a call that nothing awaits has failed.
 
 import { RolldownMagicString } from "rolldown";
 import { parseSync, Visitor } from "rolldown/utils";

@@ -1,6 +1,7 @@
 /**
- * The build turns each `async` function into a plain one around it (see `async-calls.mjs`). Libraries
- * tell from a function's kind whether it takes a callback, so those must still read as `async`.
+ * The build wraps each `async` function in a plain one (see `async-calls.mjs`). This module makes
+ * the wrappers still look `async`, because some libraries check that to decide whether a function
+ * takes a callback.
  */
 
 const AsyncFunction = (async () => {}).constructor;
@@ -11,7 +12,7 @@ function isRewritten(candidate: unknown): boolean {
   return typeof candidate === "function" && parameters.test(source.call(candidate));
 }
 
-/** Gives rewritten functions a property of `AsyncFunction.prototype`, and leaves it to the others. */
+/** Makes rewritten functions read `key` from `AsyncFunction.prototype`. Others are unaffected. */
 function inherit(key: PropertyKey): void {
   const usual = Reflect.get(Function.prototype, key);
   Object.defineProperty(Function.prototype, key, {
@@ -32,7 +33,10 @@ Object.defineProperty(AsyncFunction, Symbol.hasInstance, {
     typeof candidate === "function" && candidate.constructor === AsyncFunction,
 });
 
-/** A bound function or a proxy has no source to be known by, but has its target's prototype. */
+/**
+ * Sets a rewritten function's real prototype before it is bound or proxied. The result has no
+ * source for `isRewritten` to match, but does share its target's prototype.
+ */
 function adopt<T>(target: T): T {
   if (isRewritten(target)) Reflect.setPrototypeOf(target as object, AsyncFunction.prototype);
   return target;

@@ -1,4 +1,4 @@
-/** Corrects the built-ins that would give a wrong value and say nothing. */
+/** Patches the built-ins that would otherwise silently produce a wrong value. */
 
 import { isBytes, toText, wellFormed } from "./convert.ts";
 import { Decimal } from "./decimal.ts";
@@ -27,8 +27,8 @@ for (const [prototype, names] of LOCALE_METHODS) {
   }
 }
 
-// The bindings decode the host's strings with a decoder that drops a leading U+FEFF. Only they pass
-// bytes of another realm.
+// The bindings decode the host's strings with a decoder that drops a leading U+FEFF, so swap in one
+// that keeps it. Their calls can be told apart because only they pass bytes of another realm.
 const { decode } = TextDecoder.prototype;
 const keepsMark = new TextDecoder("utf-8", { ignoreBOM: true });
 TextDecoder.prototype.decode = function (input, options) {
@@ -36,7 +36,7 @@ TextDecoder.prototype.decode = function (input, options) {
   return decode.call(isFromBindings ? keepsMark : this, input, options);
 };
 
-// The engine's own round long numbers, and fail with no reason on bytes that are not UTF-8.
+// The engine's `json` rounds long numbers, and both methods fail without a reason on invalid UTF-8.
 Response.prototype.text = function () {
   return this.arrayBuffer().then((body) => toText(new Uint8Array(body)).replace(/^\uFEFF/, ""));
 };
@@ -44,7 +44,7 @@ Response.prototype.json = function () {
   return this.text().then((text) => parse(text));
 };
 
-// A copy of a `Decimal` would be a string, which `+` joins.
+// Refuse to clone a `Decimal`: the copy would be a string, which `+` would silently concatenate.
 const engineClone = structuredClone;
 globalThis.structuredClone = (value, options) => {
   const seen = new Set<unknown>([value]);
@@ -59,7 +59,7 @@ globalThis.structuredClone = (value, options) => {
 
 const BODIES = [Blob, FormData, ReadableStream, String, URLSearchParams];
 
-/** Any other object would be sent as `[object Object]`. */
+/** Refuses a body that `fetch` would garble, such as an object sent as `[object Object]`. */
 function checkBody(body: unknown): void {
   if (typeof body === "string") wellFormed(body);
   if (typeof body === "number" && !Number.isFinite(body)) {
@@ -71,7 +71,7 @@ function checkBody(body: unknown): void {
   }
 }
 
-/** The engine takes every request for one with `redirect: "manual"`. */
+/** The engine treats every request as `redirect: "manual"`, so other modes throw on a redirect. */
 function checkRedirect(response: Response, asked: RequestRedirect = "manual"): Response {
   if (asked === "manual" || ![301, 302, 303, 307, 308].includes(response.status)) return response;
   throw new TypeError(`the answer is a redirect (${response.status}), and none is followed`);
@@ -84,7 +84,8 @@ globalThis.fetch = (...request) => {
   } catch (error) {
     return Promise.reject(error);
   }
-  // The engine's own errors have no stack, and so would have no place.
+  // The engine's errors have no stack trace. Use the caller's, so that a failure names a source
+  // line.
   const { stack } = new Error();
   return engineFetch(...request).then(
     (response) => checkRedirect(response, request[1]?.redirect),

@@ -26,7 +26,8 @@ try {
     platform: "browser",
     external: /^duly:/,
     resolve: { symlinks: false },
-    // Ahead of tsconfig's paths, which may reach a linked SDK by another way and so bundle it twice.
+    // Resolve "duly" before tsconfig's paths do. They may reach a symlinked SDK by another path,
+    // which would bundle it twice.
     plugins: [
       { name: "duly", resolveId: (id) => (id === "duly" ? resolve("duly/index.ts") : null) },
       { name: "async-calls", renderChunk: reportAsyncCalls },
@@ -47,7 +48,10 @@ try {
   fail(error.message);
 }
 
-/** The engine reads no source maps, so the component carries the author's part of this one. */
+/**
+ * Builds the table that maps bundle positions to the handler's own source lines, for stack traces.
+ * The component carries this table because the engine reads no source maps.
+ */
 function places(code, map) {
   const table = {};
   for (const [line, text] of code.split("\n").entries()) {

@@ -1,4 +1,7 @@
-/** The handler's settings. A missing or malformed one is retried, so fixing it loses no job. */
+/**
+ * The handler's settings. A missing or malformed setting retries the job instead of failing it
+ * permanently, so that no job is lost while the setting is being fixed.
+ */
 
 import * as host from "duly:handler/config@0.1.0";
 import { parseWith } from "./convert.ts";
@@ -16,7 +19,7 @@ function demand(name: string): string {
 
 export { demand as require };
 
-/** `config.parse("limit", Number, 100)` */
+/** Parses a setting, or returns `fallback` if it is unset: `config.parse("limit", Number, 100)`. */
 export function parse<T>(name: string, parser: (text: string) => T, fallback: T): T {
   const text = get(name);
   try {

@@ -1,4 +1,4 @@
-/** Values on their way to and from the host. What cannot be converted faithfully is an error. */
+/** Converts values to and from the host's types. A conversion that would change a value throws. */
 
 import { stringify } from "./json.ts";
 
@@ -7,7 +7,7 @@ export type Bytes = ArrayBuffer | ArrayBufferView;
 const encoder = new TextEncoder();
 const decoder = new TextDecoder("utf-8", { fatal: true, ignoreBOM: true });
 
-/** Text and bytes as they are; anything else as JSON. */
+/** Encodes text as UTF-8, passes bytes through, and encodes anything else as JSON. */
 export function toBytes(value: unknown): Uint8Array {
   if (value instanceof ArrayBuffer) return new Uint8Array(value);
   if (ArrayBuffer.isView(value)) {
@@ -36,19 +36,19 @@ export function toText(bytes: Uint8Array): string {
   }
 }
 
-/** An encoder would put U+FFFD in the place of half a character, which `slice` can leave. */
+/** Throws on a lone surrogate, as `slice` can leave, which an encoder would turn into U+FFFD. */
 export function wellFormed(text: string): string {
   if (!text.isWellFormed()) throw new TypeError("the text holds a lone surrogate");
   return text;
 }
 
-/** For messages, which must get through: a lone surrogate is written as its escape. */
+/** Escapes lone surrogates instead of throwing, so that log lines and errors always get through. */
 export function printable(text: string): string {
   if (text.isWellFormed()) return text;
   return text.replace(/[\ud800-\udfff]/gu, (half) => JSON.stringify(half).slice(1, -1));
 }
 
-/** A `bigint` only where a `number` would round. */
+/** Converts to a `number`, unless that would round the integer. */
 export function narrow(integer: bigint): number | bigint {
   const number = Number(integer);
   return Number.isSafeInteger(number) ? number : integer;
@@ -58,7 +58,7 @@ export function fitsInt64(integer: bigint): boolean {
   return BigInt.asIntN(64, integer) === integer;
 }
 
-/** Rounded up, so that nothing runs early. A negative one is over already. */
+/** Converts to whole milliseconds, rounded up so that nothing runs early. Negatives become 0. */
 export function millis(ms: number): bigint {
   const number = typeof ms === "bigint" || isDigits(ms) ? Number(ms) : ms;
   if (!Number.isFinite(number) || number > Number.MAX_SAFE_INTEGER) {
@@ -77,14 +77,16 @@ export function entries(pairs: Record<string, string> | Iterable<[string, string
   return Symbol.iterator in pairs ? Array.from(pairs) : Object.entries(pairs);
 }
 
-/** A misspelt option would otherwise change nothing, and say nothing. */
+/** Throws on an unknown option, because a misspelt one would otherwise be silently ignored. */
 export function checkOptions(options: object, known: string[]): void {
   if (typeof options !== "object") throw new TypeError(`the options are a ${typeof options}`);
   const unknown = Object.keys(options).find((name) => !known.includes(name));
   if (unknown) throw new TypeError(`\`${unknown}\` is not an option; use ${known.join(", ")}`);
 }
 
-/** Calls a parser, and throws where `Number` and `BigInt` would give NaN, 0 or other digits. */
+/**
+ * Calls a parser, and throws where `Number` or `BigInt` would return NaN, read "" as 0, or round.
+ */
 export function parseWith<T>(parser: (text: string) => T, text: string): T {
   const value = parser(text);
   if (typeof value !== "number" && typeof value !== "bigint") return value;
@@ -95,7 +97,7 @@ export function parseWith<T>(parser: (text: string) => T, text: string): T {
   return value;
 }
 
-/** As a setting or a header gives a number. */
+/** Whether the value is a string of digits, which is how a setting or a header holds a number. */
 function isDigits(value: unknown): boolean {
   return typeof value === "string" && /^\d+$/.test(value);
 }

@@ -1,4 +1,4 @@
-/** An exact number. It is a number in JSON and in SQL, and `${it}` gives its digits. */
+/** An exact number. JSON and SQL receive it as a number, and `${value}` returns its digits. */
 export class Decimal extends String {
   get digits(): string {
     return this.valueOf();
@@ -9,7 +9,7 @@ export class Decimal extends String {
   }
 
   [Symbol.toPrimitive](hint: string): string | number {
-    // With `+`, nothing says whether to add or to join.
+    // `+` passes the "default" hint, which does not say whether to add or to concatenate.
     if (hint === "default")
       throw new TypeError(`${this.digits} is exact: use Number() or String()`);
     return hint === "number" ? Number(this.digits) : this.digits;
@@ -18,6 +18,6 @@ export class Decimal extends String {
 
 /** A number that `stringify` writes with exactly these digits. */
 export function raw(digits: string): unknown {
-  // The engine has this, and TypeScript's library does not know it yet.
+  // The engine has `JSON.rawJSON`, but TypeScript's library does not declare it yet.
   return (JSON as unknown as { rawJSON(text: string): unknown }).rawJSON(digits);
 }

@@ -3,11 +3,11 @@ import { checkOptions, millis, printable, wellFormed } from "./convert.ts";
 
 export type ErrorKind = host.ErrorKind;
 
-/** The host refused a call. Left uncaught, it is a retry. */
+/** A call to the host, such as SQL, Redis or mail, failed. If uncaught, the job is retried. */
 export class DulyError extends Error {
   override name = "DulyError";
   readonly kind: ErrorKind;
-  /** The server's own, such as MySQL's `1062`. */
+  /** The error code from the server behind the call, such as MySQL's `1062`. */
   readonly code?: string;
 
   constructor({ kind, code, message }: host.Error) {
@@ -17,7 +17,10 @@ export class DulyError extends Error {
   }
 }
 
-/** Thrown, it ends the attempt and discards its effects. */
+/**
+ * What `retry`, `snooze` and `fatal` return. Throwing it ends the attempt, rolls back its SQL and
+ * discards its staged effects.
+ */
 export class Failure extends Error {
   readonly failure: host.Failure;
 
@@ -49,14 +52,15 @@ export function messageOf(reason: unknown): string {
   return printable(reason instanceof Error ? reason.message : String(reason));
 }
 
-/** Calls the host. */
+/** Calls a host import, and rethrows the host's error as a `DulyError`. */
 export function call<Args extends unknown[], T>(run: (...args: Args) => T, ...args: Args): T {
   checkText(args);
   try {
     return run(...args);
   } catch (error) {
     if (error instanceof Error) throw error;
-    // The bindings' errors are of another realm. One without a payload is about an argument's type.
+    // The bindings' errors come from another realm, so they fail `instanceof Error`. One without a
+    // payload means that an argument had the wrong type.
     const { payload, message } = error as { payload?: host.Error; message: string };
     throw payload ? new DulyError(payload) : new TypeError(message);
   }

@@ -3,21 +3,24 @@ import { fromHost, parseWith, toText } from "./convert.ts";
 import { fatal, messageOf } from "./errors.ts";
 import { type NumberReader, parse } from "./json.ts";
 
-/** A payload that cannot be read never will be, so `text`, `parse` and `json` fail for good. */
+/**
+ * The job that a handler runs. `text`, `parse` and `json` throw a fatal error if they cannot read
+ * the payload, because a retry would get the same payload.
+ */
 export class Job {
-  /** The same on every attempt: fit for an idempotency key. */
+  /** The same on every attempt, so it can serve as an idempotency key. */
   readonly id: string;
   readonly queue: string;
   readonly payload: Uint8Array<ArrayBuffer>;
   readonly key?: string;
   readonly lane?: string;
   readonly metadata: Record<string, string>;
-  /** 1 on the first run. */
+  /** The number of this attempt, starting at 1. */
   readonly attempt: number;
   readonly maxAttempts: number;
   /** When the job first fell due, in Unix milliseconds. */
   readonly dueMs: number;
-  /** When this attempt was claimed, by the queue's clock. */
+  /** When this attempt was claimed, in Unix milliseconds by the clock of the queue's Redis. */
   readonly nowMs: number;
 
   constructor(job: host.Job) {
@@ -50,7 +53,7 @@ export class Job {
     }
   }
 
-  /** The text as a function reads it: `job.parse(BigInt)`. */
+  /** Parses the payload's text with `parser`: `job.parse(BigInt)`. */
   parse<T>(parser: (text: string) => T): T {
     const text = this.text();
     try {
@@ -60,7 +63,7 @@ export class Job {
     }
   }
 
-  /** Numbers stay exact, as in `json.parse`. Nothing checks that the payload is a `T`. */
+  /** Parses the payload as JSON, keeping numbers exact as `json.parse` does. `T` is not checked. */
   json<T = unknown>(readNumber?: NumberReader): T {
     return this.parse((text) => parse<T>(text, readNumber));
   }

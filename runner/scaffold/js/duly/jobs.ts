@@ -6,24 +6,24 @@ import { call } from "./errors.ts";
 
 export interface Options {
   afterMs?: number;
-  /** A date, or Unix milliseconds. */
+  /** When the job is due, as a `Date` or Unix milliseconds. Cannot be combined with `afterMs`. */
   at?: Date | number;
-  /** The job is dropped if one with this key is waiting, unless it is to `replace` that one. */
+  /** Deduplication key. If a job with it is waiting, the new one is dropped, unless `replace`. */
   key?: string;
   replace?: boolean;
   /** Jobs that share a lane run one at a time, in order. */
   lane?: string;
-  /** Among due jobs, higher runs first. */
+  /** Among due jobs, a higher priority runs first. From -128 to 127, and 0 by default. */
   priority?: number;
   metadata?: Record<string, string>;
 }
 
 const OPTIONS = ["afterMs", "at", "key", "replace", "lane", "priority", "metadata"];
 
-/** Gives the id that the job will have. A payload that is not text or bytes is sent as JSON. */
+/** Stages a job and returns its future id. A payload that is not text or bytes is sent as JSON. */
 export function enqueue(queue: string, ...rest: [payload?: unknown, options?: Options]): string {
   const [payload = "", options = {}] = rest;
-  // Before options it stands for no payload. Alone, it is a value that has gone missing.
+  // `undefined` before options means no payload. As the last argument it is probably a mistake.
   if (rest.length === 1 && rest[0] === undefined) throw new TypeError("the payload is undefined");
   checkOptions(options, OPTIONS);
   const { key, replace, lane, priority = 0, metadata = {} } = options;
@@ -53,7 +53,8 @@ function due({ afterMs, at }: Options): host.Due {
   }
   if (afterMs !== undefined) throw new TypeError("give `afterMs` or `at`, not both");
   const ms = millis(at instanceof Date ? validDate(at).getTime() : at);
-  // As Unix seconds these are the years 2001 to 5138. As milliseconds they are long past.
+  // This range was probably meant as Unix seconds (the years 2001 to 5138). Read as milliseconds it
+  // is long past, so the job would run at once.
   if (ms >= 1e9 && ms < 1e11) throw new RangeError(`${ms} is Unix seconds, not milliseconds`);
   return { tag: "at-ms", val: ms };
 }

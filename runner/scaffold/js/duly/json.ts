@@ -1,10 +1,10 @@
-/** JSON that loses no digits, and no values. */
+/** JSON parsing and printing that never silently round a number or change a value. */
 
 import { Decimal, raw } from "./decimal.ts";
 
 export { raw };
 
-// The engine has this, and TypeScript's library does not know it yet.
+// The engine passes a reviver the source text, but TypeScript's library does not declare that yet.
 const exact = JSON as unknown as {
   parse(text: string, revive: (key: string, value: unknown, at: Source) => unknown): unknown;
 };
@@ -14,11 +14,11 @@ type Source = { source: string };
 export type NumberReader = (digits: string) => unknown;
 
 /**
- * A number that a `number` would round is a `bigint` if it is whole, and a `Decimal` otherwise.
- * `parse(text, String)` gives every number as a string, which suits ids and money.
+ * Parses JSON. Where a `number` would round, an integer becomes a `bigint` and a fraction a
+ * `Decimal`. `parse(text, String)` returns every number as a string, which suits ids and money.
  */
 export function parse<T = unknown>(text: string, readNumber?: NumberReader): T {
-  // A reviver is slow, and up to 15 digits with a short exponent always survive.
+  // Skip the slow reviver when no number can round: 15 digits with a short exponent always fit.
   if (!readNumber && !/[\d.]{16}|\d[eE][+-]?\d{3}/.test(text)) return JSON.parse(text);
   const read = readNumber ?? narrowest;
   return exact.parse(text, (_, value, at) =>
@@ -39,7 +39,7 @@ export function stringify(value: unknown): string {
   });
 }
 
-/** Names the item if JSON cannot hold it. Its `toJSON` has been called already. */
+/** Describes `item` if JSON cannot hold it, or returns false. Its `toJSON` has already run. */
 function unwritable(holder: Record<string, unknown>, key: string, item: unknown): string | false {
   switch (typeof item) {
     case "number":

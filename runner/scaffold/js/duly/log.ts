@@ -1,4 +1,4 @@
-/** Lines that are kept with the attempt. `console.log` writes at the level `info`. */
+/** Logging. Each line is stored with the attempt. `console.log` writes at the level `info`. */
 
 import { type Level, write } from "duly:handler/log@0.1.0";
 import { printable } from "./convert.ts";
@@ -9,7 +9,7 @@ export const info = at("info");
 export const warn = at("warn");
 export const error = at("error");
 
-/** A value as the log shows it. Unlike a payload, it is never refused. */
+/** Formats a value for the log. Unlike a payload, a logged value is never refused. */
 export function show(value: unknown): string {
   if (typeof value !== "object" || value instanceof Error) return printable(String(value));
   try {

@@ -1,6 +1,6 @@
 /**
- * The tenant's SMTP relay. A mail is sent at once and is not undone, so a crash can send it twice;
- * its Message-ID is the same each time.
+ * Mail through the tenant's SMTP relay. A mail is sent at once and is not undone, so a retry after
+ * a crash can send it twice; both copies have the same Message-ID.
  */
 
 import * as host from "duly:handler/mail@0.1.0";
@@ -12,7 +12,7 @@ export interface Message {
   subject: string;
   text: string;
   html?: string;
-  /** The tenant's own if left out. */
+  /** Defaults to the sender in the tenant's `smtp` setting. */
   sender?: string;
   cc?: string | string[];
   bcc?: string | string[];
@@ -28,7 +28,7 @@ export interface Attachment {
 
 const FIELDS = ["to", "subject", "text", "html", "sender", "cc", "bcc", "headers", "attachments"];
 
-/** A malformed message, or one that the relay refuses for good (5xx), is fatal. */
+/** Sends the mail now. A malformed message, or a permanent refusal (5xx), throws a fatal error. */
 export function send(message: Message): void {
   checkOptions(message, FIELDS);
   const { to, cc = [], bcc = [], headers = {}, attachments = [] } = message;

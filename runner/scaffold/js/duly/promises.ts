@@ -3,7 +3,7 @@
  *
  * `Promise` becomes a proxy, which sees each promise that is constructed. It is also every promise's
  * `constructor`, which makes `await` call `then`, so `then` sees each promise that is handled. The
- * promise of an `async` function is made out of sight, so the build passes it to `__dulyCall`.
+ * promise of an `async` function bypasses the proxy, so the build passes it to `__dulyCall`.
  */
 
 import { current } from "./work.ts";
@@ -16,7 +16,10 @@ const WOKEN =
   "promise in a global";
 const handled = new WeakSet<object>();
 let isObserving = false;
-/** With those of top-level code and earlier jobs, which any job may settle without a sign. */
+/**
+ * How many promises are pending, including those of top-level code and earlier jobs. Any job may
+ * settle one of those unnoticed, so a job counts as synchronous only while this is 0.
+ */
 export let unsettled = 0;
 
 /** Reacts to a promise without handling it, and without reporting the promise that `then` makes. */
@@ -48,7 +51,11 @@ function report(promise: Promise<unknown>): Promise<unknown> {
   return promise;
 }
 
-/** A reaction that its job left waiting can neither run in a later job's transaction nor be dropped. */
+/**
+ * Ties a promise callback to the job that registered it. A later job that wakes the callback fails,
+ * because running it would use the wrong job's transaction, and dropping it would silently lose
+ * work.
+ */
 function confine(reaction: Reaction): Reaction {
   const owner = current;
   if (!owner || typeof reaction !== "function") return reaction;

@@ -1,6 +1,6 @@
 /**
- * The tenant's Redis keys. Reads happen now. Writes are staged, and are applied once, when the job
- * completes; a `step` writes now.
+ * The tenant's Redis keys. Reads happen at once. Writes are staged, and are applied once, when the
+ * job completes. To write during the attempt, use a `step`.
  */
 
 import * as host from "duly:handler/redis@0.1.0";
@@ -26,8 +26,8 @@ type Scalar<Text> = null | number | bigint | Text;
 export type Reply<Text = string> = Scalar<Text> | Scalar<Text>[] | Scalar<Text>[][];
 
 /**
- * `refused` is the index of the first check that did not hold. A reply that is not UTF-8 is a
- * `Uint8Array`.
+ * The outcome of a `step`. `replies` holds each write's reply, as a `Uint8Array` if it is not
+ * UTF-8. `refused` is the index of the first check that did not hold.
  */
 export type Verdict =
   { applied: true; replies: Reply<string | Uint8Array>[] } | { applied: false; refused: number };
@@ -46,7 +46,7 @@ export function read<T = Reply>(...command: Command): T {
   return fromReply(call(host.read, toCommand(command)), toText) as T;
 }
 
-/** The same for values that are not text. */
+/** Like `read`, but returns strings as bytes, for values that are not text. */
 export function readBytes<T = Reply<Uint8Array>>(...command: Command): T {
   return fromReply(call(host.read, toCommand(command)), (bytes) => bytes) as T;
 }
@@ -57,7 +57,7 @@ export function write(...command: Command): void {
 }
 
 /**
- * Writes now, atomically, if the checks hold, and at most once for each job and name. A later
+ * Writes now, atomically, if the checks hold, and at most once for each job and `name`. A later
  * attempt gets the first verdict back, and a failure afterwards does not undo the writes.
  *
  *     redis.step("take", { checks: [[["GET", "stock"], ">", 0]], writes: [["DECR", "stock"]] })
@@ -198,7 +198,7 @@ function toScalar(operand: Arg | null): host.Scalar {
   if (typeof operand !== "number" && typeof operand !== "bigint" && !(operand instanceof Decimal)) {
     return { tag: "bytes", val: toArg(operand) };
   }
-  // Any other number would be compared as text, where 9.5 is above 10.
+  // Only 64-bit integers compare as numbers. Others would compare as text, where 9.5 is above 10.
   const isExact = typeof operand === "number" ? Number.isSafeInteger(operand) : true;
   if (!isExact || !/^-?\d+$/.test(`${operand}`) || !fitsInt64(BigInt(`${operand}`))) {
     throw new RangeError(`a check compares with a 64-bit whole number, not ${operand}`);
@@ -206,7 +206,7 @@ function toScalar(operand: Arg | null): host.Scalar {
   return { tag: "integer", val: BigInt(`${operand}`) };
 }
 
-/** A step's writes have happened, so a reply that is not text must not throw and be lost. */
+/** Falls back to bytes, because throwing would lose the replies to writes that are already made. */
 function textOrBytes(bytes: Uint8Array): string | Uint8Array {
   try {
     return toText(bytes);

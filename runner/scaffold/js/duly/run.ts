@@ -11,7 +11,7 @@ import * as log from "./log.ts";
 import { unsettled } from "./promises.ts";
 import { Work } from "./work.ts";
 
-/** For each of the author's lines in the bundle: from which column on it came from where. */
+/** Maps each bundle line of the handler's code to its spans: a first column and a `file:line`. */
 type Places = Record<string, [column: number, place: string][] | undefined>;
 
 /** The component's export. The bindings trap on anything thrown that is not a `host.Failure`. */

@@ -12,11 +12,11 @@ import { call, retry } from "./errors.ts";
 /** An integer is a `bigint` where a `number` would round. DECIMAL, dates and JSON are strings. */
 export type Cell = null | boolean | number | bigint | string | Uint8Array;
 export type Row = Record<string, Cell>;
-/** A `Date` means its instant, whatever the engine and its time zone. */
+/** A statement's parameter. A `Date` stands for its instant, on any engine and in any time zone. */
 export type Param = Cell | Bytes | Date | Decimal;
 
 export interface Changes {
-  /** Rows matched, changed or not. */
+  /** How many rows the statement matched, including those that it left unchanged. */
   rowsAffected: number;
   lastInsertId?: number | bigint;
 }
@@ -34,25 +34,31 @@ export function execute(statement: string, ...params: Param[]): Changes {
   };
 }
 
-/** Every row, with its cells by their columns' names. Nothing checks that a row is a `T`. */
+/** Returns every row, as an object keyed by column name. Nothing checks that a row is a `T`. */
 export function all<T = Row>(statement: string, ...params: Param[]): T[] {
   const { columns, values } = call(host.query, statement, params.map(toValue));
   return Array.from(values, (cells) => toRow(columns, cells) as T);
 }
 
-/** The first row, if there is one. */
+/** Returns the first row, or `undefined` if there is none. */
 export function optional<T = Row>(statement: string, ...params: Param[]): T | undefined {
   return all<T>(statement, ...params)[0];
 }
 
-/** The first row. Without one the job is retried: its producer may not have committed yet. */
+/**
+ * Returns the first row. If there is none, throws a retry, because the job's producer may not have
+ * committed the row yet.
+ */
 export function one<T = Row>(statement: string, ...params: Param[]): T {
   const row = optional<T>(statement, ...params);
   if (row === undefined) throw retry(`no row was found by: ${statement}`);
   return row;
 }
 
-/** Undoes the statements so far. After one fails, the attempt can succeed only after this. */
+/**
+ * Undoes the attempt's statements so far. Call it to carry on after a statement has failed;
+ * otherwise the attempt cannot succeed.
+ */
 export function rollback(): void {
   host.rollback();
 }
@@ -84,7 +90,7 @@ function toRow(columns: string[], values: host.Value[]): Row {
   const row = new Map<string, Cell>();
   for (const [index, name] of columns.entries()) {
     const cell = fromValue(values[index]);
-    // A join may repeat its key, which is not ambiguous.
+    // A join may return its key twice, so a repeated name is an error only if the values differ.
     if (row.has(name) && !isSame(row.get(name), cell)) {
       throw new TypeError(`two columns are named "${name}": rename one with AS`);
     }

@@ -49,7 +49,8 @@ Object.assign(globalThis, {
   queueMicrotask: (callback: Callback): void => soon(guarded(callback)),
 });
 
-// The engine's own keeps a timer that nothing can clear, which would fire in a later job.
+// The engine's `AbortSignal.timeout` sets a timer that cannot be cleared, so it could fire in a
+// later job.
 AbortSignal.timeout = (ms) => {
   const controller = new AbortController();
   const abort = () =>
@@ -61,7 +62,10 @@ AbortSignal.timeout = (ms) => {
 const { addEventListener: listen, removeEventListener: unlisten } = EventTarget.prototype;
 const guards = new WeakMap<object, EventListener>();
 
-/** The engine would only log what a listener throws. A listener keeps its guard, to be removed by. */
+/**
+ * Wraps a listener so that a throw fails the job; the engine would only log it. A listener always
+ * gets the same wrapper, so that `removeEventListener` can find it.
+ */
 function guardOf(listener: EventListenerOrEventListenerObject | null): EventListener | null {
   if (!listener) return null;
   function guard(this: EventTarget, event: Event): void {

@@ -1,6 +1,7 @@
 /**
- * What a job has started and not finished. The engine would stop as soon as the handler's own promise
- * settles, and run the rest in the instance's next job, or never.
+ * Tracks the asynchronous work that a job has started, so that the job ends only when all of it
+ * has. The engine alone would stop as soon as the handler's promise settles, and run the rest in
+ * the instance's next job, or never.
  */
 
 import * as log from "./log.ts";
@@ -10,7 +11,7 @@ const { setTimeout: engineTimeout, clearTimeout: engineClear } = globalThis;
 /** How long a job with nothing else to do waits for its intervals to be cleared. */
 const INTERVALS_GRACE_MS = 1000;
 
-/** The running job's. There is none while top-level code runs, during the build. */
+/** The running job's `Work`. Undefined while top-level code runs, during the build. */
 export let current: Work | undefined;
 
 export class Work {
@@ -37,7 +38,7 @@ export class Work {
   #hasWarned = false;
   #intervalsDeadline?: number;
 
-  /** One that stayed synchronous is still blank, so a short job need not make another. */
+  /** Reused after a synchronous job, which leaves it empty, to save short jobs an allocation. */
   static #latest = new Work();
 
   static begin(): Work {
@@ -56,14 +57,14 @@ export class Work {
     if (wasKnown && this.#pending.size === 0) this.#checkSoon();
   }
 
-  /** Ends the attempt as soon as the handler gives way. */
+  /** Fails the attempt, as soon as the handler returns or awaits. */
   fail(error: unknown): void {
     this.isAsync = true;
     if (this.#reject) this.#reject(error);
     else this.#early ??= { error };
   }
 
-  /** Gives the handler's result once all the work is done, or the first failure in any of it. */
+  /** Resolves to the handler's result once all work is done, or rejects with the first failure. */
   finish(result: unknown): Promise<unknown> {
     this.isAsync = true;
     return new Promise((resolve, reject) => {
@@ -76,7 +77,7 @@ export class Work {
     });
   }
 
-  /** A timer fires only when no microtask is left, and any of those could start more work. */
+  /** Checks from a timer, which fires only after all microtasks, as those may start more work. */
   #checkSoon(): void {
     if (!this.#succeed) return;
     if (this.#nextCheck !== undefined) engineClear(this.#nextCheck);

@@ -1,6 +1,7 @@
-"""Values on their way to the host. What cannot be converted faithfully raises.
+"""Converts values to the host's types. A conversion that would change a value raises.
 
-The bindings trap on a value of the wrong type or range, which no handler could catch.
+Types and ranges are checked here because the bindings trap on a wrong one, and a handler cannot
+catch a trap.
 """
 
 import math
@@ -19,7 +20,7 @@ _MAX_MILLIS = 2**53
 
 
 def millis(delay: Delay) -> int:
-    """Rounded up, so that nothing runs early. A negative delay is over already."""
+    """Converts to milliseconds, rounded up so that nothing runs early. Negatives become 0."""
     if isinstance(delay, timedelta):
         return max(0, -(-delay // timedelta(milliseconds=1)))
     if isinstance(delay, bool) or not isinstance(delay, int | float | Decimal):
@@ -34,19 +35,19 @@ def fits_int64(integer: int) -> bool:
 
 
 def printable(text: str) -> str:
-    """For messages, which must get through: a lone surrogate is written as its escape."""
+    """Escapes lone surrogates instead of raising, so that logs and errors always get through."""
     return text if text.isascii() else text.encode(errors="backslashreplace").decode()
 
 
 def to_str(text: object) -> str:
-    """Raises on another type, and on a lone surrogate, which JSON can hold."""
+    """Returns `text`. Raises on another type, or on a lone surrogate, which JSON can hold."""
     if not isinstance(text, str):
         raise TypeError(f"expected text, not a value of type {type(text).__name__}")
     return text.encode().decode()
 
 
 def to_label(value: object) -> str:
-    """A key, a lane, metadata or a header: text, or a plain value such as an id."""
+    """Converts a key, lane, metadata or header value to text, from a number, date or UUID too."""
     if isinstance(value, float | Decimal):
         return _json.number(value)
     if isinstance(value, int | date | time | UUID):
@@ -55,7 +56,7 @@ def to_label(value: object) -> str:
 
 
 def to_bytes(value: object) -> bytes:
-    """Text, bytes, dates and UUIDs as they are; anything else as JSON."""
+    """Passes bytes through, encodes text, dates and UUIDs as text, and anything else as JSON."""
     if isinstance(value, bytes | bytearray | memoryview):
         return bytes(value)
     if isinstance(value, str | date | time | UUID):

@@ -1,6 +1,6 @@
-"""The component's export. All that it imports is in the snapshot that instances start from."""
+"""The component's export. Every module imported here is in the instances' start-up snapshot."""
 
-# The standard library imports these on first use, when there are no files to read any more.
+# The standard library imports these lazily, which would fail at run time, when there are no files.
 import _strptime  # type: ignore[import-not-found,unused-ignore]  # noqa: F401
 import encodings.ascii
 import encodings.cp437
@@ -33,7 +33,7 @@ _HANDLE: Callable[[Job], object] = handler.handle
 
 class WitWorld(wit_world.WitWorld):
     def handle(self, job: common.Job) -> bytes:
-        # Every instance starts with the generator as the build left it.
+        # Reseed, because every instance starts with the random state that the build left.
         random.seed(int.from_bytes(os.urandom(16)))
         try:
             result = _work.complete(_HANDLE, _job(job))
@@ -79,5 +79,5 @@ def _uncaught(error: BaseException) -> common.Failure:
     return common.Failure_Retry(common.Postponement(printable(message), None))
 
 
-# The snapshot then has no young objects for `_work` to look through after each job.
+# Empty the youngest GC generation before the snapshot, because `_work` scans it after each job.
 gc.collect()

@@ -12,13 +12,13 @@ _KINDS: tuple[Kind, ...] = ("denied", "invalid", "constraint", "limit", "transie
 
 
 class Error(Exception):
-    """The host refused a call. Left uncaught, it is a retry."""
+    """A call to the host, such as SQL, Redis or mail, failed. If uncaught, the job is retried."""
 
     def __init__(self, kind: Kind, message: str, code: str | None = None) -> None:
         super().__init__(message if code is None else f"{message} [{code}]")
         self.kind = kind
         self.code = code
-        """The server's own, such as MySQL's `1062`."""
+        """The error code from the server behind the call, such as MySQL's `1062`."""
 
 
 class _Postponement(Exception):
@@ -28,15 +28,15 @@ class _Postponement(Exception):
 
 
 class Retry(_Postponement):
-    """Run again, `after` this long or the handler's backoff, until the attempts are used up."""
+    """Raise to run the job again, until its attempts are used up. `after` replaces the backoff."""
 
 
 class Snooze(_Postponement):
-    """Run again without using up an attempt."""
+    """Raise to run the job again without using up an attempt. `after` replaces the backoff."""
 
 
 class Fatal(Exception):
-    """Go straight to the dead letters."""
+    """Raise to make the job a dead letter at once, whatever attempts it has left."""
 
 
 def call[*Args, T](function: Callable[[*Args], T], *args: *Args) -> T:

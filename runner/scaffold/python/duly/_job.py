@@ -9,17 +9,21 @@ from ._errors import Fatal
 
 @dataclass(slots=True)
 class Job:
-    """A payload that cannot be read never will be, so `text`, `parse` and `json` raise `Fatal`."""
+    """The job that a handler runs.
+
+    `text`, `parse` and `json` raise `Fatal` if they cannot read the payload, because a retry would
+    get the same payload.
+    """
 
     id: str
-    """The same on every attempt: fit for an idempotency key."""
+    """The same on every attempt, so it can serve as an idempotency key."""
     queue: str
     payload: bytes
     key: str | None
     lane: str | None
     metadata: dict[str, str]
     attempt: int
-    """1 on the first run."""
+    """The number of this attempt, starting at 1."""
     max_attempts: int
     due_ms: int
     now_ms: int
@@ -31,7 +35,7 @@ class Job:
 
     @property
     def now(self) -> datetime:
-        """When this attempt was claimed, by the queue's clock."""
+        """When this attempt was claimed, by the clock of the queue's Redis."""
         return datetime.fromtimestamp(self.now_ms / 1000, UTC)
 
     def text(self) -> str:
@@ -42,7 +46,7 @@ class Job:
             raise Fatal("the payload is not UTF-8") from None
 
     def parse[T](self, parser: Callable[[str], T]) -> T:
-        """The text as a function reads it: `job.parse(int)`."""
+        """Parses the payload's text with `parser`: `job.parse(int)`."""
         text = self.text()
         try:
             return parser(text)
@@ -50,5 +54,5 @@ class Job:
             raise Fatal(f"cannot read the payload {text[:80]!r}: {error}") from None
 
     def json(self) -> Any:
-        """A number with a fraction is a `Decimal`, so that money stays exact when passed on."""
+        """Parses the payload as JSON. A fraction becomes a `Decimal`, so money stays exact."""
         return self.parse(_json.loads)

@@ -8,7 +8,7 @@ from decimal import Decimal
 from typing import Any, NoReturn
 from uuid import UUID
 
-# Past this, written-out zeros could fill the memory.
+# A larger exponent stays in scientific notation, because writing out its zeros could fill memory.
 _MAX_ZEROS = 1000
 
 
@@ -17,12 +17,12 @@ def loads(text: str) -> Any:
 
 
 def dumps(value: object) -> str:
-    """A lone surrogate becomes its escape, which is how it came in."""
+    """Writes JSON. A lone surrogate is escaped, so that one read from JSON round-trips."""
     return _write(value).encode(errors="backslashreplace").decode()
 
 
 def number(value: int | float | Decimal) -> str:
-    """Its digits. An enum's member gives those of its value."""
+    """Returns the number's digits. A numeric enum's member is written as its value."""
     if isinstance(value, int):
         return int.__repr__(value)
     if not (value.is_finite() if isinstance(value, Decimal) else math.isfinite(value)):

@@ -1,4 +1,4 @@
-"""Refuses the locales that there is no data for. The C library takes any name, and stays in C."""
+"""Makes `setlocale` refuse any locale but C. The C library would accept the name and ignore it."""
 
 import locale
 from collections.abc import Iterable
@@ -9,7 +9,7 @@ _set = locale.setlocale
 
 def _set_known(category: int, locale: str | Iterable[str | None] | None = None) -> str:
     name = locale if locale is None or isinstance(locale, str) else next(iter(locale))
-    # What `setlocale` gave may be passed back, to restore it.
+    # Also accept the name that `setlocale` returns, which callers pass back to restore a locale.
     if name not in _KNOWN and name != _set(category):
         raise _Error(f"unsupported locale setting {locale!r}: a handler has only the C locale")
     return _set(category, locale)

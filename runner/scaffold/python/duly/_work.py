@@ -39,5 +39,6 @@ def _note(coroutine: CoroutineType[object, object, object]) -> None:
     _never_awaited.append(coroutine.__qualname__)
 
 
-# Python calls this as it frees such a coroutine. Its warning would not do: filters can hide that.
+# Python calls this hook when it frees a coroutine that was never awaited. Catching the usual
+# warning instead would be unreliable, because filters can hide it.
 warnings._warn_unawaited_coroutine = _note  # type: ignore[attr-defined]

@@ -1,4 +1,8 @@
-"""The handler's settings. A missing or malformed one is retried, so fixing it loses no job."""
+"""The handler's settings.
+
+A missing or malformed setting retries the job instead of failing it permanently, so that no job is
+lost while the setting is being fixed.
+"""
 
 from collections.abc import Callable
 
@@ -20,7 +24,7 @@ def require(name: str) -> str:
 
 
 def parse[T](name: str, parser: Callable[[str], T], default: T) -> T:
-    """`config.parse("limit", int, 100)`"""
+    """Parses a setting, or returns `default` if it is unset: `config.parse("limit", int, 100)`."""
     value = get(name)
     try:
         return default if value is None else parser(value.strip())

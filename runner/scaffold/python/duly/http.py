@@ -1,7 +1,7 @@
-"""HTTP, to the tenant's `http-hosts`.
+"""HTTP requests to the hosts in the tenant's `http-hosts`.
 
-A request is sent at once and is not undone: give the job's id as an idempotency key where the
-server takes one.
+A request is sent at once and is not undone if the attempt fails, so send the job's id as an
+idempotency key where the server accepts one.
 """
 
 import re
@@ -28,14 +28,14 @@ class Options(TypedDict, total=False):
     body: str | Bytes
     json: object
     timeout: Delay
-    """For connecting, and for each wait for the server."""
+    """Limits connecting and each wait for the server, not the request as a whole."""
 
 
 @dataclass(slots=True)
 class Response:
     status: int
     headers: dict[str, str]
-    """With names in lower case."""
+    """Keyed by lower-case name. A repeated header's values are joined with commas."""
     body: bytes
 
     @property
@@ -43,12 +43,12 @@ class Response:
         return 200 <= self.status < 300
 
     def text(self) -> str:
-        """Raises if the body is not in the charset that it declares, or else in UTF-8."""
+        """Decodes the body in its declared charset, UTF-8 by default. Raises on invalid bytes."""
         declared = re.search(r'charset="?([\w-]+)', self.headers.get("content-type", ""), re.I)
         return self.body.decode(declared[1] if declared else "utf-8")
 
     def json(self) -> Any:
-        """A number with a fraction is a `Decimal`."""
+        """Parses the body as JSON. A number with a fraction becomes a `Decimal`."""
         return _json.loads(self.body.decode("utf-8-sig"))
 
 
@@ -61,7 +61,7 @@ def post(url: str, **options: Unpack[Options]) -> Response:
 
 
 def request(method: str, url: str, **options: Unpack[Options]) -> Response:
-    """Any status is a response. Redirects are not followed."""
+    """Sends a request. No status raises, not even 4xx or 5xx, and redirects are not followed."""
     if unknown := options.keys() - Options.__optional_keys__:
         raise TypeError(f"`{min(unknown)}` is not an option; use headers, body, json, timeout")
     if "body" in options and "json" in options:
@@ -113,7 +113,7 @@ def _exchange(head: types.OutgoingRequest, body: bytes, timeout: Delay | None) -
         options.set_between_bytes_timeout(nanoseconds)
     outgoing = head.body()
     with outgoing_handler.handle(head, options) as pending:
-        # If the connection fails meanwhile, the answer says why.
+        # Write errors are ignored: if the connection has failed, `answer` reports why.
         with suppress(Err), outgoing.write() as stream:
             for start in range(0, len(body), _WRITE_SIZE):
                 stream.blocking_write_and_flush(body[start : start + _WRITE_SIZE])

@@ -21,10 +21,11 @@ def enqueue(
     priority: int = 0,
     metadata: Mapping[str, str] | None = None,
 ) -> str:
-    """Gives the id that the job will have. A payload that is not text or bytes is sent as JSON.
+    """Stages a job and returns its future id. A payload that is not text or bytes is sent as JSON.
 
-    If a job with its `key` is waiting, it is dropped, unless it is to `replace` that one. Jobs that
-    share a `lane` run one at a time, in order. Among due jobs, a higher `priority` runs first.
+    If a job with the same `key` is waiting, the new job is dropped, or takes its place if `replace`
+    is set. Jobs that share a `lane` run one at a time, in order. Among due jobs, a higher
+    `priority` runs first.
     """
     if isinstance(priority, bool) or not isinstance(priority, int) or not -128 <= priority <= 127:
         raise ValueError("a priority is a whole number from -128 to 127")

@@ -1,4 +1,4 @@
-"""Lines that are kept with the attempt. `print` writes at the level `info`."""
+"""Logging. Each line is stored with the attempt. `print` writes at the level `info`."""
 
 from wit_world.imports import log as host
 

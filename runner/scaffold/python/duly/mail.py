@@ -1,7 +1,7 @@
-"""The tenant's SMTP relay.
+"""Mail through the tenant's SMTP relay.
 
-A mail is sent at once and is not undone, so a crash can send it twice; its Message-ID is the same
-each time.
+A mail is sent at once and is not undone, so a retry after a crash can send it twice; both copies
+have the same Message-ID.
 """
 
 from collections.abc import Iterable, Mapping
@@ -25,7 +25,7 @@ def send(
     headers: Mapping[str, str] | None = None,
     attachments: Iterable[Attachment] = (),
 ) -> None:
-    """A malformed message, or one that the relay refuses for good (5xx), raises `Fatal`."""
+    """Sends the mail now. A malformed message, or a permanent refusal (5xx), raises `Fatal`."""
     message = host.Message(
         sender=None if sender is None else to_str(sender),
         to=_addresses(to),

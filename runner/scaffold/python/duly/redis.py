@@ -1,7 +1,7 @@
 """The tenant's Redis keys.
 
-Reads happen now. Writes are staged, and are applied once, when the job completes; a `step` writes
-now.
+Reads happen at once. Writes are staged, and are applied once, when the job completes. To write
+during the attempt, use a `step`.
 """
 
 import math
@@ -25,19 +25,19 @@ _COMPARISONS = dict(zip(("==", "!=", "<", "<=", ">", ">="), host.Comparison, str
 
 @dataclass(slots=True)
 class Verdict:
-    """True if the writes were applied."""
+    """The outcome of a `step`. It is truthy if the writes were applied."""
 
     replies: list[Any]
-    """Their strings are text, or bytes where they are not UTF-8."""
+    """Each write's reply. Strings are `str`, or `bytes` where they are not UTF-8."""
     refused: int | None
-    """The index of the first check that did not hold."""
+    """The index of the first check that did not hold, or `None` if the writes were applied."""
 
     def __bool__(self) -> bool:
         return self.refused is None
 
 
 def read(name: str, *args: Arg, binary: bool = False) -> Any:
-    """Runs any read command. Its strings are text, unless `binary` asks for bytes."""
+    """Runs any read command. Strings in the reply are `str`, or `bytes` if `binary` is set."""
     return _reply(call(host.read, _command(name, *args)), bytes if binary else _decode)
 
 
@@ -47,7 +47,7 @@ def write(name: str, *args: Arg) -> None:
 
 
 def step(name: str, *, checks: Iterable[Check] = (), writes: Iterable[Command]) -> Verdict:
-    """Writes now, atomically, if the checks hold, and at most once for each job and name.
+    """Writes now, atomically, if the checks hold, and at most once for each job and `name`.
 
     A later attempt gets the first verdict back, and a failure afterwards does not undo the writes.
 
@@ -175,7 +175,7 @@ def _scalar(operand: Arg | None) -> host.Scalar:
         return host.Scalar_Nil()
     if isinstance(operand, bool) or not isinstance(operand, int | float | Decimal):
         return host.Scalar_Bytes(to_bytes(operand))
-    # Any other number would be compared as text, where 9.5 is above 10.
+    # Only 64-bit integers compare as numbers. Others would compare as text, where 9.5 is above 10.
     if not math.isfinite(operand) or operand != int(operand) or not fits_int64(int(operand)):
         raise ValueError(f"a check compares with a 64-bit whole number, not {operand}")
     return host.Scalar_Integer(int(operand))
@@ -190,7 +190,7 @@ def _decode(data: bytes) -> str:
 
 
 def _text_or_bytes(data: bytes) -> str | bytes:
-    """A step's writes have happened, so a reply that is not text must not raise and be lost."""
+    """Falls back to bytes, because raising would lose the replies to writes already made."""
     try:
         return data.decode()
     except UnicodeDecodeError:

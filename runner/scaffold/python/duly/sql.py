@@ -17,9 +17,9 @@ from ._convert import Bytes, fits_int64, to_str
 from ._errors import Retry, call
 
 type Param = bool | int | float | Decimal | str | Bytes | date | time | UUID | None
-"""An aware `datetime` means its instant. A naive one is a time on the session's clock."""
+"""An aware `datetime` stands for its instant. A naive one is read in the session's time zone."""
 type Row = dict[str, Any]
-"""Cells by their columns' names. DECIMAL is a `Decimal`; dates, times and JSON are text."""
+"""A row, keyed by column name. DECIMAL is a `Decimal`; dates, times and JSON are text."""
 
 
 def execute(statement: str, *params: Param) -> Changes:
@@ -32,12 +32,12 @@ def all(statement: str, *params: Param) -> list[Row]:
 
 
 def optional(statement: str, *params: Param) -> Row | None:
-    """The first row, if there is one."""
+    """Returns the first row, or `None` if there is none."""
     return next(iter(all(statement, *params)), None)
 
 
 def one(statement: str, *params: Param) -> Row:
-    """The first row. Without one the job is retried: its producer may not have committed yet."""
+    """Returns the first row, or raises `Retry`: the job's producer may not have committed yet."""
     row = optional(statement, *params)
     if row is None:
         raise Retry(f"no row was found by: {statement}")
@@ -45,7 +45,10 @@ def one(statement: str, *params: Param) -> Row:
 
 
 def rollback() -> None:
-    """Undoes the statements so far. After one fails, the attempt can succeed only after this."""
+    """Undoes the attempt's statements so far.
+
+    Call it to carry on after a statement has failed; otherwise the attempt cannot succeed.
+    """
     host.rollback()
 
 
@@ -78,7 +81,7 @@ def _to_row(columns: list[str], cells: list[host.Value]) -> Row:
     row = dict(zip(columns, map(_from_value, cells), strict=True))
     if len(row) < len(columns):
         for name, cell in zip(columns, cells, strict=True):
-            # A join may repeat its key, which is not ambiguous.
+            # A join may return its key twice, so a repeated name fails only if the values differ.
             if repr(_from_value(cell)) != repr(row[name]):
                 raise ValueError(f'two columns are named "{name}": rename one with AS')
     return row
