@@ -19,7 +19,8 @@ function draw() {
     render(root, session ? shell(session) : signInPage());
     restoreScroll(isLoaded());
   });
-  // A fixed problem takes its button with it, and the keyboard must not start over from the top.
+  // A render can remove the focused button, as when a problem is fixed. Focus the main content
+  // then, so that keyboard navigation does not restart from the top.
   if (focused && !focused.isConnected) focusPage();
   const title = session && root.querySelector("h1")?.textContent;
   document.title = title ? `${title} · duly` : "duly";

@@ -1,4 +1,4 @@
-// What surrounds every page, and which page an address names.
+// The frame around every page, and the routing from a URL to its page.
 
 /** @import { Live } from "./api/live.js" */
 /** @import { Ability, Session } from "./api/session.js" */

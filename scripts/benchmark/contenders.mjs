@@ -1,4 +1,5 @@
-// Each contender opens a queue for some work. Jobs that are added wait until `go`.
+// The job runners under comparison. `open` sets up a queue for one workload, and jobs added to that
+// queue wait until `go` is called.
 
 import { Queue } from "bullmq";
 import { chunks, range, until } from "./measure.mjs";
@@ -76,7 +77,9 @@ export const bullmq = {
   },
 };
 
-/** One process: a second would run every job twice. */
+/**
+ * The hand-written PHP loop. It runs as one process, because a second would run every job twice.
+ */
 export const php = {
   name: "PHP loop",
   settings: () => [{}],

@@ -1,4 +1,4 @@
-// What a huge backlog and sudden bursts do.
+// Measures duly under a huge backlog and sudden bursts.
 
 import { duly } from "./contenders.mjs";
 import {

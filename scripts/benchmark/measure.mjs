@@ -5,7 +5,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 
 export { sleep };
 
-/** Polls until `check` gives something truthy. An error counts as not yet. */
+/** Polls until `check` returns something truthy. An error counts as "not yet". */
 export async function until(what, check, everyMs = 5) {
   const deadline = Date.now() + 180_000;
   let lastError;
@@ -32,7 +32,7 @@ export function percentile(values, share) {
   return sorted[Math.min(sorted.length - 1, Math.floor(share * sorted.length))];
 }
 
-/** Of three runs, the one whose `figure` is in the middle. */
+/** Runs three times, and returns the result whose `figure` is the median. */
 export async function medianRun(run, figure = "rate") {
   const runs = [await run(), await run(), await run()];
   return runs.toSorted((a, b) => a[figure] - b[figure])[1];
@@ -44,7 +44,7 @@ export async function seconds(action) {
   return (performance.now() - start) / 1000;
 }
 
-/** A figure of a process in MB: `VmRSS` now, or `VmHWM` at its peak. */
+/** A process's memory in MB. `figure` is `VmRSS` for the current size, or `VmHWM` for the peak. */
 export function megabytes(pid, figure) {
   const status = readFileSync(`/proc/${pid}/status`, "utf8");
   return (Number(status.match(new RegExp(`${figure}:\\s+(\\d+)`))[1]) * 1024) / 1e6;

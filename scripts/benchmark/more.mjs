@@ -1,4 +1,4 @@
-// duly alone: other languages, engines and ways in.
+// Measures duly alone, with other handler languages, database engines and ways to enqueue.
 
 import { execFileSync } from "node:child_process";
 import { writeFileSync } from "node:fs";

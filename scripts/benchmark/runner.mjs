@@ -15,7 +15,7 @@ export function component(name) {
   return built.find(existsSync) ?? name;
 }
 
-/** Runs the CLI in a folder, which gets this `duly.toml`. */
+/** Runs the CLI in `cwd`, after writing `config` to its `duly.toml` if one is passed. */
 export function cli(cwd, config, args, input) {
   if (config !== undefined) writeFileSync(`${cwd}/duly.toml`, config);
   return execFileSync(DULY, args, { cwd, input, encoding: "utf8" });

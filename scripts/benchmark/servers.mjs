@@ -65,14 +65,14 @@ export async function connectRedis(address) {
   return redis;
 }
 
-/** With persistence off. */
+/** Starts Redis with persistence off. */
 export async function startRedis() {
   const port = await freePort();
   start("redis-server", ["--bind", "127.0.0.1", "--port", port, "--save", ""], { cwd: folder() });
   return Object.assign(await connectRedis({ host: "127.0.0.1", port }), { port });
 }
 
-/** With its defaults, so every commit is flushed. */
+/** Starts MariaDB with its default settings, so every commit is flushed to disk. */
 export async function startMariaDb() {
   const port = await freePort();
   const options = ["--no-defaults", `--datadir=${folder()}`, `--tmpdir=${folder()}`];
@@ -114,7 +114,7 @@ export async function startPostgres() {
   return { url: `postgres://shop@127.0.0.1:${port}/postgres` };
 }
 
-/** In transaction mode, in front of a server from `startPostgres`. */
+/** Starts PgBouncer in transaction mode, in front of a server from `startPostgres`. */
 export async function startPgBouncer({ url }) {
   const [port, data, pooled] = [await freePort(), folder(), new URL(url)];
   chmodSync(data, 0o777);

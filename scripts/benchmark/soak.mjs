@@ -1,4 +1,4 @@
-// Ten minutes of load, with the memory of the runner and of Redis as it goes.
+// Runs ten minutes of load, and reports the runner's and Redis's memory along the way.
 
 import { header, megabytes, range, row, show, until } from "./measure.mjs";
 import { Runner } from "./runner.mjs";

@@ -65,7 +65,7 @@ export async function run() {
         .deploy("work", "push", { sources: [{ kind: "sorted-set", key: "due" }] });
     }
     await sleep(2000);
-    // Longer than the sweep in which each queue is looked at anyway.
+    // Measure for long enough to include the periodic sweep, which checks even idle queues.
     const span = 130;
     const cpu = async () => [cpuSeconds(runner.child.pid), await redis.cpu()];
     const before = await cpu();

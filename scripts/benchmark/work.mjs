@@ -1,4 +1,4 @@
-// The kinds of work, each with a check of its result, and how a contender is measured on one.
+// The workloads, with checks of their results, and the functions that measure a contender on them.
 
 import assert from "node:assert/strict";
 import { readFileSync } from "node:fs";
@@ -8,7 +8,7 @@ import { folder } from "./servers.mjs";
 
 const PRODUCTS = 1000;
 
-/** Ten bytes. */
+/** A ten-byte payload that is unique to `n`. */
 export const payload = (n) => String(n).padStart(10, "0");
 
 export const noop = { handler: "noop" };
@@ -21,7 +21,7 @@ export const push = {
   },
 };
 
-/** Two items an order, out of a thousand products. */
+/** The cancel-order workload. Each order has two items, out of a thousand products. */
 export function cancelOrder(database) {
   const [cwd, config] = [
     folder(),
@@ -63,7 +63,7 @@ async function withQueue(contender, redis, work, settings, use) {
   }
 }
 
-/** How fast a backlog of `count` jobs is worked off. */
+/** Measures how fast a contender works off a backlog of `count` jobs. */
 export function drain(contender, redis, work, count, settings = {}) {
   work.prepare?.(count);
   return withQueue(contender, redis, work, settings, async (queue) => {
@@ -80,7 +80,7 @@ export function drain(contender, redis, work, count, settings = {}) {
   });
 }
 
-/** The median of three runs, at the settings that did best in a shorter trial. */
+/** Returns the median of three runs, at the settings that did best in a half-length run. */
 export async function best(contender, redis, work, count) {
   const candidates = contender.settings(work);
   let winner = { rate: 0, settings: candidates[0] };
@@ -91,7 +91,7 @@ export async function best(contender, redis, work, count) {
   return medianRun(() => drain(contender, redis, work, count, winner.settings));
 }
 
-/** Of 2,000 jobs that fall due over five seconds, in milliseconds. */
+/** Measures how late jobs start, in milliseconds, with 2,000 falling due over five seconds. */
 export function lateness(contender, redis) {
   return withQueue(contender, redis, { handler: "lateness" }, {}, async (queue) => {
     const first = Date.now() + 1000;

@@ -1,10 +1,10 @@
 # shellcheck shell=bash
-# Finds or installs what the scripts need. Each says what it installs before it does.
+# Finds or installs the tools that the scripts need. Every installation is announced first.
 
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd)
 cache=${XDG_CACHE_HOME:-$HOME/.cache}/duly
 
-# Debian keeps servers where a user's PATH does not look.
+# Debian installs servers in folders that are not on an ordinary user's PATH.
 PATH=$PATH:/usr/sbin:/usr/libexec
 
 say() {
@@ -20,7 +20,7 @@ is_installed() {
   case $1 in
     php-redis) php -r 'exit(extension_loaded("redis") ? 0 : 1);' ;;
     python3-venv) python3 -c 'import ensurepip' ;;
-    # The package manager's Python, whatever other one comes first on the PATH.
+    # Check the system's Python, which gets the package, even if another comes first on the PATH.
     aiosmtpd) /usr/bin/python3 -c 'import aiosmtpd' ;;
     php-mysql) php -r 'exit(extension_loaded("pdo_mysql") ? 0 : 1);' ;;
     postgres) command -v postgres || compgen -G '/usr/lib/postgresql/*/bin/postgres' ;;

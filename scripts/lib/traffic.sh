@@ -1,7 +1,7 @@
 # shellcheck shell=bash
-# The demo's shop stays open: orders, payments, mail and messages, a few of which go wrong.
+# Traffic for `scripts/demo --stay`: orders, payments, mail and messages, a few of which fail.
 
-# Prints a line for each of some new numbers: each COUNT FORMAT
+# Prints FORMAT COUNT times, each with the next serial number: each COUNT FORMAT
 each() {
   local n
   for ((n = 0; n < $1; n++)); do
@@ -10,7 +10,7 @@ each() {
   done
 }
 
-# One second of trade, which swells and ebbs every two minutes.
+# Sends one second of traffic. The order rate rises and falls in a two-minute cycle.
 trade() {
   local phase=$((SECONDS % 120)) first=$((serial + 1)) order
   local orders=$((4 + (phase < 60 ? phase : 120 - phase) / 4 + RANDOM % 5))
@@ -18,7 +18,7 @@ trade() {
 
   each $orders "{\"order_id\": \"C%d\", \"user_id\": 9, \"items\": $items}" >orders.txt
   duly enqueue place-order @orders.txt --lines
-  # Most are paid. A payment that overtakes its order is retried, and the rest are cancelled.
+  # Pay for most orders; the rest are cancelled. A payment that overtakes its order is retried.
   for ((order = first; order <= serial; order++)); do
     ((RANDOM % 4 == 0)) || echo "RPUSH order:paid:list '{\"order_id\": \"C$order\"}'"
   done | redis
@@ -45,7 +45,7 @@ stay_open() {
   duly config set place-order pay-within 20s
   duly config set record-order pay-within 1m
   duly deploy send-message --canary 10
-  # The day's last burst would flatten the charts for five minutes, so they start afresh.
+  # Clear the charts, or the demo's burst of 3,000 jobs would dominate their scale for five minutes.
   sleep 3
   redis --scan --pattern 'duly:*:chart:*' | sed 's/^/DEL /' | redis
   mishap

@@ -1,10 +1,11 @@
-// Keeps the page fresh. A view calls `watch` for what it needs and gets the latest answer, and
-// whatever the last drawing watched is polled. So views have no timers and nothing to clean up.
+// Keeps the page's data fresh. A view calls `watch` with an API path and gets the latest response.
+// Every path that the last render watched is polled, so views have no timers and nothing to clean
+// up.
 
 import { call } from "./session.js";
 
 /**
- * The last good answer, which outlives a failure, and the failure if the last request had one.
+ * The last successful response, which is kept after a failure, and the last request's error if any.
  * @template T
  * @typedef {{ value?: T, error?: unknown, receivedAt?: number }} Live
  */
@@ -14,15 +15,15 @@ import { call } from "./session.js";
  * @property {Live<any>} live
  * @property {number} everyMs
  * @property {string} tag
- * @property {number} endedAt When its last request did.
- * @property {number} wanted Counts the changes that have made its answer out of date.
- * @property {number} shown How many of those came before its last request began.
+ * @property {number} endedAt When its last request ended.
+ * @property {number} wanted How many times its response has been invalidated.
+ * @property {number} shown The value of `wanted` when its last finished request began.
  * @property {boolean} loading
  */
 
 export const OFTEN = 2000;
 const PATIENCE_MS = 8000;
-// A browser opens six connections to a host, and a click must find one free.
+// Browsers open six connections to a host. Polling leaves two free, so that a click never waits.
 const MAX_REQUESTS = 4;
 
 /** @type {Map<string, Watch>} */
@@ -45,7 +46,7 @@ export function start(drawPage) {
 /**
  * @param {string} path
  * @param {number} everyMs
- * @param {string} [tag] When it changes, the answer is fetched again at once.
+ * @param {string} [tag] A change of tag refetches the path at once.
  * @returns {Live<any>}
  */
 export function watch(path, everyMs, tag = "") {
@@ -81,7 +82,7 @@ export function redraw() {
   });
 }
 
-/** Whether all that the last drawing watched has been answered. */
+/** Whether every path that the last render watched has an up-to-date response or error. */
 export const isLoaded = () => [...watches.values()].every((entry) => entry.shown >= entry.wanted);
 
 /**
@@ -94,7 +95,7 @@ export function refresh() {
   return new Promise((resolve) => awaitingRefresh.push(resolve));
 }
 
-/** Drops every answer, so that the next token sees nothing of this one's. */
+/** Drops every cached response, so that the next session sees none of this session's data. */
 export function forget() {
   watches.clear();
   redraw();

@@ -27,7 +27,7 @@ function become(next) {
   dispatchEvent(new Event("sessionchange"));
 }
 
-/** @param {string} token @param {string | null} tenant Only the admin token can do without. */
+/** @param {string} token @param {string | null} tenant Optional only for the admin token. */
 export async function signIn(token, tenant) {
   if (!/^[ -~]+$/.test(token)) throw new ApiError(400, "that is not a token");
   if (tenant && !isName(tenant)) throw new ApiError(400, "that is not a tenant's name");
@@ -51,7 +51,7 @@ async function firstTenant(token) {
 export const signOut = () => become(null);
 
 /**
- * Decides only what is offered. The runner decides what is allowed.
+ * Whether the token has this ability. This only hides controls; the runner enforces access.
  * @param {Ability} ability
  */
 export function can(ability) {

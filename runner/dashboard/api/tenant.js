@@ -8,10 +8,10 @@ import { call } from "./session.js";
 
 const SOMETIMES = 10_000;
 const SELDOM = 30_000;
-// A history has five series for each queue, so it grows heavy.
+// Above this many queues, chart data is polled less often, because each queue adds five series.
 const MANY_QUEUES = 40;
 
-/** One tenant's part of the API, and how often each route is worth asking. */
+/** The API routes of one tenant, each with its polling interval. */
 export class Tenant {
   /** @param {string} name */
   constructor(name) {
@@ -19,7 +19,7 @@ export class Tenant {
   }
 
   /**
-   * The address of one of its pages. The charts' range goes along from page to page.
+   * The URL of one of the tenant's pages. It carries over the charts' selected range.
    * @param {string} [path]
    * @param {Params} [params]
    */
@@ -50,7 +50,7 @@ export class Tenant {
    * @returns {Live<Errors>}
    */
   errors({ name, dead }, page = {}) {
-    // Grouping reads every dead letter. While they are few, it can follow their count.
+    // Grouping reads every dead letter, so refetch on each change of count only while they are few.
     const [everyMs, tag] = dead < 1000 ? [SOMETIMES, String(dead)] : [SELDOM, ""];
     return this.#watch(`queues/${name}/errors${query(page)}`, everyMs, tag);
   }
@@ -88,7 +88,7 @@ export class Tenant {
   }
 }
 
-/** What only the admin token sees. */
+/** The routes that span all tenants, which need the admin token. */
 export const fleet = {
   /** @returns {Live<{ tenants: Status[] }>} */
   tenants: () => watch("status", SOMETIMES),

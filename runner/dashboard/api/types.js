@@ -1,4 +1,4 @@
-// What the API gives: the part of runner/src/api/views/ that the dashboard reads.
+// The API's response types: the part of runner/src/api/views/ that the dashboard reads.
 
 /** @typedef {string | { base64: string }} Data */
 /** @typedef {"running" | "waiting" | "blocked" | "dead" | "done" | "cancelled"} State */
@@ -99,13 +99,13 @@
  * @property {string} name
  * @property {number} version
  * @property {boolean} active
- * @property {boolean} previous A rollback would return to it.
+ * @property {boolean} previous Whether a rollback would return to this version.
  * @property {number | null} canary Its percentage of the attempts.
  * @property {string | null} withdrawn
  * @property {number} done
  * @property {number} failed
  * @property {number | null} mean_ms
- * @property {Figures | null} trial Since the canary began, for it and the active version.
+ * @property {Figures | null} trial Figures since the canary began, on it and the active version.
  * @property {string} digest
  * @property {number} size
  * @property {string} deployed_at

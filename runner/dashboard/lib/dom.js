@@ -55,8 +55,8 @@ export function render(parent, children) {
 }
 
 /**
- * Names each child by its key or else its place. Absent children keep their place, so one that
- * comes and goes does not disturb its siblings.
+ * Yields each child with an identity: its key, or else its position. Absent children still take up
+ * a position, so one that comes and goes does not disturb its siblings.
  * @param {Child} child
  * @param {string} list
  * @param {number} [place]
@@ -82,7 +82,7 @@ function update(parent, drawn, view) {
   const element = drawn?.node instanceof Element ? drawn.node : create(parent, view.tag);
   const before = drawn?.view instanceof View ? drawn.view.attributes : {};
   for (const name of Object.keys({ ...before, ...view.attributes })) {
-    // Once it is drawn, whether a disclosure is open is the reader's choice.
+    // Set `open` only on the first render, so that a refresh does not undo the user's toggle.
     if (name === "key" || (name === "open" && drawn)) continue;
     if (view.attributes[name] !== before[name]) set(element, name, view.attributes[name]);
   }

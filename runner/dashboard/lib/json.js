@@ -6,7 +6,7 @@
 const TOKEN = /"(?:[^"\\]|\\.)*"|\[\s*\]|\{\s*\}|[[\]{},:]|[^\s[\]{},:"]+/g;
 const MAX_INDENT = 16;
 
-/** @param {string} source @returns {Token[] | null} Null unless it is an object or an array. */
+/** @param {string} source @returns {Token[] | null} Null unless it is a JSON object or array. */
 export function layOut(source) {
   if (!isDocument(source)) return null;
   let depth = 0;

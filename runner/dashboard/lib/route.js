@@ -1,9 +1,9 @@
-// The address holds all that a colleague needs to see the same view: #/TENANT/SECTION/NAME?PARAMS
+// The URL holds all of a view's state, so that it can be shared: #/TENANT/SECTION/NAME?PARAMS
 
 /** @typedef {{ path: string, tenant: string, section: string, name: string }} Route */
 /** @typedef {Record<string, string | number | null | undefined>} Params */
 
-// Names go into the API's paths as they are, so nothing but a name may pass.
+// Names go into API paths unescaped, so this must admit nothing that could alter a path.
 const NAME = /^[a-z\d@][\w.-]*$/i;
 
 function split(href = location.hash) {
@@ -14,7 +14,7 @@ function split(href = location.hash) {
 /** @param {string} text */
 export const isName = (text) => NAME.test(text);
 
-/** @returns {Route | null} Null if the address is none of ours. */
+/** @returns {Route | null} Null if the URL is not a well-formed dashboard route. */
 export function currentRoute() {
   const { path } = split();
   const parts = path.split("/").filter(Boolean);
@@ -35,7 +35,7 @@ export function isShown(href) {
 }
 
 /**
- * Changes the view without adding to the history.
+ * Sets or removes a URL parameter, without adding an entry to the browser's history.
  * @param {string} name
  * @param {string | null} value
  */
@@ -50,7 +50,7 @@ export function setParam(name, value) {
 }
 
 /**
- * Leaves out what is empty.
+ * Builds a query string, leaving out parameters with a falsy value.
  * @param {Params} params
  */
 export function query(params) {

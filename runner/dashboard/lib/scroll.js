@@ -1,8 +1,8 @@
-// Brings Back and Forward to where the page was scrolled. The browser would try before the page's
-// data has come, while it is still too short.
+// Restores the scroll position on Back and Forward. The browser would do so before the page's data
+// has loaded, while the page is still too short.
 
 /**
- * By the id that each entry of the history is given.
+ * Saved scroll positions, by the id that `identifyEntry` stores in each browser history entry.
  * @type {Map<number, number>}
  */
 const positions = new Map();
@@ -27,7 +27,7 @@ export function watchScroll() {
 }
 
 /**
- * Call it after each drawing.
+ * Scrolls to the saved position, if one is pending. Call this after each render.
  * @param {boolean} loaded Whether the page has all its data, and so its full height.
  */
 export function restoreScroll(loaded) {

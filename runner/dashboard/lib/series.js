@@ -24,7 +24,7 @@ export function mean(values) {
 export const last = (values, stepMs, ms) => values.slice(-Math.ceil(ms / stepMs));
 
 /**
- * A present value that does not flicker with every point.
+ * The mean of the last ten seconds, as a current value that does not flicker with every point.
  * @param {Values} values
  * @param {number} stepMs
  */

@@ -12,10 +12,11 @@ import { icon } from "../ui/icon.js";
 import { filter } from "../ui/table.js";
 import { foreign } from "../ui/text.js";
 
-// Grouping costs the runner a pass over a queue's dead letters, so few are grouped unasked.
+// Grouping by error costs the runner a pass over a queue's dead letters, so only this many queues
+// are grouped without being asked for.
 const GROUPED_QUEUES = 8;
 const FIRST_GROUPS = 10;
-// The most that the API gives at once.
+// The most error groups that the API returns in one response.
 const PAGE = 1000;
 const LISTED = 20;
 
@@ -60,7 +61,7 @@ function queueCard(tenant, queue, grouped) {
 }
 
 /**
- * The largest groups, or the page of all of them that the address names.
+ * Lists a queue's error groups: the largest few, or the page of groups that the URL names.
  * @param {Tenant} tenant
  * @param {Queue} queue
  */
@@ -68,7 +69,7 @@ function groupList(tenant, queue) {
   const name = `errors.${queue.name}`;
   const page = Math.max(0, Number.parseInt(param(name) ?? "", 10) || 0);
   const paged = page > 0 ? tenant.errors(queue, { offset: (page - 1) * PAGE, limit: PAGE }) : {};
-  // The largest stay until a page has come, so that the card does not collapse meanwhile.
+  // Keep showing the largest groups while a page loads, so that the card does not collapse.
   const live = paged.value || paged.error ? paged : tenant.errors(queue, { limit: FIRST_GROUPS });
   return when(live, ({ errors, total, as_of }) => [
     h(

@@ -14,7 +14,7 @@ import { filter, table } from "../ui/table.js";
 
 /** @param {Tenant} tenant */
 export function handlersPage(tenant) {
-  // A deploy token cannot read the status, which alone knows of pauses and canaries.
+  // Pauses and canaries are only in the status, which a deploy token cannot read.
   const queues = (can("read") && tenant.status().value?.queues) || [];
   return when(tenant.handlers(), ({ handlers, undeployed }) => {
     const names = new Set([...handlers, ...undeployed, ...queues].map(({ name }) => name));

@@ -28,7 +28,7 @@ const FIRST_ATTEMPTS = 25;
 /** @param {Tenant} tenant @param {string} id */
 export function jobPage(tenant, id) {
   const live = tenant.job(id);
-  // The search box leads here with what was typed, which may also be a key.
+  // The search box passes what was typed as `key`, because text that looks like an id may be a key.
   const key = param("key");
   const keyed = (key && findByKey(tenant, key).value?.jobs) || [];
   if (hasStatus(live.error, 404)) {
@@ -133,7 +133,8 @@ function dataCard(title, id, data, fullSize = 0) {
 }
 
 /**
- * An attempt that has neither failed nor logged leaves no report, so the job itself stands in.
+ * The job's history, plus its latest attempt if that is missing. An attempt that has neither failed
+ * nor logged leaves no report, so its entry is built from the job's own fields.
  * @param {Job} job
  * @returns {Attempt[]}
  */

@@ -19,7 +19,7 @@ export function searchBox(tenant) {
     // A key can look like an id, so the job's page searches for it too.
     const id = key.trim().toLowerCase();
     location.hash = tenant.href(JOB_ID.test(id) ? `jobs/${id}` : "search", { key });
-    // The same search as before leaves the address as it is.
+    // Repeating a search does not change the URL, so refetch explicitly.
     refresh();
   };
   const label = "Find a job by id or key";

@@ -10,7 +10,7 @@ const BLANK = { busy: false, needsTenant: false, failure: "" };
 let state = BLANK;
 
 /**
- * Signs in from `#token=TOKEN&tenant=NAME`, which it first takes out of the history.
+ * Signs in from `#token=TOKEN&tenant=NAME`, after removing the token from the browser's history.
  */
 export function signInFromLink() {
   // A `+` is part of the token, not a space.
@@ -30,7 +30,7 @@ async function attempt(token, tenant) {
     await signIn(token, tenant);
     state = BLANK;
   } catch (error) {
-    // A tenant's token does not say whose it is, and without that it looks like a wrong one.
+    // A token does not name its tenant, so without the name a valid one gets 401 like a wrong one.
     const unplaced = hasStatus(error, 401) && !tenant;
     const failure = unplaced
       ? "this is not the admin token. If it is a tenant's, name the tenant"

@@ -1,5 +1,5 @@
-// All that a button can do to jobs and queues. Each request says what the button showed, so that
-// the runner leaves alone whatever has changed since.
+// The actions that buttons perform on jobs and queues. A request about jobs includes the state that
+// the page showed, so that the runner leaves alone any job that has changed since.
 
 /** @import { Tenant } from "../api/tenant.js" */
 /** @import { ErrorGroup, Job, Queue } from "../api/types.js" */
@@ -75,7 +75,7 @@ export const purgeDead = (tenant, selection) => ({
 });
 
 /**
- * What a job's state allows.
+ * The actions that a job's state allows.
  * @param {Tenant} tenant
  * @param {Job} job
  * @returns {Action[]}

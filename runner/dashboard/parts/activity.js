@@ -10,7 +10,7 @@ const RANGES = /** @type {const} */ (["5m", "1h", "24h"]);
 const RANGE_NAMES = { "5m": "5 min", "1h": "1 hour", "24h": "24 hours" };
 
 /**
- * The four charts, of one queue or of all.
+ * The four activity charts, for one queue or for all of the tenant's queues.
  * @param {Tenant} tenant
  * @param {string} [queue]
  */

@@ -1,4 +1,5 @@
-// Sends an upload, so that it replaces only the versions that the user knows of.
+// Deploys an uploaded component, and asks first if it would replace a version that the user has not
+// seen.
 
 /** @import { Tenant } from "../api/tenant.js" */
 /** @import { Switch, Version } from "../api/types.js" */
@@ -8,7 +9,7 @@ import { messageOf } from "../api/http.js";
 import { confirm } from "../ui/dialog.js";
 import { expecting, serving } from "./versions.js";
 
-// A switch that began before the runner saw the connection close has ended by then.
+// How long to wait after a cancelled upload, so that a version switch already under way has ended.
 const SWITCH_MS = 1000;
 
 /**
@@ -17,7 +18,7 @@ const SWITCH_MS = 1000;
  * @param {Serving} shown
  * @param {FormData} form
  * @param {AbortSignal} signal Cancels the upload.
- * @returns {Promise<string | null>} What to tell the user, or null if they keep what is live.
+ * @returns {Promise<string | null>} What to tell the user, or null if they decline to deploy.
  */
 export async function deploy(tenant, name, shown, form, signal) {
   const [body, live] = await Promise.all([readForm(form), fetchServing(tenant, name)]);
@@ -54,7 +55,8 @@ function replacing(name, live) {
 }
 
 /**
- * A cancelled request has no answer, so only the versions can tell whether it came too late.
+ * Finds out whether a cancelled upload was deployed anyway. The request has no response, so this
+ * compares the versions before and after.
  * @param {Tenant} tenant
  * @param {string} name
  * @param {Serving} before

@@ -1,4 +1,4 @@
-// What counts as wrong, how to say it, and what fixes it.
+// Finds a tenant's problems in its status, each with a description and, where possible, a fix.
 
 /** @import { Tenant } from "../api/tenant.js" */
 /** @import { History, Queue, Status } from "../api/types.js" */
@@ -27,7 +27,7 @@ export const LATE_MS = 60_000;
 const ENOUGH_FAILURES = 5;
 
 /**
- * The gravest first.
+ * The checks that run on each queue, most serious first.
  * @type {Record<string, (it: Case) => Finding | undefined>}
  */
 const CHECKS = {
@@ -65,7 +65,7 @@ const CHECKS = {
   },
 
   failing({ tenant, queue }) {
-    // Jobs that fail and do not wait for another attempt are told of as dead letters.
+    // With no job left to retry, the `dead` check reports the failures instead.
     if (queue.paused || queue.waiting + queue.running === 0) return;
     const failures = describeFailures(queue);
     if (!failures) return;
@@ -116,7 +116,8 @@ const CHECKS = {
   late({ tenant, queue, history }) {
     const { name, version, paused, held, due, recent, oldest_due_ms: waited } = queue;
     const isOld = waited !== null && waited >= LATE_MS;
-    // The items of a list have no age, but a line that moves too slowly gives them away.
+    // Items in a list source have no age. They count as late if the backlog stayed larger, all
+    // through the last minute, than that minute's number of attempts.
     const isSlow = Math.min(due, leastDue(history, name)) > attempts(recent);
     if (paused || held || version === null || !(isOld || isSlow)) return;
     const how = isOld ? duration(waited) : "falling";
@@ -167,7 +168,8 @@ const CHECKS = {
 };
 
 /**
- * The order never depends on a figure, so that no button moves from under the pointer.
+ * Lists a tenant's problems. Their order never depends on a count, so that a refresh does not move
+ * a button from under the pointer.
  * @param {Tenant} tenant
  * @param {Status} status
  * @param {History} [history] Without it, a list that drains too slowly is not found.
@@ -196,7 +198,7 @@ export function diagnose(tenant, status, history) {
 }
 
 /**
- * Null unless its failures are a problem.
+ * Describes a queue's failures, or returns null if they do not amount to a problem.
  * @param {Queue} queue
  */
 function describeFailures({ recent, done, failed, dead }) {

@@ -26,7 +26,7 @@ export const stateBadge = (state) => badge(STATES[state].tone, state);
 /**
  * @param {Tenant} tenant
  * @param {Job[]} jobs
- * @param {State} [state] If all share a queue and a state.
+ * @param {State} [state] Pass it if all the jobs share a queue and this state.
  */
 export function jobTable(tenant, jobs, state) {
   /** @type {Column<Job>[]} */
@@ -65,7 +65,8 @@ export function jobTable(tenant, jobs, state) {
 }
 
 /**
- * What loses a blocked job's effects is left to its page, which shows the whole error.
+ * The actions for a job's table row. Skip and purge lose a blocked job's effects, so they are
+ * offered only on the job's page, which shows the whole error.
  * @param {Tenant} tenant
  * @param {Job} job
  */

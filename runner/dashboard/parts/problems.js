@@ -20,7 +20,7 @@ export function problemList(tenant, problems) {
 }
 
 /**
- * Adds the commonest error to a problem of dead letters, and a job's error to one of blocked jobs.
+ * Quotes a cause in a problem: the most common error of dead letters, or one blocked job's error.
  * @param {Tenant} tenant
  * @param {Problem} problem
  * @returns {Problem}

@@ -19,7 +19,7 @@ export const queueBadges = ({ version, paused, held, canary }) => [
 ];
 
 /**
- * Queues with problems come first.
+ * The table of queues, in which those with problems come first.
  * @param {Tenant} tenant
  * @param {Queue[]} queues
  * @param {Problem[]} problems
@@ -107,7 +107,7 @@ export function queueTable(tenant, queues, problems) {
 }
 
 /**
- * A count of jobs that wait for an operator, which links to them.
+ * A column that counts the jobs that need an operator, and links to them.
  * @param {string} title
  * @param {"blocked" | "dead"} state
  * @param {(name: string) => string} hrefOf

@@ -17,7 +17,7 @@ import { deploy } from "./deploy.js";
 
 /**
  * @param {Tenant} tenant
- * @param {string} [name] Without one, the form asks.
+ * @param {string} [name] The handler's name. Without one, the form asks for it.
  * @param {Serving} [shown] The versions on the page. Replacing any others takes a confirmation.
  * @returns {Action}
  */
@@ -32,7 +32,7 @@ export function upload(tenant, name, shown = {}) {
 }
 
 /**
- * Closing the dialog in any way cancels the upload.
+ * Submits the form. Closing the dialog in any way cancels the upload.
  * @param {HTMLDialogElement} dialog
  * @param {Target} target
  * @param {FormData} form

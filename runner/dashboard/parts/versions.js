@@ -1,4 +1,4 @@
-// All that a button can do to a handler's versions, short of uploading one.
+// The actions that buttons perform on a handler's versions. Uploading is in `upload.js`.
 
 /** @import { Tenant } from "../api/tenant.js" */
 /** @import { Switch, Tally, Version } from "../api/types.js" */
@@ -19,7 +19,8 @@ export const attempts = ({ done, failed }) => done + failed;
 export const failureRate = (tally) => (tally.failed > 0 ? tally.failed / attempts(tally) : 0);
 
 /**
- * A canary can withdraw itself at any moment, so the runner is told what the button showed.
+ * A query string that names the versions on the page, so that the runner refuses the request if
+ * they have changed. A canary can be withdrawn at any moment.
  * @param {Serving} shown
  */
 export const expecting = ({ active, canary }) =>
@@ -83,7 +84,7 @@ export const rollBack = (tenant, active, previous) => ({
 });
 
 /**
- * A rollback undoes an undeploy.
+ * Redeploys an undeployed handler, which the API does as a rollback.
  * @param {Tenant} tenant
  * @param {string} name
  * @returns {Action}

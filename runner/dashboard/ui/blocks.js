@@ -40,7 +40,7 @@ export const link = (href, label) => h("a", { href }, label);
 export const time = (at) => h("time", { datetime: at, title: moment(at) }, relative(at));
 
 /**
- * A count that recedes when it is nought.
+ * A count, shown faint when it is zero.
  * @param {number} value
  */
 export const figure = (value) => h("span", { class: value === 0 && "faint" }, count(value));
@@ -57,7 +57,7 @@ export const empty = (symbol, title, ...body) =>
   h("div.empty", h("span.emblem", icon(symbol)), h("p.lead", title), body);
 
 /**
- * Draws an answer once there is one, and until then says why there is none.
+ * Renders `view` once the response has arrived, and until then a loading indicator or the error.
  * @template T
  * @param {Live<T>} live
  * @param {(value: T) => Child} view
@@ -73,7 +73,7 @@ export function when({ value, error }, view) {
 }
 
 /**
- * The value of a parameter that has fixed options.
+ * The value of a URL parameter that has fixed options. It defaults to the first option.
  * @template {string} T
  * @param {string} name
  * @param {readonly T[]} options
@@ -82,7 +82,7 @@ export const chosen = (name, options) =>
   options.find((option) => option === param(name)) ?? options[0];
 
 /**
- * Buttons that choose such a parameter.
+ * A group of buttons that set a URL parameter to one of its fixed options.
  * @template {string} T
  * @param {string} name
  * @param {readonly T[]} options
@@ -129,7 +129,7 @@ export function field(label, hint, input) {
 }
 
 /**
- * A page for what is not there.
+ * A "not found" page.
  * @param {string} title
  * @param {string} reason
  * @param {Child[]} more

@@ -15,12 +15,12 @@ import { toast } from "./toast.js";
  * @property {string} label
  * @property {Icon} icon
  * @property {Ability} needs
- * @property {Question} [question] Asked first, if it cannot be undone.
- * @property {() => Promise<string>} run Gives what to tell the user, if anything.
+ * @property {Question} [question] A confirmation, for an action that cannot be undone.
+ * @property {() => Promise<string>} run Returns the message for a toast, or "" for none.
  */
 
 /**
- * Nothing, if the token may not do it.
+ * A button that runs the action, or null if the token lacks the ability that the action needs.
  * @param {Action} action
  * @param {"primary" | "quiet"} [look]
  */

@@ -1,4 +1,5 @@
-// Axes are placed in percentages and the curve is stretched, so a chart fits any width unmeasured.
+// Axes are placed in percentages and the curve is stretched, so a chart fits any width without
+// measuring the DOM.
 
 /** @import { Values } from "../lib/series.js" */
 import { redraw } from "../api/live.js";
@@ -23,7 +24,8 @@ const MINUTE = 60_000;
 const TICKS_MS = [2 * MINUTE, 20 * MINUTE, 480 * MINUTE];
 
 /**
- * The time being read out. All charts share it, and it stays on its point as they scroll.
+ * The time under the cursor, shared by all charts. It is a time and not a position, so that the
+ * cursor follows its point as the charts scroll.
  * @type {number | null}
  */
 let cursorMs = null;
@@ -127,7 +129,7 @@ function valueAxis({ top, format }) {
 }
 
 /**
- * Marks round times of the reader's own zone.
+ * Labels the time axis at round times in the user's time zone.
  * @param {Chart} chart
  */
 function timeAxis({ values, startMs, stepMs }) {

@@ -6,16 +6,16 @@ import { steadily } from "./pointer.js";
  * @typedef {object} Question
  * @property {string} title
  * @property {string} body
- * @property {Child} [subject] Says which thing is meant.
- * @property {string} verb The button that goes ahead.
- * @property {string} [refusal] The button that does not, where "Cancel" could mean either.
+ * @property {Child} [subject] Identifies what the action applies to.
+ * @property {string} verb The label of the button that confirms.
+ * @property {string} [refusal] The other button's label, where "Cancel" would be ambiguous.
  */
 
 /**
- * Opens a modal dialog outside the page, where no refresh reaches its fields.
+ * Opens a modal dialog outside the page's root, so that a refresh cannot reset its fields.
  * @param {string} title
  * @param {(dialog: HTMLDialogElement) => void} fill
- * @returns {Promise<string>} What it was closed with.
+ * @returns {Promise<string>} The dialog's `returnValue`, once it closes.
  */
 export function openDialog(title, fill) {
   const dialog = document.body.appendChild(document.createElement("dialog"));
@@ -38,7 +38,7 @@ export function closeDialogs() {
 export const closeDialog = (dialog, answer) => steadily(() => dialog.close(answer));
 
 /**
- * The way out comes first, so that it has the focus.
+ * A dialog's footer. The cancel button comes first, so that it gets the focus.
  * @param {HTMLDialogElement} dialog
  * @param {Child} proceed
  * @param {string} [refusal]

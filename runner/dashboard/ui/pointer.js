@@ -2,7 +2,7 @@
 // and after each action, and a second click often follows the first by habit.
 
 const REACTION_MS = 1200;
-// A pointer that has moved less than this has only trembled.
+// A pointer that has moved less than this counts as not having moved.
 const TREMOR_PX = 12;
 const COLUMN_PX = 120;
 const ROW = "tr, li, .stack > section.card";
@@ -29,16 +29,16 @@ export function watchPointer() {
     // Gaps stay while the user works down a column of buttons.
     if (lastClick && Math.abs(event.x - lastClick.x) > COLUMN_PX) closeGaps();
   });
-  // This is how a finger begins to scroll.
+  // `pointercancel` fires when a touch turns into a scroll.
   addEventListener("pointercancel", closeGaps);
   addEventListener("hashchange", closeGaps);
   addEventListener("click", filterClick, { capture: true });
 }
 
 /**
- * Changes the page. If that brings another row's button to where the user has just clicked, the
- * row is pushed past the pointer. Any other button that comes under the pointer is disabled for as
- * long as it takes to notice.
+ * Runs `change`, which updates the page. If that brings another row's button to where the user has
+ * just clicked, the row is pushed down past the pointer. Any other button that lands under the
+ * pointer is disabled for `REACTION_MS`, so that the user has time to notice.
  * @param {() => void} change
  */
 export function steadily(change) {
@@ -56,7 +56,7 @@ export function steadily(change) {
 }
 
 /**
- * Uses `aria-disabled`, because `disabled` would drop the focus.
+ * Disables a button until `end` settles. Uses `aria-disabled`, as `disabled` would drop the focus.
  * @param {Element} button
  * @param {Promise<unknown>} end
  */
@@ -88,7 +88,8 @@ function filterClick(event) {
   // A key that presses a button makes a click with a count of 0.
   if (!row || event.detail === 0) return;
   lastClick = { x: event.x, y: event.y, row };
-  // A page that is scrolled to its end and gets shorter would bring the rows above down.
+  // Keep the page's height: if it shrank while scrolled to its end, the rows above would slide
+  // down.
   document.body.style.minHeight = `${document.body.offsetHeight}px`;
 }
 
@@ -96,7 +97,7 @@ const buttonUnderPointer = () =>
   (pointer && document.elementFromPoint(pointer.x, pointer.y)?.closest("button.button")) ?? null;
 
 /**
- * One element can turn from Pause into Resume. A count in its label changes nothing that it does.
+ * A button's label without counts, to detect that its action changed, as from Pause to Resume.
  * @param {Element | null} button
  */
 const meaning = (button) => button?.textContent?.replace(/[\d,]/g, "");

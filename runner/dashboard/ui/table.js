@@ -9,7 +9,7 @@ import { empty, shorten } from "./blocks.js";
  * @property {string} title
  * @property {(row: Row) => Child} cell
  * @property {"number" | "wide" | "actions"} [kind]
- * @property {(row: Row) => number} [rank] Makes it sortable, with the highest first.
+ * @property {(row: Row) => number} [rank] Makes the column sortable, highest first.
  */
 
 const FIRST_ROWS = 50;
@@ -54,7 +54,7 @@ function header({ title, kind, rank }) {
 }
 
 /**
- * The rows whose name holds what was typed, and the box to type in if the list is long.
+ * Returns the rows whose name contains the filter text, and the filter box if the list is long.
  * @template Row
  * @param {string} name
  * @param {Row[]} rows

@@ -1,12 +1,12 @@
-// Payloads, errors, logs and keys are written by strangers. Markup in them is harmless, since it
-// is never parsed. What is left to disarm is the characters that hide or reorder text.
+// Payloads, errors, logs and keys are untrusted text. Markup in them is harmless, because it is
+// never parsed, but characters that hide or reorder text must be made visible.
 
 /** @import { Data } from "../api/types.js" */
 import { h } from "../lib/dom.js";
 import { layOut } from "../lib/json.js";
 import { icon } from "./icon.js";
 
-// All controls and invisible marks, but for line breaks, tabs and the joiners that scripts need.
+// Control and invisible characters, except line breaks, tabs and the joiners some languages need.
 const UNSEEN = /((?!\r?\n|\t|\u200c|\u200d)[\p{Cc}\p{Cf}\p{Zl}\p{Zp}])/u;
 const MAX_SHOWN = 20_000;
 const MAX_EXCERPT = 300;
@@ -26,15 +26,15 @@ export const foreign = (text, limit = MAX_SHOWN) =>
   h("bdi", { dir: "ltr" }, reveal(text.slice(0, limit)), text.length > limit && "…");
 
 /**
- * One line of it, for a list.
+ * A one-line excerpt of a payload, key or error, for use in a list.
  * @param {Data} data
  */
 export const excerpt = (data) =>
   h("code.excerpt", typeof data === "string" ? foreign(data, MAX_EXCERPT) : "(binary)");
 
 /**
- * The API's messages start in lower case, and may quote a stranger. One that starts with a name,
- * as in "handler.toml, line 2" or "greet: it is not deployed", keeps that name's spelling.
+ * Formats an API message, which starts in lower case and may quote untrusted text, as a sentence. A
+ * leading name, as in "handler.toml, line 2" or "greet: it is not deployed", is not capitalised.
  * @param {string} message
  */
 export const sentence = (message) =>
@@ -51,7 +51,7 @@ export const toBytes = (data) =>
     : Uint8Array.from(atob(data.base64), (char) => char.charCodeAt(0));
 
 /**
- * JSON is laid out, and bytes are dumped in hex.
+ * Shows data in a block, with JSON pretty-printed and binary data as a hex dump.
  * @param {Data} data
  */
 export function dataBlock(data) {

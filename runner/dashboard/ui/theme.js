@@ -5,7 +5,9 @@ export function applyTheme() {
   document.documentElement.dataset.theme = localStorage.getItem(KEY) ?? "system";
 }
 
-/** Toggling back to what the system has makes the page follow the system again. */
+/**
+ * Switches theme. Switching to the system's theme clears the override, to follow the system again.
+ */
 export function toggleTheme() {
   const system = systemIsDark.matches ? "dark" : "light";
   const next = (localStorage.getItem(KEY) ?? system) === "dark" ? "light" : "dark";

@@ -10,7 +10,7 @@ let latest = null;
 let timer = 0;
 
 /**
- * Tells how an action ended. A failure stays until it is dismissed.
+ * Shows an action's outcome. A success goes away by itself, and a failure stays until dismissed.
  * @param {"good" | "bad"} tone
  * @param {string} message
  */
