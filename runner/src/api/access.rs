@@ -1,4 +1,4 @@
-//! Who is asking, and about what. A route reaches a tenant only through these extractors.
+//! Authentication and authorisation. A route reaches a tenant only through these extractors.
 
 use std::sync::Arc;
 
@@ -19,7 +19,7 @@ use crate::{
     tenant::Tenant,
 };
 
-/// The scopes that open a route. One without this is closed to every scoped token.
+/// The token scopes that may use a route. A route without this extension refuses every scoped token.
 #[derive(Clone, Copy)]
 pub struct OpenTo(pub &'static [Scope]);
 

@@ -1,4 +1,4 @@
-//! Reads a request's body, within a size and at a least speed.
+//! Reads a request's body, enforcing a maximum size and a minimum speed.
 
 use std::time::Duration;
 
@@ -15,20 +15,20 @@ use crate::model::HostError;
 const SMALL_BODY: u64 = 1 << 20;
 /// The longest pause, and the furthest that a sender may fall behind `SLOWEST`.
 const HEAD_START: Duration = Duration::from_secs(15);
-/// In bytes a second.
+/// The minimum speed of a body, in bytes a second.
 const SLOWEST: f64 = 500.0;
 
 /// A body as it arrives.
 pub struct Incoming {
     body: Body,
-    /// How many more bytes it may have.
+    /// How many more bytes the body may have before it is too large.
     remaining: u64,
     too_large: HostError,
     deadline: Instant,
 }
 
 impl Incoming {
-    /// One that declares more than `limit` bytes is refused unread.
+    /// A body that declares more than `limit` bytes is refused without being read.
     pub fn new(body: Body, limit: u64, too_large: HostError) -> Result<Self> {
         if body.size_hint().lower() > limit {
             return Err(too_large.into());
@@ -56,7 +56,7 @@ impl Incoming {
     }
 }
 
-/// For a setting or a token's description. Larger bodies go through the [`super::Spool`].
+/// Reads a small body, such as a setting or a new token. Larger bodies go through the [`super::Spool`].
 pub async fn read_small(body: Body) -> Result<Bytes> {
     let too_large = HostError::invalid(format!("this request is at most {SMALL_BODY} bytes"));
     let (mut incoming, mut whole) = (Incoming::new(body, SMALL_BODY, too_large)?, Vec::new());

@@ -11,7 +11,8 @@ use include_dir::{Dir, include_dir};
 
 static FILES: Dir = include_dir!("$CARGO_MANIFEST_DIR/runner/dashboard");
 
-/// Only the runner's own files run, and no script can turn text into markup.
+/// The content security policy: only the runner's own files run, and no script can turn text into
+/// markup.
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; \
      connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; \
      require-trusted-types-for 'script'; trusted-types 'none'";
@@ -34,7 +35,8 @@ fn file(path: &str) -> Result<Response, StatusCode> {
     Ok(([(header::CONTENT_TYPE, kind)], file.contents()).into_response())
 }
 
-/// For every answer, since a job's result is a stranger's text on the dashboard's origin too.
+/// Adds the security headers. Every response needs them, because a job's result is untrusted
+/// content that is served from the dashboard's origin.
 pub async fn confine(mut response: Response) -> Response {
     const HEADERS: [(HeaderName, &str); 4] = [
         (header::CONTENT_SECURITY_POLICY, POLICY),

@@ -1,3 +1,5 @@
+//! The routes that add one job, optionally waiting for its result, or many at once.
+
 use std::{sync::Arc, time::Duration};
 
 use axum::{
@@ -62,7 +64,7 @@ pub struct Options {
     timeout: Option<Span>,
 }
 
-/// A parameter with no value is one left out.
+/// Treats an empty parameter as a missing one.
 fn optional<'de, D, T>(input: D) -> std::result::Result<Option<T>, D::Error>
 where
     D: Deserializer<'de>,
@@ -72,7 +74,7 @@ where
     (!text.is_empty()).then(|| text.parse().map_err(D::Error::custom)).transpose()
 }
 
-/// PHP's `http_build_query` writes true as 1.
+/// Parses a boolean. 1 and 0 are accepted because PHP's `http_build_query` writes them.
 fn flag<'de, D: Deserializer<'de>>(input: D) -> std::result::Result<bool, D::Error> {
     match String::deserialize(input)?.to_lowercase().as_str() {
         "true" | "1" => Ok(true),
@@ -172,9 +174,10 @@ fn checked(
     Ok(job)
 }
 
-/// Waits for the job to end. `None` if it has, but its whole result is no longer to be had.
+/// Waits for the job to end. Returns `None` if it has ended but its whole result is no longer stored.
 async fn outcome(queue: &Queue, id: JobId, mut waiter: Waiter) -> Option<Response> {
-    // The announcement is missed if the connection breaks, and a duplicate gets none.
+    // Also poll: the published result is missed if the connection breaks, and a duplicate's never
+    // reaches this waiter.
     let look = async {
         for pause in (1..).map(|tries| Duration::from_millis(250) * u32::min(tries, 20)) {
             sleep(pause).await;

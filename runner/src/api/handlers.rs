@@ -1,3 +1,5 @@
+//! The routes that deploy, promote, roll back, undeploy and list handlers.
+
 use std::sync::Arc;
 
 use axum::{

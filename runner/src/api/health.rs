@@ -1,4 +1,4 @@
-//! What a supervisor or a load balancer asks.
+//! The liveness and readiness checks, for a supervisor or a load balancer.
 
 use std::{sync::Arc, time::Duration};
 
@@ -25,7 +25,7 @@ pub async fn ready(State(api): State<Arc<Api>>) -> Result<&'static str> {
         Ok(Ok(true)) => Ok("ready\n"),
         Ok(Ok(false)) => unready("no replica of Redis confirms its writes"),
         Ok(Err(error)) if error.code() == Some("LOADING") => unready("Redis is loading its data"),
-        // The cause is in the log. It names servers, and this route needs no token.
+        // The cause is only logged, because it names servers and this route needs no token.
         _ => unready("Redis is unreachable, or is no primary"),
     }
 }

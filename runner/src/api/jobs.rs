@@ -1,4 +1,4 @@
-//! Looking at jobs.
+//! The routes that list, search and show jobs, and group dead letters.
 
 use axum::{
     Json,

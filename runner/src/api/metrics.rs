@@ -40,7 +40,7 @@ pub async fn of_tenant(InTenant(tenant): InTenant, State(api): State<Arc<Api>>) 
     scrape(&api, vec![tenant]).await
 }
 
-/// What the runner counts itself matters most while Redis is away, so that fails no scrape.
+/// An unreachable Redis does not fail the scrape, because the runner's own counters matter most then.
 async fn scrape(api: &Api, tenants: Vec<Arc<Tenant>>) -> Result<String> {
     render(api, &tenants, &queues::of_each(tenants.clone()).await)
         .map_err(|error| ApiError::new(StatusCode::INTERNAL_SERVER_ERROR, error))

@@ -36,6 +36,7 @@ use crate::{
     worker::Worker,
 };
 
+/// The state that all routes share.
 pub struct Api {
     pub admin_token: Secret,
     pub redis: Arc<Redis>,
@@ -45,9 +46,9 @@ pub struct Api {
     pub tenants: Arc<Tenants>,
     pub deployer: Deployer,
     pub spool: Spool,
-    /// The runner has stopped claiming.
+    /// Cancelled when the runner stops claiming.
     pub draining: CancellationToken,
-    /// Its attempts have ended, and the API is next.
+    /// Cancelled when the runner's attempts have ended, to shut the API down.
     pub closing: CancellationToken,
 }
 

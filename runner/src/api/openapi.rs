@@ -36,7 +36,8 @@ pub fn document<S: Clone + Send + Sync + 'static>(routes: fn() -> ApiRouter<S>) 
     document
 }
 
-/// The extractors in `access.rs` read the path untyped. An operation's own, typed, takes precedence.
+/// Declares each path parameter as a string, because the extractors in `access.rs` declare none. An
+/// operation's own typed parameter takes precedence.
 fn declare_parameters(path: &str, item: &mut PathItem) {
     for name in path.split('/').filter_map(|part| part.strip_prefix('{')?.strip_suffix('}')) {
         let parameter =

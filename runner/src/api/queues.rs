@@ -1,3 +1,5 @@
+//! The routes that show the status of queues, and pause and resume them.
+
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use axum::{Json, extract::State};
@@ -33,7 +35,8 @@ pub async fn of_all(_: Admin, State(api): State<Arc<Api>>) -> Json<views::Status
     Json(views::Statuses { tenants: of_each(api.tenants.all()).await })
 }
 
-/// A shard that is away costs one short wait, and hides no tenant of another.
+/// The status of each tenant. An unreachable shard costs one short timeout, and does not affect
+/// tenants on other shards.
 pub async fn of_each(tenants: Vec<Arc<Tenant>>) -> Vec<views::Status> {
     let shards: HashMap<_, _> =
         tenants.iter().map(|tenant| (tenant.store.redis().place(), tenant.clone())).collect();
@@ -57,7 +60,7 @@ async fn place_if_away(tenant: Arc<Tenant>) -> Option<String> {
     (!matches!(ping, Ok(Ok(())))).then(|| redis.place())
 }
 
-/// What is known without Redis.
+/// The parts of a tenant's status that need no Redis.
 fn bare(tenant: &Tenant) -> views::Status {
     views::Status {
         tenant: tenant.name.clone(),

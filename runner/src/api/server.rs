@@ -25,8 +25,9 @@ use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 /// From a connection's start, or from a later request's first byte, to the end of the headers.
 const HEAD_WITHIN: Duration = Duration::from_secs(10);
-/// Over the minute for which proxies commonly keep a connection, so that none reuses one as it
-/// closes. hyper's own timeout is not used, because it is the same for headers and for idling.
+/// How long an idle connection stays open: longer than the minute for which proxies commonly keep
+/// one, so that none reuses it as it closes. hyper's own timeout is not used, because it is the
+/// same for headers and for idling.
 const IDLE_FOR: Duration = Duration::from_secs(65);
 /// A connection's read buffer, and so the most that a request's headers may take.
 const MAX_BUFFER: usize = 32 * 1024;
@@ -61,7 +62,7 @@ async fn serve_connection(stream: TcpStream, router: Router, closing: Cancellati
         let mut connection = pin!(connection);
         if closing.run_until_cancelled(connection.as_mut()).await.is_none() {
             connection.as_mut().graceful_shutdown();
-            // Its errors are the client's, who is past telling.
+            // An error here is the client's, and there is no way left to report it.
             let _ = connection.await;
         }
     };
@@ -113,7 +114,8 @@ impl Watchdog {
         }
     }
 
-    /// No new deadline is nearer than `HEAD_WITHIN`, so looking that often misses none.
+    /// Returns when the deadline has passed. A new deadline is always at least `HEAD_WITHIN` away,
+    /// so checking that often misses none.
     async fn expired(&self) {
         loop {
             let (now, phase) = (Instant::now(), *self.0.lock().unwrap());

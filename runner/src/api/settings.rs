@@ -1,3 +1,5 @@
+//! The routes that list, set and unset a handler's settings.
+
 use std::{collections::BTreeMap, sync::Arc};
 
 use axum::{

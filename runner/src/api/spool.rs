@@ -1,8 +1,8 @@
-//! Holds payloads, bulks and components while they arrive.
+//! Buffers large request bodies while they arrive: payloads, bulk enqueues and components.
 //!
-//! A sender takes memory only for the bytes that it has sent, and never waits for another sender:
-//! when the memory is used up, its body goes to a file. Only a whole body waits, for a turn to be
-//! read back.
+//! A client takes memory only for the bytes that it has sent, and never waits for another client:
+//! when the memory is used up, its body goes to a file. Only a complete body waits, for a permit to
+//! be read back.
 
 use std::{io, path::PathBuf, sync::Arc};
 
@@ -20,9 +20,9 @@ use super::{
 };
 use crate::tenant::Tenant;
 
-/// For the bodies of all requests, in bytes.
+/// The memory for the bodies of all requests together, in bytes.
 const MEMORY: usize = 64 << 20;
-/// A body up to this size is not counted, so that an ordinary job never meets the disk.
+/// A body up to this size does not count toward `MEMORY`, so that an ordinary job never goes to disk.
 const SMALL: usize = 64 << 10;
 
 pub struct Spool {
@@ -31,12 +31,13 @@ pub struct Spool {
     memory: Arc<Semaphore>,
 }
 
-/// The memory or the turn that a body has taken. Keep it while the body or what it became is held.
+/// The memory, or the permit to be read back, that a body has taken. Keep it as long as the body,
+/// or anything parsed from it, is held.
 #[derive(Default)]
 pub struct Reservation(Option<OwnedSemaphorePermit>);
 
 impl Reservation {
-    /// `false` if `pool` does not have that many bytes.
+    /// Grows the reservation to `bytes` in all. Returns `false` if `pool` has too few left.
     fn grow_to(&mut self, bytes: usize, pool: &Arc<Semaphore>) -> bool {
         let held = self.0.as_ref().map_or(0, OwnedSemaphorePermit::num_permits);
         let more = u32::try_from(bytes - held).unwrap_or(u32::MAX);
@@ -85,7 +86,7 @@ impl Spool {
                 let message = "too many of the tenant's uploads are under way: try again later";
                 return Err(ApiError::new(StatusCode::TOO_MANY_REQUESTS, message));
             }
-            // In pieces, because a file keeps a buffer as large as its largest write.
+            // Written in pieces, because a tokio `File` keeps a buffer as large as its largest write.
             for piece in bytes.chunks(SMALL) {
                 file.write_all(piece).await.map_err(disk_error)?;
             }

@@ -14,7 +14,8 @@ use url::Url;
 use super::{Global, environment};
 use crate::{api::views::Problem, config::Secret, model::TraceContext};
 
-/// Above this, the runner is asked first whether it wants the body, so that a refusal is heard.
+/// A larger body is sent with `Expect: 100-continue`, so that a refusal arrives before the upload
+/// starts.
 const ASK_FIRST: usize = 64 << 10;
 
 pub struct Client {
@@ -56,7 +57,7 @@ impl Client {
         Ok(Self { agent: config.build().into(), base, tenant, token })
     }
 
-    /// A browser sends no server what follows the `#`.
+    /// The dashboard's URL with the token in its fragment, which a browser never sends to a server.
     pub fn sign_in_link(&self) -> String {
         let mut login = url::form_urlencoded::Serializer::new(String::new());
         login.extend_pairs([("token", self.token.expose()), ("tenant", &self.tenant)]);
@@ -95,7 +96,8 @@ impl Client {
             .with_context(|| format!("{} did not answer as a duly runner does", self.base))
     }
 
-    /// A relative `path` is within the tenant. An answer that is no success becomes the error.
+    /// Sends a request. A `path` with no leading slash is relative to the tenant. A response that
+    /// is not a success becomes an error.
     pub fn request(
         &self,
         method: Method,

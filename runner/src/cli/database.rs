@@ -1,4 +1,4 @@
-//! `sql`: makes and shows tables with no other tool.
+//! `sql`: runs statements on a tenant's database, so that no other client is needed.
 
 use std::ffi::OsString;
 

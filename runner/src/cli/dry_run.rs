@@ -1,4 +1,4 @@
-//! `try`.
+//! `try`: a dry run of a handler, which shows its effects and commits none.
 
 use std::{ffi::OsString, path::PathBuf};
 

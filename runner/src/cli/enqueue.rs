@@ -129,7 +129,8 @@ impl Enqueue {
     }
 }
 
-/// A line that is too large for a batch goes alone, so a refusal of it names the line.
+/// Splits lines into bulk requests. An oversized line gets a request of its own, so that its
+/// refusal names that line.
 fn batches<'a>(lines: &'a [(&'a str, usize)]) -> impl Iterator<Item = &'a [(&'a str, usize)]> {
     let (mut jobs, mut bytes) = (0, 0);
     lines.chunk_by(move |(line, _), (next, _)| {
@@ -142,7 +143,7 @@ fn batches<'a>(lines: &'a [(&'a str, usize)]) -> impl Iterator<Item = &'a [(&'a 
     })
 }
 
-/// A pipe or a file gets the result's exact bytes.
+/// Prints a job's result. Without `--json`, a pipe or a file gets its exact bytes.
 fn print_result(global: &Global, response: &Response<Vec<u8>>) -> Result<()> {
     let mut stdout = std::io::stdout();
     if !global.json && !stdout.is_terminal() {

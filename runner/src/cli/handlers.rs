@@ -48,7 +48,8 @@ impl Deploy {
     }
 }
 
-/// A handler's manifest and component. A .wasm file takes the manifest beside it that names it.
+/// Reads a handler's manifest and component from a folder, a .toml file or a .wasm file. A .wasm
+/// file uses the `handler.toml` beside it if that names it as its component.
 pub fn read(path: &Path, name: Option<Name>) -> Result<(Manifest, Vec<u8>)> {
     let (manifest, file) = if path.is_dir() {
         load(&path.join(Manifest::FILE)).map(|(manifest, file)| (Some(manifest), file))?

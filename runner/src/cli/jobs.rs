@@ -189,7 +189,7 @@ impl Selection {
                 .show(&count, |&views::Count { count }| output::jobs(count, done));
         }
 
-        // One refusal does not keep the other jobs from their turn.
+        // A refusal is printed, and the remaining jobs are still tried.
         let act = |id| client.post::<views::Acted>(&format!("jobs/{id}/{action}"), &[]);
         let jobs: Vec<_> =
             self.ids.iter().filter_map(|id| act(id).inspect_err(output::complain).ok()).collect();

@@ -149,8 +149,9 @@ impl Global {
         Output { json: self.json }
     }
 
-    /// Without `--config`, a command works on the set-up that was last served from the data folder.
-    /// It may enter that set-up's folder, where its relative paths start, so read any input first.
+    /// The runner's options, for a local command. Without `--config`, it uses the configuration
+    /// that was last served from the data folder. This may change the working directory to that
+    /// set-up's folder, where its relative paths start, so read any input first.
     fn options(&self, SetUp { config }: SetUp) -> Result<Options> {
         if let (None, Some(root)) = (&config, &self.root) {
             std::env::set_current_dir(root)?;
@@ -164,15 +165,15 @@ impl Global {
     }
 }
 
-/// For the commands that work on this machine. Timers and sockets get a thread of their own, so that
-/// a guest which spins does not keep its timeout from firing.
+/// Runs a command that works locally, without the API. Timers and sockets get a thread of their
+/// own, so that a guest which spins does not keep its timeout from firing.
 fn block_on<T>(work: impl Future<Output = T>) -> Result<T> {
     let runtime =
         tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build()?;
     Ok(runtime.block_on(work))
 }
 
-/// An empty variable is an unset one.
+/// Reads an environment variable, and treats an empty one as unset.
 fn environment(name: &str) -> Option<String> {
     std::env::var(name).ok().map(|value| value.trim().to_owned()).filter(|value| !value.is_empty())
 }

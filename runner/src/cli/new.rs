@@ -63,7 +63,8 @@ impl New {
 
 fn copy(scaffold: &Dir, folder: &Path, name: &Name) -> Result<()> {
     for file in scaffold.files() {
-        // `cargo package` would drop hidden files, and any folder with a Cargo.toml in it.
+        // The scaffold's files are stored without a leading dot or with `.in`, because
+        // `cargo package` would drop hidden files and any folder with a Cargo.toml in it.
         let path = file.path().to_string_lossy();
         let dot = if path == "gitignore" || path.starts_with("cargo/") { "." } else { "" };
         let path = format!("{dot}{}", path.trim_end_matches(".in"));

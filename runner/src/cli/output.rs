@@ -1,4 +1,4 @@
-//! Printing. Payloads, errors and logs are strangers' text, so no control character gets through.
+//! Printing. Payloads, errors and logs are untrusted text, so control characters are escaped.
 
 use std::{
     fmt::Display,
@@ -23,7 +23,8 @@ impl Output {
     /// Prints the value as JSON, or else as `describe` puts it.
     pub fn show<T: Serialize>(&self, value: &T, describe: impl FnOnce(&T) -> String) -> Result<()> {
         let text = if self.json {
-            // JSON escapes only the ASCII controls itself, and these can stand only inside strings.
+            // serde_json escapes only ASCII controls. The others occur only inside strings, where
+            // `\u` is valid.
             escape(&serde_json::to_string_pretty(value)?, |c| format!("\\u{:04x}", u32::from(c)))
         } else {
             harmless(&describe(value))
@@ -32,7 +33,7 @@ impl Output {
     }
 }
 
-/// Reports the error. A reader that has seen enough, such as `head`, is none.
+/// Prints the error and returns the exit code. A broken pipe, as from `head`, counts as success.
 pub fn failure(error: &anyhow::Error) -> ExitCode {
     if error.downcast_ref::<io::Error>().is_some_and(|e| e.kind() == io::ErrorKind::BrokenPipe) {
         return ExitCode::SUCCESS;
@@ -45,7 +46,7 @@ pub fn complain(error: &anyhow::Error) {
     eprintln!("error: {}", harmless(&format!("{error:#}")));
 }
 
-/// Spells out what could command a terminal or reorder its text. Lines and tabs stay.
+/// Escapes characters that could control a terminal or reorder its text. Newlines and tabs are kept.
 pub fn harmless(text: &str) -> String {
     escape(text, |c| c.escape_default().to_string())
 }
@@ -88,7 +89,7 @@ pub fn data(data: &Data) -> String {
     }
 }
 
-/// As in "3 jobs purged".
+/// Formats a count of jobs, as in "3 jobs purged".
 pub fn jobs(count: u64, what: &str) -> String {
     format!("{count} {} {what}", if count == 1 { "job" } else { "jobs" })
 }
@@ -97,17 +98,18 @@ pub fn or_dash(value: Option<impl Display>) -> String {
     value.map_or("-".into(), |value| value.to_string())
 }
 
-/// In the local time zone.
+/// Formats a time in the local time zone, to the millisecond.
 pub fn time(time: Timestamp) -> String {
     time.to_zoned_datetime(TimeZone::system()).strftime("%F %T%.3f %:z").to_string()
 }
 
-/// For a table: in the local time zone, to the second.
+/// Formats a time for a table: in the local time zone, to the second.
 pub fn short_time(time: Timestamp) -> String {
     time.to_zoned_datetime(TimeZone::system()).strftime("%F %T").to_string()
 }
 
-/// On standard error, and only if that is a terminal. Without a total it shows the time so far.
+/// A progress bar on standard error, drawn only on a terminal. Without a total it shows the time so
+/// far.
 pub fn progress(message: String, total: Option<usize>) -> Result<ProgressBar> {
     let (bar, template) = match total {
         Some(total) => {

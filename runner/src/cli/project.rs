@@ -1,4 +1,4 @@
-//! Finds the set-up that a command means when it is run inside a handler's folder.
+//! Finds the runner's configuration and data folder when a command is run inside a handler's folder.
 
 use std::{
     os::unix::fs::MetadataExt,
@@ -10,8 +10,8 @@ use crate::{config::Manifest, server::DataDir};
 pub const DATA_DIR: &str = ".duly";
 const CONFIG: &str = "duly.toml";
 
-/// The nearest folder, from the working one upward, in which a runner is set up. `None` outside a
-/// handler's folder, so that a new project is never taken for a part of one above it.
+/// The nearest folder in which a runner is set up, if that is above the working directory. Returns
+/// `None` outside a handler's folder, so that a new project is never taken for part of one above it.
 pub fn root() -> Option<PathBuf> {
     let here = std::env::current_dir().ok()?;
     here.ancestors().find(|folder| folder.join(Manifest::FILE).exists())?;
@@ -26,7 +26,8 @@ pub fn root() -> Option<PathBuf> {
     (root != here && ![DATA_DIR, CONFIG].into_iter().any(is_foreign)).then(|| root.into())
 }
 
-/// Anyone can put a file in a folder such as /tmp, and it would decide where a deploy goes.
+/// Whether the current user or root owns the path. Anyone can put a file in a folder such as /tmp,
+/// and it would otherwise decide where a deploy goes.
 fn is_trusted(path: &Path) -> bool {
     let owners = [rustix::process::geteuid().as_raw(), 0];
     path.symlink_metadata().is_ok_and(|metadata| owners.contains(&metadata.uid()))

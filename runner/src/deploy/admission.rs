@@ -19,7 +19,8 @@ pub(super) async fn check(tenant: &Tenant, manifest: &Manifest, wasm: &Wasm) -> 
     manifest.check(config)?;
     for source in manifest.sources.iter() {
         let refused = || format!("the {} source {:?} is refused", source.kind(), source.place());
-        // Not when a manifest is read, since a version that is already deployed must still load.
+        // This is checked here and not when parsing, because a version that is already deployed
+        // must still load.
         if let Source::Cron(cron) = source {
             Schedule::check_weekdays(&cron.schedule).map_err(|why| anyhow!(why))?;
         }

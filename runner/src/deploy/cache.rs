@@ -21,10 +21,10 @@ use crate::{
     tenant::Tenant,
 };
 
-/// Past this, the files that were loaded longest ago are deleted.
+/// The cache folder's size in bytes. Past it, the least recently loaded files are deleted.
 const DISK_BUDGET: u64 = 2 << 30;
 const COMPILERS: usize = 4;
-/// A file that names the last purge of a tenant that the folder was cleared for.
+/// The file that holds the id of the last tenant purge for which this folder was cleaned.
 const PURGED: &str = "purged";
 const AFTER_ERROR: Duration = Duration::from_secs(1);
 
@@ -34,7 +34,7 @@ pub struct Cache {
     sandbox: Arc<Sandbox>,
     components: Arc<Components>,
     folder: PathBuf,
-    /// By digest, so tenants that deploy the same component share its code.
+    /// The loaded handlers by digest, so that tenants which deploy the same component share its code.
     slots: Mutex<HashMap<String, Slot>>,
     compilers: Semaphore,
 }
@@ -46,12 +46,12 @@ impl Cache {
         Ok(Self { sandbox: sandbox.into(), components, folder, slots: Mutex::default(), compilers })
     }
 
-    /// The handler for an upload.
+    /// Compiles an uploaded component, unless its code is already cached.
     pub async fn compile(&self, tenant: &Tenant, wasm: &Wasm) -> Result<Arc<Handler>> {
         self.get(tenant, &wasm.digest, Some(wasm)).await
     }
 
-    /// The handler for a deployed component.
+    /// Loads a deployed component, fetching it from Redis and compiling it if its code is not cached.
     pub async fn load(&self, tenant: &Tenant, digest: &str) -> Result<Arc<Handler>> {
         ensure!(digest.bytes().all(|byte| byte.is_ascii_hexdigit()), "the digest is damaged");
         self.get(tenant, digest, None).await
@@ -155,7 +155,8 @@ impl Cache {
     }
 }
 
-/// Deleting a file does not disturb the handlers that have it mapped.
+/// Deletes the least recently loaded files over `DISK_BUDGET`. Handlers that have one mapped keep
+/// working.
 fn prune(folder: &Path) -> std::io::Result<()> {
     let describe = |entry: fs::DirEntry| {
         let metadata = entry.metadata().ok()?;

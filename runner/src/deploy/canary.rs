@@ -6,9 +6,9 @@ use serde::{Deserialize, Serialize};
 use super::{Edits, Result, change};
 use crate::store::{self, Deployment, Queue, VersionStats};
 
-/// Fewer failures than this, or fewer attempts of the active version, prove nothing.
+/// The fewest failures of the canary, and attempts of the active version, on which to base a decision.
 const FEWEST: u64 = 5;
-/// Standard errors between the two failure rates.
+/// By how many standard errors the canary's failure rate must exceed the active version's.
 const CLEARLY: f64 = 3.0;
 
 /// A canary, and its percentage of the attempts.
@@ -24,7 +24,8 @@ impl Share {
     }
 }
 
-/// Gives the reason, if this call withdrew it. Any runner may ask at any time.
+/// Withdraws the canary if it fails clearly more, and returns the reason if this call did so. Any
+/// runner may call it at any time.
 pub async fn check_canary(queue: &Queue, deployment: &Deployment) -> Result<Option<String>> {
     let (Some(canary), Some(active)) = (&deployment.canary, deployment.active) else {
         return Ok(None);

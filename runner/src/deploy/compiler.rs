@@ -46,7 +46,8 @@ impl Compile {
         let limit = |resource, limit| {
             setrlimit(resource, Rlimit { current: Some(limit), maximum: Some(limit) })
         };
-        // Either fails only if the limit in force is lower already. CPU time matters for an orphan.
+        // Setting either limit fails only if a lower one is in force. The CPU limit stops a child
+        // whose runner has died and so cannot time it out.
         let cores = std::thread::available_parallelism()?.get() as u64;
         let _ = limit(Resource::Data, self.max_memory);
         let _ = limit(Resource::Cpu, (self.max_seconds + 1) * cores);
@@ -96,7 +97,7 @@ pub(super) async fn compile(
     match message.trim().strip_prefix("error: ") {
         _ if output.status.success() => Ok(()),
         Some(cause) => bail!("{cause:.2000}"),
-        // A failed allocation aborts.
+        // A failed allocation aborts, so death by a signal is taken for the memory limit.
         None if output.status.code().is_none() => {
             bail!(HostError::limit("the memory to compile", "max-compile-memory", memory))
         }

@@ -1,4 +1,4 @@
-//! How each command changes a release.
+//! How each command changes a deployment. Nothing here does I/O.
 
 use anyhow::{Context, Result, ensure};
 
@@ -10,15 +10,16 @@ const MAX_SETTINGS_BYTES: usize = 128 * 1024;
 pub(super) trait Edits {
     /// The active version, or else the one that was undeployed.
     fn last_active(&self) -> Option<&Version>;
-    /// Numbers the version, and makes it the canary or else the active one. One that is in use
-    /// already keeps its number. Gives the versions that are no longer needed.
+    /// Numbers the version, and makes it the canary if `canary` is given and otherwise the active
+    /// one. A version identical to the active one or the canary keeps that number. Returns the
+    /// versions that are no longer needed.
     fn add(&mut self, version: Version, canary: Option<Canary>, keep: usize) -> Vec<Version>;
     fn promote(&mut self) -> Result<()>;
-    /// `false` if that version is no longer the canary.
+    /// Ends the canary and records why. Returns `false` if that version is no longer the canary.
     fn withdraw(&mut self, canary: u32, why: &str) -> bool;
-    /// Ends the canary if there is one, and does no more.
+    /// Ends the canary if there is one, and otherwise reactivates the previous version.
     fn roll_back(&mut self) -> Result<()>;
-    /// A rollback undoes this.
+    /// Undeploys the handler. A rollback undoes this.
     fn deactivate(&mut self) -> Result<()>;
     fn configure(&mut self, key: &str, setting: Option<Setting>) -> Result<()>;
 }
@@ -60,7 +61,8 @@ impl Edits for Deployment {
             None => self.earlier.extend(self.active.replace(number)),
         }
 
-        // The oldest go first, but none that runs, nor the one that a rollback would return to.
+        // The oldest versions are dropped first, but never the active one, the canary or a
+        // rollback's target.
         let needed = [self.active, Some(number), self.earlier.last().copied()];
         let excess = self.versions.len().saturating_sub(keep);
         let spare = self.versions.extract_if(.., |version| !needed.contains(&Some(version.number)));

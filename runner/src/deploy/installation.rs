@@ -1,4 +1,5 @@
-//! The last steps of a deploy: store the component, switch to it, and release what is left over.
+//! The last steps of a deploy: store the component, switch to it, and delete the versions no longer
+//! kept.
 
 use std::sync::Arc;
 
@@ -8,15 +9,15 @@ use tokio_util::sync::CancellationToken;
 use super::{DeployError, DeployRequest, Edits, Result, Switch, change};
 use crate::store::{self, Canary, Components, Deployment, Queue, Version};
 
-/// It runs as a task of its own, so that a client who leaves strands no component in Redis.
+/// Runs as a task of its own, so that a client's disconnect cannot leave an unused component in Redis.
 pub(super) struct Installation {
     pub components: Arc<Components>,
     pub queue: Queue,
     pub request: DeployRequest,
-    /// Names the new version among the component's users.
+    /// The unique name under which the new version is recorded as a user of its component.
     pub usage: String,
     pub max_versions: usize,
-    /// Cancelled when the client has left.
+    /// Cancelled when the client disconnects.
     pub abandoned: CancellationToken,
 }
 
@@ -27,7 +28,7 @@ impl Installation {
         } = &self;
         components.add_use(&wasm.digest, usage, &wasm.bytes, *by_admin).await?;
         let switched = self.switch().await;
-        // After an error of Redis the switch may still have happened, so the use stays recorded.
+        // After a Redis error the switch may still have happened, so only a refusal removes the use.
         if let Err(DeployError::Refused(_)) = switched {
             components.remove_use(&wasm.digest, usage).await?;
         }
@@ -39,7 +40,7 @@ impl Installation {
         Ok(switch)
     }
 
-    /// Also gives the versions that are no longer needed.
+    /// Adds the version to the deployment. Also returns the versions that are no longer needed.
     async fn switch(&self) -> Result<(Switch, Vec<Version>)> {
         let Self { queue, request, .. } = self;
         let active = store::deployment::read(queue).await?.1.active;

@@ -81,10 +81,10 @@ impl Expected {
 
 /// A request to deploy a component.
 pub struct DeployRequest {
-    /// Without one, that of the version that was active last stays.
+    /// With `None`, the manifest of the last active version is kept.
     pub manifest: Option<Manifest>,
     pub wasm: Wasm,
-    /// The percentage of attempts to give it, beside the active version.
+    /// Deploys the version as a canary that gets this percentage of the attempts.
     pub canary: Option<u8>,
     pub expected: Expected,
     /// The admin may deploy even to a full Redis.
@@ -92,7 +92,7 @@ pub struct DeployRequest {
 }
 
 impl DeployRequest {
-    /// Checks the request against the handler's release, and gives the manifest to deploy.
+    /// Checks the request against the handler's deployment, and returns the manifest to deploy.
     fn check(&self, name: &Name, deployment: &mut Deployment) -> anyhow::Result<Manifest> {
         self.expected.check(deployment)?;
         if let Some(percent) = self.canary {
@@ -123,15 +123,15 @@ impl Deployer {
         Self { components, cache, fleet }
     }
 
-    /// The component is compiled and stored before the pointer moves, so a failure at any step
-    /// leaves the active version as it was. So does dropping this future before the switch.
+    /// Deploys a version. The component is compiled and stored before the switch, so a failure at any
+    /// step leaves the active version as it was. So does dropping this future before the switch.
     pub async fn deploy(
         &self,
         tenant: &Tenant,
         queue: Queue,
         request: DeployRequest,
     ) -> Result<Switch> {
-        // Whatever can be refused now is, so that no one waits for a compilation in vain.
+        // The cheap checks come first, so that no one waits for a compilation only to be refused.
         let (name, (_, mut deployment)) = (queue.name(), store::deployment::read(&queue).await?);
         let manifest = request.check(name, &mut deployment).with_context(|| name.clone())?;
         admission::check(tenant, &manifest, &request.wasm).await?;
@@ -172,13 +172,14 @@ impl Deployer {
         change(queue, |deployment| deployment.configure(key, setting.clone())).await.map(drop)
     }
 
-    /// The queue's jobs and the handler's versions stay.
+    /// Stops serving the queue. Its jobs and the handler's versions are kept.
     pub async fn undeploy(&self, queue: &Queue) -> Result<Switch> {
         Ok(change(queue, Deployment::deactivate).await?.0)
     }
 }
 
-/// Edits the release, and starts again if another change got in between.
+/// Applies `edit` to the deployment with compare-and-swap, and retries if another change got in
+/// between.
 async fn change<T>(
     queue: &Queue,
     edit: impl Fn(&mut Deployment) -> anyhow::Result<T>,
@@ -191,7 +192,7 @@ async fn change<T>(
             Some(active) => readers::check(queue, &before, &active.manifest).await?,
             None => None,
         };
-        // A schedule that comes into force has missed no tick, whatever its old cursor says.
+        // A newly active schedule starts from now. Its old cursor would make it run a missed tick.
         for source in after.sources().iter().filter(|source| !before.sources().contains(source)) {
             if let Source::Cron(_) = source {
                 SourceState::new(queue, source).forget_cursor().await?;
@@ -201,7 +202,8 @@ async fn change<T>(
             || store::deployment::publish(queue, &revision, &after, checked_against.as_ref())
                 .await?
         {
-            // An undeployed handler's sources keep their timers, for its return.
+            // Delete the state of removed sources. An undeployed handler keeps its timers, in case
+            // it returns.
             let known = before.versions.iter().flat_map(|version| version.manifest.sources.iter());
             let gone =
                 known.filter(|source| after.active.is_some() && !after.sources().contains(source));

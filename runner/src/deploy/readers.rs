@@ -1,4 +1,4 @@
-//! Keeps a list, sorted set or table to one handler, unless sharing it is asked for.
+//! Allows only one handler to read a list, sorted set or table, unless the source is `shared`.
 //!
 //! Each item reaches only one reader, so a second reader takes a part of the first one's jobs.
 
@@ -10,8 +10,9 @@ use crate::{
     store::{self, Deployment, Deployments, Queue},
 };
 
-/// Refuses a manifest that would begin to read what another handler reads. `current` is its own
-/// handler's release. Gives the releases on which the answer rests, if it rests on any.
+/// Refuses a manifest that would begin to read another handler's source. `current` is the
+/// deployment of the manifest's own handler. Returns the deployments that were consulted, if any,
+/// so that publishing can check that they have not changed.
 pub(super) async fn check(
     queue: &Queue,
     current: &Deployment,

@@ -1,9 +1,9 @@
 //! An attempt's staged Redis writes, follow-up jobs and result.
 //!
-//! One encoding serves the receipt, the ack script and a blocked job's unapplied rest:
+//! Receipts, the ack script and a blocked job's remaining effects all use one encoding:
 //! `format (1) | (verb (1) | count (2) | (length (4) | bytes)*)*`.
 //!
-//! It grows by further fields, which a reader passes over, and by new verbs, which need a new layout.
+//! A later release may append fields, which older readers skip. A new verb needs a new layout.
 
 use bytes::{Buf, BufMut, Bytes};
 use bytesize::ByteSize;
@@ -42,10 +42,11 @@ impl Limits {
     };
 }
 
-/// The effects of a commit from the first that the tenant's present settings refuse.
+/// Committed effects that cannot be applied: the first that the tenant's current settings refuse,
+/// and all after it.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Refusal {
-    /// Encoded, without a format byte.
+    /// The effects, encoded without a format byte.
     pub rest: Bytes,
     pub why: HostError,
 }
@@ -62,7 +63,7 @@ pub struct Effects {
 }
 
 impl Effects {
-    /// Adds an effect if it is within the limits. A refused one leaves the rest as they were.
+    /// Adds an effect if it is within the limits. A refusal leaves the staged effects unchanged.
     pub fn stage(&mut self, effect: &Effect, limits: &Limits) -> Result<(), HostError> {
         self.admit(effect, limits)?;
         let before = self.encoded.len();
@@ -104,8 +105,8 @@ impl Effects {
         }
     }
 
-    /// Reads effects back. A tenant can write to its receipts, so each is checked afresh. One that
-    /// a runner could have staged under other settings becomes the [`Self::refusal`], with all that
+    /// Decodes stored effects. A tenant can write to its receipts, so each effect is checked again.
+    /// One that would be valid under other settings becomes the [`Self::refusal`], with all that
     /// follows it. One that no runner could have staged is an error.
     pub fn decode(mut bytes: Bytes, keys: &KeySpace, limits: &Limits) -> Result<Self, HostError> {
         DecodeError::check_format(bytes.try_get_u8().map_err(DecodeError::from)?, FORMAT)?;

@@ -1,10 +1,11 @@
-//! Dead letters that died of the same thing.
+//! Reduces an error to a pattern, so that dead letters with the same cause can be grouped.
 
 use sha2::{Digest, Sha256};
 
-/// Shorter than what is stored of an error, so that a long id does not move the cut.
+/// A pattern's greatest length. It is well below what is stored of an error, so that ids of
+/// different lengths do not change where the pattern ends.
 const PATTERN_CHARS: usize = 160;
-/// What an HTTP status comes after.
+/// Words after which a number from 400 to 599 is taken for an HTTP status.
 const BEFORE_STATUS: [&str; 7] =
     ["status", "http", "code", "error", "answered", "returned", "with"];
 

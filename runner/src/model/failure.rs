@@ -39,7 +39,8 @@ impl Failure {
     }
 }
 
-/// A server that attempts depend on. If several fail one attempt, the first of these counts.
+/// A server that attempts depend on. If several fail during one attempt, the one listed first here
+/// counts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Server {
     Redis,
@@ -55,10 +56,10 @@ pub struct Fault {
     pub message: String,
 }
 
-/// From the gravest to the slightest.
+/// The kinds of fault, from the most severe to the least.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum FaultKind {
-    /// The server is known to be out: it cannot be reached, or has failed a probe.
+    /// The server is known to be down: it cannot be reached, or has failed a probe.
     Down,
     /// The connection broke. The job itself may have caused that.
     Disconnected,
@@ -66,8 +67,8 @@ pub enum FaultKind {
     Unusable,
     /// Other clients got in the way, as in a deadlock or at a limit on connections.
     Contended,
-    /// The server refused the handler's request with an error that an outage gives too, such as a
-    /// missing grant or a full disk.
+    /// The server refused the handler's request with an error that can also mean an outage, such as
+    /// a missing grant or a full disk.
     Suspect,
 }
 

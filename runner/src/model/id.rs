@@ -2,13 +2,13 @@ use std::{fmt, str::FromStr};
 
 use serde::{Deserialize, Serialize};
 
-/// Random bytes that a runner sends with a script, for the script to end new ids with.
+/// Random bytes that a runner passes to a script, which uses them as the last part of new job ids.
 pub type Nonce = [u8; 6];
 
 /// A job's id: `due ms (6) | sequence (5) | rank (1) | nonce (6)`, shown as hex.
 ///
-/// The first three parts spell the job's first place in line, so a waiting job is found by its id
-/// without an index entry. The nonce keeps ids unique even if Redis forgets the sequence.
+/// The first three parts encode the job's original position in the queue, so a waiting job is found
+/// by its id without an index entry. The nonce keeps ids unique even if Redis loses the sequence.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
 pub struct JobId([u8; Self::LEN]);
@@ -22,7 +22,7 @@ pub struct InvalidId(String);
 impl JobId {
     pub const LEN: usize = 18;
 
-    /// An id for a job that has no place in line yet: its sequence is random too.
+    /// An id for a job that is not in Redis yet, such as a follow-up. Its sequence is random too.
     pub fn random(due_ms: u64, priority: i8) -> Self {
         let mut bytes: [u8; Self::LEN] = rand::random();
         bytes[..6].copy_from_slice(&due_ms.to_be_bytes()[2..]);
@@ -37,7 +37,7 @@ impl JobId {
         id
     }
 
-    /// A priority as it sorts in Redis: the highest first.
+    /// Maps a priority to the byte that sorts it in Redis. The highest priority gets the lowest rank.
     pub fn rank(priority: i8) -> u8 {
         i8::MAX.abs_diff(priority)
     }

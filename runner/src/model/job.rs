@@ -111,7 +111,8 @@ impl NewJob {
     }
 }
 
-/// The part of a job that scripts never look into: `pairs (1) | (length (2) | text)* | payload`.
+/// A job's metadata and payload, which scripts treat as opaque:
+/// `pairs (1) | (length (2) | text)* | payload`.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Body {
     pub metadata: Vec<(String, String)>,
@@ -159,7 +160,7 @@ impl Body {
     }
 }
 
-/// The flags in a record that the runner reads. `record.lua` defines them all.
+/// The flags in a record that the runner reads. `prelude/record.lua` defines them all.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Flags(u32);
 
@@ -189,22 +190,23 @@ impl Flags {
     }
 }
 
-/// A stored job. Only `record.lua` writes these. Format 1 is
-/// `id | format | marks | attempts (2) | setbacks | key length | lane length | key | lane | body`.
+/// A stored job. Only `prelude/record.lua` writes these. Format 1 is
+/// `id | format | flags | attempts (2) | transient failures | key length | lane length`, followed
+/// by `key | lane | body`.
 ///
-/// Format 2 has `more marks (2) | length (2) | fields` before the body. The fields are room for
-/// what a later release adds to a job: a reader passes over them, and the scripts keep them.
+/// Format 2 has `more flags (2) | length (2) | fields` before the body. The fields are reserved for
+/// what a later release adds to a job: a reader skips them, and the scripts preserve them.
 #[derive(Clone, Debug)]
 pub struct Record {
     pub id: JobId,
     pub flags: Flags,
     /// Attempts used up before the one that may be running.
     pub attempts: u16,
-    /// Deadlocks and lost connections since the last attempt was used up.
+    /// Transient failures, such as deadlocks and lost connections, since the last attempt was used up.
     pub transient_failures: u8,
     pub key: Option<String>,
     pub lane: Option<String>,
-    /// An encoded [`Body`], or nothing if it is spilled.
+    /// An encoded [`Body`]. Empty if the body is [`Flags::SPILLED`].
     pub body: Bytes,
 }
 

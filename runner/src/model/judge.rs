@@ -5,7 +5,8 @@ use std::time::Duration;
 use super::{Due, Failure, Fault, FaultKind, Record, Server};
 
 const MAX_BACKOFF: Duration = Duration::from_secs(3600);
-/// After this many transient failures in a row the job is their likely cause, and pays for the next.
+/// After this many transient failures in a row the job is their likely cause, so the next uses an
+/// attempt.
 const FREE_TRANSIENT_FAILURES: u8 = 25;
 /// Each transient failure widens the random delay by this, so that deadlocked jobs drift apart.
 const TRANSIENT_DELAY_STEP: Duration = Duration::from_millis(10);
@@ -25,6 +26,7 @@ pub struct RetryPolicy {
     pub backoff: Duration,
 }
 
+/// What follows a failed attempt, as [`judge`] decides it.
 #[derive(Debug, PartialEq, Eq)]
 pub struct Judgment {
     pub next: Next,
@@ -34,7 +36,7 @@ pub struct Judgment {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Next {
-    /// The job waits again. With no delay, it gets its old place in line.
+    /// The job is requeued. With no delay, it returns to its original position.
     Requeue { delay: Duration, charge: Charge },
     /// The job becomes a dead letter.
     Dead,
@@ -43,9 +45,9 @@ pub enum Next {
 /// What a failure is counted against.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Charge {
-    /// The job's attempts.
+    /// One of the job's attempts is used up.
     Attempt,
-    /// The job's run of free transient failures.
+    /// The job's allowance of transient failures, which use no attempt.
     Transient,
     /// The canary. The job runs on the active version next.
     Canary,
@@ -62,8 +64,8 @@ pub fn judge(
     on_canary: bool,
     jitter: f64,
 ) -> Judgment {
-    // A server's fault comes first: whatever the handler made of it is not held against the job. A
-    // lost attempt always counts, so that a job which kills its runner runs out of attempts.
+    // A server's fault takes precedence: whatever the handler did in response is not held against the
+    // job. A lost attempt always counts, so that a job which kills its runner runs out of attempts.
     let fault = evidence.gravest_fault().filter(|_| evidence.failure != Failure::Lost);
     let failure = match fault {
         None | Some(Fault { kind: FaultKind::Suspect, .. }) => &evidence.failure,
@@ -91,7 +93,7 @@ pub fn judge(
         Failure::Fatal(_) => Next::Dead,
         _ if job.attempts.saturating_add(1) >= policy.attempts => Next::Dead,
         // A first loss says nothing about the job. After more, backoff spreads the jobs of one batch
-        // apart, so that a job which kills runners stops taking its neighbours along.
+        // apart, so that a job which kills runners stops costing its batch-mates their attempts.
         Failure::Lost if job.attempts == 0 => requeue(Duration::ZERO, Charge::Attempt),
         Failure::Lost => requeue(backoff, Charge::Attempt),
         Failure::Retry { after, .. } => requeue(after.unwrap_or(backoff), Charge::Attempt),
@@ -122,7 +124,8 @@ impl Evidence {
         self.faults.iter().min_by_key(|fault| (fault.server, fault.kind))
     }
 
-    /// Each free run repeats the attempt's mail and requests, so a job that has any gets only one.
+    /// Whether a transient failure may be retried without using an attempt. A retry repeats the
+    /// attempt's mail and HTTP requests, so a job that has sent any gets only one free retry.
     fn may_repeat_for_free(&self, job: &Record) -> bool {
         match self.called_out {
             true => (job.attempts, job.transient_failures) == (0, 0),
@@ -138,7 +141,8 @@ impl From<Failure> for Evidence {
 }
 
 impl RetryPolicy {
-    /// Doubles with each failure, and jitter adds up to a quarter. It stops growing at an hour.
+    /// The delay doubles with each failure, and jitter adds up to a quarter. It stops growing at an
+    /// hour.
     fn backoff(&self, earlier_failures: u16, jitter: f64) -> Duration {
         let ceiling = MAX_BACKOFF.max(self.backoff);
         let doubled = self.backoff.saturating_mul(2u32.saturating_pow(earlier_failures.into()));

@@ -29,7 +29,7 @@ impl KeySpace {
         Ok(full)
     }
 
-    /// Checks that a key in Redis is this tenant's.
+    /// Checks that a full, prefixed key belongs to this tenant.
     pub fn check(&self, full: &[u8]) -> Result<(), HostError> {
         let owner = if full.starts_with(Self::RESERVED.as_bytes()) {
             "the runner"

@@ -20,18 +20,20 @@ pub struct Name(Arc<str>);
 pub struct InvalidName(String);
 
 impl Name {
+    /// This spelling is stored in Redis keys and receipts, so it cannot change.
     const TRANSFERS: &str = "@imports";
 
     pub fn default_tenant() -> Self {
         Self("default".into())
     }
 
-    /// The queue of the jobs that move the rows of a tenant's table sources. No handler can have this name.
+    /// The queue of a tenant's table transfers, the jobs that move its table sources' rows. No
+    /// handler can have this name.
     pub fn transfers() -> Self {
         Self(Self::TRANSFERS.into())
     }
 
-    /// A queue's name as a receipt has it.
+    /// Parses a queue's name from a receipt, where it may also be that of [`Self::transfers`].
     pub fn of_queue(text: &str) -> Option<Self> {
         if text == Self::TRANSFERS { Some(Self::transfers()) } else { text.parse().ok() }
     }

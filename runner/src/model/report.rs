@@ -1,4 +1,4 @@
-//! What is kept of an attempt.
+//! An attempt's report and log, as they are kept in its job's history.
 
 use std::{mem::take, sync::Arc};
 
@@ -62,8 +62,8 @@ impl std::fmt::Display for Level {
     }
 }
 
-/// An attempt's log lines, within a budget. When it is spent the oldest lines go, because the
-/// last ones say why the attempt failed. No secret leaves it.
+/// An attempt's log lines, within a budget of bytes. Over the budget the oldest lines are dropped,
+/// because the last ones say why the attempt failed. Secrets are redacted before any line is returned.
 pub struct Log {
     lines: std::collections::VecDeque<LogLine>,
     size: usize,
@@ -100,7 +100,7 @@ impl Log {
         self.budget / 2
     }
 
-    /// Takes the lines, and leaves the log as new.
+    /// Returns the redacted lines, and empties the log.
     pub fn drain(&mut self) -> Vec<LogLine> {
         let (mut lines, dropped) = (take(&mut self.lines), take(&mut self.dropped));
         self.size = 0;

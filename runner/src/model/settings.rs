@@ -2,7 +2,7 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use super::Secrets;
 
-/// What a handler's `config` import gives, and what its log must not show.
+/// The values that a handler's `config` import returns, and the secrets to redact from its log.
 #[derive(Default)]
 pub struct Settings {
     pub values: BTreeMap<String, String>,

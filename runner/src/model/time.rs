@@ -69,17 +69,19 @@ pub fn instant(ms: u64) -> Timestamp {
     Timestamp::from_millisecond(ms.cast_signed()).unwrap_or(Timestamp::MAX)
 }
 
-/// A due time before this, the year 2001, is a rank or a zero for "at once". `due.lua` agrees.
+/// A due time before this, the year 2001, is not a real time but an ordering or a zero for "at
+/// once". It must match `EARLIEST_TIME` in `due.lua`.
 pub const EARLIEST_MS: u64 = 1_000_000_000_000;
 
-/// As Unix seconds this is the year 5138; as milliseconds it is 1973.
+/// Timestamps from here up can only be milliseconds: as seconds this is the year 5138, and as
+/// milliseconds it is 1973.
 pub const ONLY_MILLISECONDS: f64 = 1e11;
 
-/// Numbers that are Unix seconds from 2001 on, and as milliseconds would be before 1974.
-/// `admit.lua` agrees.
+/// Timestamps that can only be seconds: they start in 2001, and as milliseconds would be before
+/// 1974. `redis_sources.lua` has the same bounds.
 pub const ONLY_SECONDS: Range<f64> = 1e9..ONLY_MILLISECONDS;
 
-/// Reads an RFC 3339 time or Unix seconds, and gives Unix milliseconds.
+/// Parses an RFC 3339 time or Unix seconds, and returns Unix milliseconds.
 pub fn parse_instant(text: &str) -> Result<u64, String> {
     let text = text.trim();
     let before_1970 = || format!("{text:?} is before 1970");

@@ -3,7 +3,7 @@
 
 const PARENT: &str = "traceparent";
 const STATE: &str = "tracestate";
-/// The most that the standard asks anyone to pass on.
+/// The longest `tracestate` that the standard requires to be passed on.
 const MAX_STATE: usize = 512;
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -12,7 +12,8 @@ pub struct TraceContext(Vec<(String, String)>);
 impl TraceContext {
     pub const FIELDS: [&str; 2] = [PARENT, STATE];
 
-    /// From headers or from metadata. As the standard says, a malformed one counts as none.
+    /// Reads the context from headers or metadata. A malformed one counts as none, as the standard
+    /// says.
     pub fn read<'a>(field: impl Fn(&str) -> Option<&'a str>) -> Self {
         let Some(parent) = field(PARENT).filter(|parent| is_parent(parent)) else {
             return Self::default();
@@ -30,7 +31,7 @@ impl TraceContext {
         &self.0
     }
 
-    /// Metadata that has a context of its own keeps it.
+    /// Adds the context to `metadata`, unless that already has a `traceparent`.
     pub fn pass_to(&self, metadata: &mut Vec<(String, String)>) {
         if !metadata.iter().any(|(name, _)| name == PARENT) {
             metadata.extend_from_slice(&self.0);

@@ -1,12 +1,13 @@
 //! Serves a tenant only while no other runner serves it with another database or key prefix.
 //!
-//! Two databases would split its jobs between them, and hide each one's receipts from the other
-//! runner. So a runner first registers that it claims, and then looks for rivals: of two that come at
-//! once, at least one sees the other.
+//! Two databases would split the tenant's jobs, and each runner would miss the other's receipts. So
+//! a runner first registers as claiming, and then looks for a conflicting registration: of two that
+//! start at once, at least one sees the other.
 //!
-//! The one that stands back takes over when its rivals have gone, which is how a tenant's database is
-//! moved on purpose. A restart or a crash is no such move, so it waits for them to return, and never
-//! takes over jobs that they left running: those can be settled only in the rivals' database.
+//! A runner on standby takes over when the conflicting runners have gone, which is how a tenant's
+//! database is moved on purpose. A restart or a crash is no such move, so it first waits for them
+//! to return. It never takes over while they have left jobs running, because those can be settled
+//! only in the other database.
 
 use std::{
     sync::Arc,
@@ -31,16 +32,16 @@ use crate::{
     worker::{self, Worker},
 };
 
-/// A rival's death changes no key, so a runner that stands back looks again this often.
+/// A conflicting runner's death changes no key, so a runner on standby polls this often.
 const LOOK_AGAIN: Duration = Duration::from_millis(500);
-/// Looks after which a rival has had the time to say what its database is.
+/// How many polls a conflicting runner gets to identify its database before the conflict is reported.
 const LOOKS_BEFORE_COMPLAINING: u32 = 2;
-/// How long a rival that has gone is expected back.
+/// How long to wait for a conflicting runner that has gone to come back.
 const RESTART: Duration = Duration::from_secs(10);
-/// For what can be done without, such as a farewell to a Redis that is away.
+/// The timeout for best-effort steps, such as deregistering while Redis is unreachable.
 const BRIEFLY: Duration = Duration::from_secs(2);
 
-/// Keeps the tenant from being purged, from now until [`leave`].
+/// Registers this runner for the tenant, which keeps the tenant from being purged until [`leave`].
 pub(super) async fn join(tenant: &Tenant, fleet: &Fleet) -> RedisResult<()> {
     store::registrations::add(&tenant.store, &fleet.id, &registration(tenant, false)).await
 }
@@ -51,7 +52,8 @@ pub(super) async fn leave(tenants: &[Arc<Tenant>], fleet: &Fleet) {
     let _ = timeout(BRIEFLY, join_all(deregistrations)).await;
 }
 
-/// Returns after `stop`, when the tenant's attempts have ended.
+/// Runs the tenant's queues whenever no other runner conflicts. Returns after `stop`, when the
+/// tenant's attempts have ended.
 pub(super) async fn serve(
     tenant: Arc<Tenant>,
     fleet: Arc<Fleet>,
@@ -103,7 +105,7 @@ pub(super) async fn serve(
 struct Conflict {
     runner: Runner,
     setting: &'static str,
-    /// Otherwise the two may only have different ways to one database.
+    /// `false` while either database is unidentified, because two addresses may lead to the same one.
     is_certain: bool,
 }
 
@@ -120,11 +122,11 @@ impl std::fmt::Display for Conflict {
 
 enum Decision {
     Serve,
-    /// With the rival, unless it is not yet known whether that is alive.
+    /// Do not claim. Has the conflict, unless no conflicting runner is yet known to be alive.
     StandBy(Option<Conflict>),
-    /// The rivals have only just gone.
+    /// The conflicting runners have only just gone, and may be restarting.
     AwaitReturn,
-    /// They have gone, and left jobs running.
+    /// The conflicting runners have gone, and left jobs running.
     JobsLeft,
 }
 
@@ -154,7 +156,8 @@ async fn decide(
     if is_serving && own.as_ref().is_some_and(|own| own.claims) {
         return register(true).await.map(|()| Decision::Serve);
     }
-    // Redis has forgotten who serves the tenant, so whoever does must get to say so first.
+    // Redis has lost the registrations, so wait for the runners that are serving to register again
+    // first.
     if !is_serving && own.is_none() {
         register(false).await?;
         sleep(Fleet::HEARTBEAT).await;
@@ -163,7 +166,8 @@ async fn decide(
     if let decision @ Decision::StandBy(_) = find_conflict(tenant, fleet).await? {
         return register(false).await.map(|()| decision);
     }
-    // Once a runner that agrees has taken over, the move has been made.
+    // If a runner with our settings is already claiming, the move is complete and there is no need
+    // to wait.
     let agrees = |other: &Registration| other.claims && !unproven(other);
     if let Some(seen) = conflict_seen.filter(|_| !registered.values().any(agrees)) {
         if seen.elapsed() < RESTART {
@@ -189,7 +193,8 @@ async fn has_running_jobs(tenant: &Tenant) -> RedisResult<bool> {
     Ok(false)
 }
 
-/// Takes away the registrations of runners that have gone, so that one which wakes must ask again.
+/// Looks for a runner that claims the tenant with other settings. It also deletes the registrations
+/// of dead runners, so that one which was only frozen must check again when it wakes.
 async fn find_conflict(tenant: &Tenant, fleet: &Fleet) -> RedisResult<Decision> {
     let mut others = store::registrations::all(&tenant.store).await?;
     others.remove(&fleet.id);

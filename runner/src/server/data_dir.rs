@@ -1,4 +1,4 @@
-//! The folder in which a runner keeps what is its own.
+//! A runner's data folder: its lock, admin token, address and compiled code.
 
 use std::{
     collections::BTreeMap,
@@ -24,7 +24,7 @@ const PREFIXES: &str = "prefixes";
 #[derive(Clone)]
 pub struct DataDir(PathBuf);
 
-/// The kernel releases it however the runner ends.
+/// A runner's exclusive lock on the folder. The kernel releases it however the runner ends.
 pub struct Lock {
     _file: File,
     url: PathBuf,
@@ -43,7 +43,7 @@ impl DataDir {
         self.0.join("compiled")
     }
 
-    /// Makes the folder if it is missing, for its owner's eyes only.
+    /// Creates the folder with mode 0700 if it is missing, and checks its format.
     pub fn create(&self) -> Result<()> {
         let folder = self.0.display();
         if !self.0.exists() {
@@ -70,7 +70,7 @@ impl DataDir {
         })
     }
 
-    /// `None` if a runner holds it.
+    /// Locks the folder, or returns `None` if a runner holds the lock.
     pub fn try_lock(&self) -> Result<Option<Lock>> {
         self.create()?;
         let file = self.open_lock_file("lock")?;
@@ -90,7 +90,7 @@ impl DataDir {
         File::create(self.0.join(name)).with_context(|| self.cannot_write())
     }
 
-    /// Whether a runner has ever served from it.
+    /// Whether a runner has ever served from this folder.
     pub fn has_served(&self) -> bool {
         self.0.join(CONFIG).exists()
     }
@@ -109,7 +109,7 @@ impl DataDir {
         Ok(self.read(TOKEN)?.map(Secret::new))
     }
 
-    /// Tells the commands that work on this machine which `--config` the runner was given.
+    /// Records the runner's `--config`, so that local commands such as `duly try` use the same file.
     pub fn note_config(&self, file: Option<&Path>) -> Result<()> {
         let file = file.map(std::path::absolute).transpose()?.unwrap_or_default();
         self.write(CONFIG, &file.to_string_lossy())
@@ -119,13 +119,13 @@ impl DataDir {
         Ok(self.read(CONFIG)?.map(PathBuf::from))
     }
 
-    /// Notes the id of the runner that has the folder now, and gives that of the last one.
+    /// Records the id of the runner that holds the folder now, and returns the previous one's.
     pub fn replace_runner(&self, id: &str) -> Result<Option<String>> {
         let last = self.read(RUNNER)?;
         self.write(RUNNER, id).map(|()| last)
     }
 
-    /// Keeps every tenant's key prefix, for a start at which Redis has forgotten them.
+    /// Saves every tenant's key prefix, in case Redis has lost them at the next start.
     pub fn note_prefixes(&self, prefixes: &BTreeMap<String, String>) -> Result<()> {
         self.write(PREFIXES, &serde_json::to_string(prefixes)?)
     }
@@ -160,7 +160,7 @@ impl DataDir {
         }
     }
 
-    /// Whole or not at all, and with mode 0600.
+    /// Replaces a file atomically, with mode 0600.
     fn write(&self, name: &str, line: &str) -> Result<()> {
         let write = || {
             let mut file = NamedTempFile::new_in(&self.0)?;

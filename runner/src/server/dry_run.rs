@@ -36,7 +36,7 @@ pub async fn start_dry_run(options: &Options, request: DryRunRequest) -> Result<
     if let Some(url) = &config.redis {
         return on(Address::parse(url.expose())?, config, options, request).await;
     }
-    // Tries take turns, so that none finds the private Redis of another that is about to stop.
+    // Dry runs take turns, so that none connects to another's embedded Redis just as it stops.
     let turn = folder.open_lock_file("try.lock")?;
     turn.lock()?;
     let Some(_lock) = folder.try_lock()? else {
@@ -58,7 +58,7 @@ async fn on(
     let mut grants =
         config.tenants.remove(&name).with_context(|| format!("there is no tenant {name}"))?;
     manifest.check(&grants)?;
-    // A write to one of these could not be undone.
+    // Withhold these grants, because a write to a non-transactional table could not be rolled back.
     grants.non_transactional_tables.clear();
 
     let redis = Redis::new(redis);

@@ -41,7 +41,8 @@ impl Heartbeat {
     ) -> anyhow::Result<Self> {
         let reporter =
             Reporter { fleet: fleet.clone(), worker, draining, started_at: Timestamp::now() };
-        // A killed runner that had this data folder need not be waited for until it has been silent.
+        // If this data folder's last runner was killed, remove it now instead of waiting for it to
+        // time out.
         let predecessor = folder.replace_runner(&fleet.id)?;
         let is_predecessor = |it: &Runner| Some(&it.id) == predecessor.as_ref() && has_exited(it);
         if let Some(killed) = fleet.runners().await?.into_iter().find(is_predecessor) {
@@ -101,7 +102,8 @@ fn host() -> String {
     rustix::system::uname().nodename().to_string_lossy().into()
 }
 
-/// A data folder may be a copy of one whose runner is alive. In a container, pids repeat.
+/// Whether the runner's process is known to be gone. Holding its data folder is no proof, because
+/// the folder may be a copy. Our own pid does count, because pids repeat in a container.
 fn has_exited(runner: &Runner) -> bool {
     let is_gone = |pid| test_kill_process(pid) == Err(Errno::SRCH);
     runner.host == host()

@@ -42,7 +42,7 @@ use crate::{
 
 /// How long a runner waits at its start for a Redis that may be starting too.
 const REDIS_START: Duration = Duration::from_secs(5);
-/// How long requests may take to finish once the attempts have.
+/// How long HTTP requests get to finish at shutdown, after the last attempt has ended.
 const LAST_REQUESTS: Duration = Duration::from_secs(5);
 
 pub struct Options {
@@ -170,7 +170,7 @@ async fn serve(
     Ok(())
 }
 
-/// Refuses a Redis that cannot keep jobs. Gives what a crash of it would lose, if anything.
+/// Refuses a Redis that cannot keep jobs. Returns a warning if a crash of Redis would lose data.
 async fn check_redis(redis: &Redis) -> Result<Option<&'static str>> {
     let start = Instant::now();
     loop {
@@ -199,7 +199,7 @@ async fn check_commands(registry: &Registry, config: &Config) -> Result<()> {
     for store in registry.one_store_per_primary(&config.tenants).await? {
         let forbidden = match store::permissions::try_commands(&store).await {
             Ok(forbidden) => forbidden,
-            // It takes no write at present, so nothing is claimed either.
+            // Redis accepts no writes at present, so the test cannot run, but neither can a claim.
             Err(error) if is_outage(&error) => continue,
             Err(error) => bail!(store.redis().explain(&error)),
         };
@@ -234,7 +234,7 @@ impl Signals {
         })
     }
 
-    /// `true` for a reload.
+    /// Waits for a signal. Returns `true` for SIGHUP, which reloads, and `false` for one that stops.
     async fn reload_or_stop(&mut self) -> bool {
         tokio::select! {
             _ = self.hangup.recv() => true,

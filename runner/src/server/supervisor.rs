@@ -23,7 +23,8 @@ pub(super) struct Supervisor {
     fleet: Arc<Fleet>,
     worker: Arc<Worker>,
     tenants: Arc<Tenants>,
-    /// Dropping one stops that tenant's claims. Its attempts run to their end.
+    /// A guard for each tenant. Dropping it stops the tenant's claims, and lets running attempts
+    /// finish.
     serving: BTreeMap<Name, DropGuard>,
     tasks: TaskTracker,
 }
@@ -45,8 +46,8 @@ impl Supervisor {
         }
     }
 
-    /// Changes everything or, on an error, nothing. A tenant whose settings are the same is not
-    /// disturbed; one whose settings differ is served anew while its old attempts finish.
+    /// Applies a configuration: all of it or, on an error, none. A tenant whose settings are unchanged
+    /// is not disturbed; one whose settings differ is restarted while its old attempts finish.
     pub async fn apply(&mut self, configs: BTreeMap<Name, TenantConfig>) -> Result<()> {
         let mut tenants = BTreeMap::new();
         let mut changed = Vec::new();
@@ -56,7 +57,8 @@ impl Supervisor {
                 None => changed.push((name, config)),
             }
         }
-        // A prefix is recorded for good, so none is until nothing else can be refused.
+        // Recording a prefix is permanent, so every check that can refuse the configuration comes
+        // first.
         let prefixes = self.registry.prefixes().await?;
         for (name, config) in &changed {
             Tenant::check(name, config).with_context(|| format!("tenant {name}"))?;
@@ -108,7 +110,8 @@ impl Supervisor {
     }
 }
 
-/// Keeps key spaces, and the data folder's note of them, in step with the tenants that any runner enrols.
+/// Updates the tenants' key spaces, and the data folder's copy of the prefixes, whenever any runner
+/// registers a tenant.
 pub(super) async fn follow_prefixes(
     registry: Arc<Registry>,
     tenants: Arc<Tenants>,

@@ -14,9 +14,9 @@ use crate::{
     tenant::Tenant,
 };
 
-/// A runner that is merely busy takes every tick, up to this late.
+/// A runner that is merely busy still takes every tick, up to this late. Later ticks count as missed.
 const LATE_MS: u64 = 60_000;
-/// Redis's clock is read again at least this often, since it may be set.
+/// Redis's clock is read again at least this often, because it may be adjusted.
 const LONGEST_SLEEP_MS: u64 = 60_000;
 const WHILE_PAUSED_MS: u64 = 1000;
 

@@ -1,6 +1,7 @@
 //! The sources that need a task of their own. Lists and sorted sets are drained by the claim script.
 //!
-//! Every runner runs every source. None is a leader: each step is made once by a script or a receipt.
+//! Every runner runs every source, with no leader: a script or a receipt makes each step happen
+//! only once.
 
 mod cron;
 mod expiry;
@@ -28,7 +29,8 @@ const FULL_REDIS: &str = "Redis is full, so the rows stay in the table: raise it
 pub struct Sources(HashMap<Source, AbortOnDropHandle<()>>);
 
 impl Sources {
-    /// A source that stays from one version to the next keeps running, and so misses nothing.
+    /// Starts and stops tasks to match `sources`. An unchanged source keeps running across a
+    /// deploy, and so misses nothing.
     pub fn set(&mut self, sources: &[Source], tenant: &Arc<Tenant>, queue: &Arc<Queue>) {
         self.0.retain(|source, _| sources.contains(source));
         for source in sources {
@@ -51,7 +53,7 @@ async fn run(source: Source, tenant: Arc<Tenant>, queue: Arc<Queue>) {
         };
         let Err(error) = ran else { return };
         let error = format!("{error:#}");
-        // A table's is found afresh by `status`.
+        // A table source's error is not stored here, because `status` queries the table itself.
         if !matches!(source, Source::Table(_)) {
             let _ = SourceState::new(&queue, &source).set_error(Some(&error)).await;
         }

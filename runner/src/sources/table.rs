@@ -1,5 +1,5 @@
-//! Rows of a table. Moving them to Redis is itself a job, in the tenant's queue of transfers: its
-//! transaction deletes the rows, and its receipt holds them as follow-ups. So each moves once.
+//! The table source. Moving rows to Redis is itself a job, a table transfer: its transaction
+//! deletes the rows, and its receipt holds them as follow-ups. So each row moves exactly once.
 
 use std::{future::pending, time::Duration};
 
@@ -72,7 +72,7 @@ impl Transfer {
         serde_json::from_slice(payload).ok()
     }
 
-    /// From its job's encoded body.
+    /// Reads a transfer from its job's encoded body.
     pub fn decode(body: Bytes) -> Option<Self> {
         Self::from_payload(&Body::decode(body).ok()?.payload)
     }
@@ -102,7 +102,7 @@ impl Transfer {
         Ok(effects)
     }
 
-    /// Whether the source is still there to be taken from.
+    /// Whether the transfer should still run: its source is deployed and its queue is not paused.
     pub async fn is_wanted(&self, tenant: &Tenant) -> redis::RedisResult<bool> {
         let queue = tenant.store.queue(&self.queue);
         let ((_, deployment), counts) =
@@ -110,14 +110,15 @@ impl Transfer {
         Ok(!counts.paused && deployment.sources().contains(&self.source))
     }
 
-    /// Keeps the error for `status`, or clears the last one.
+    /// Stores the transfer's error for `status`, or clears the last one.
     pub async fn report(&self, tenant: &Tenant, error: Option<&str>) {
         let _ =
             SourceState::new(&tenant.store.queue(&self.queue), &self.source).set_error(error).await;
     }
 }
 
-/// Names a transfer that holds rows for this queue. The queue of transfers has no line in `status`.
+/// Describes a blocked transfer that holds rows for this queue. `status` does not list the queue of
+/// transfers, so it shows this as the source's error.
 pub(super) async fn blocked_transfer(
     tenant: &Tenant,
     queue: &Name,
@@ -135,8 +136,8 @@ pub(super) async fn blocked_transfer(
     }))
 }
 
-/// The table's backlog, and what is wrong with it. `failure` is the last transfer's, which matters
-/// only while there are rows for another.
+/// Returns the table's backlog and its problems. `failure` is the last transfer's error, which is
+/// shown only while rows are due.
 pub(super) async fn status(
     rows: &TableSource,
     tenant: &Tenant,
@@ -171,7 +172,7 @@ impl<'a> DueRows<'a> {
         Self { tenant, tables: sources.iter().filter_map(rows).collect() }
     }
 
-    /// A table that cannot be read counts for none, and [`status`] says why.
+    /// Counts the due rows. A table that cannot be read counts as zero, and [`status`] says why.
     pub async fn count(&self) -> u64 {
         let Some(database) = &self.tenant.database else { return 0 };
         let mut total = 0;
@@ -183,7 +184,7 @@ impl<'a> DueRows<'a> {
         total
     }
 
-    /// Returns when the count is no longer `last`. A database tells of no change, so it is polled.
+    /// Returns when the count differs from `last`. It polls, because a database announces no changes.
     pub async fn changed(&self, last: u64, every: Duration) {
         if self.tables.is_empty() {
             return pending().await;

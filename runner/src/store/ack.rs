@@ -1,4 +1,4 @@
-//! Ending attempts. Both calls are safe to repeat.
+//! Records how attempts ended. Both calls are safe to repeat, because the scripts check the fence.
 
 use std::{collections::BTreeMap, time::Duration};
 
@@ -7,26 +7,28 @@ use redis::RedisResult;
 use super::{FencedId, Queue, scripts};
 use crate::model::{Charge, Effects, JobId, Name, Next, Nonce, Server, time::millis};
 
+/// An attempt that has committed, with the effects that its ack applies.
 pub struct Completed {
     pub fenced_id: FencedId,
     pub version: u32,
     pub took: Duration,
     pub effects: Effects,
-    /// The error must not quote the effects if the job becomes blocked.
+    /// Whether the effects contain a secret, so that a blocked job's error must not quote them.
     pub holds_secret: bool,
-    /// An encoded report, or nothing.
+    /// The attempt's encoded report. Empty if there is none to store.
     pub report: Vec<u8>,
 }
 
+/// An attempt that did not commit, with what happens to its job next.
 pub struct Failed {
     pub fenced_id: FencedId,
     pub next: Next,
-    /// An encoded report, or nothing.
+    /// The attempt's encoded report. Empty if there is none to store.
     pub report: Vec<u8>,
 }
 
-/// Applies the jobs' effects and ends them, and then the leases. Gives the jobs that became
-/// blocked because one of their effects was refused.
+/// Applies each job's effects and marks it done, then releases `leases`. Returns the jobs that
+/// became blocked instead, because one of their effects was refused.
 pub async fn complete(
     queue: &Queue,
     jobs: &[Completed],
@@ -65,6 +67,7 @@ pub async fn complete(
     Ok(blocked.iter().filter_map(|id| JobId::from_bytes(id)).collect())
 }
 
+/// Requeues each job or makes it a dead letter. One that was cancelled while it ran ends as cancelled.
 pub async fn fail(queue: &Queue, jobs: &[Failed]) -> RedisResult<()> {
     let mut call = scripts::FAIL.call(queue.keys.all());
     for job in jobs {
@@ -77,7 +80,7 @@ pub async fn fail(queue: &Queue, jobs: &[Failed]) -> RedisResult<()> {
     call.run(&queue.redis().jobs).await
 }
 
-/// As `fail.lua` knows it.
+/// The word for this charge in the arguments of `fail.lua`.
 fn charge_word(charge: Charge) -> &'static str {
     match charge {
         Charge::Attempt => "attempt",

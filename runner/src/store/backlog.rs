@@ -1,4 +1,4 @@
-//! Holds a tenant to its `max-waiting`, over all of its queues.
+//! Counts the jobs of all of a tenant's queues, to enforce its `max-waiting`.
 
 use std::{
     sync::Arc,
@@ -11,11 +11,11 @@ use redis::RedisResult;
 use super::{Store, cached::Backlog, status};
 use crate::model::Name;
 
-/// A count is trusted for this long, but only while it is this far below the limit.
+/// A cached count is reused for `TRUST`, but only while it is more than `MARGIN` below the limit.
 const TRUST: Duration = Duration::from_secs(1);
 const MARGIN: u64 = 200_000;
 
-/// Exact enough to be compared with `limit`.
+/// Returns the tenant's backlog: a cached count when far below `limit`, and otherwise a fresh one.
 pub async fn count(store: &Arc<Store>, limit: u64) -> RedisResult<Arc<Backlog>> {
     let known = store.backlog.lock().unwrap().clone();
     if let Some(known) =

@@ -1,4 +1,4 @@
-//! Answers of Redis that a runner keeps for a moment, so that not every job asks again.
+//! Replies from Redis that a runner caches briefly, to save a round trip for each job.
 
 use std::{
     collections::{BTreeMap, HashMap},
@@ -8,7 +8,7 @@ use std::{
 
 use crate::model::{Name, command::Variant};
 
-/// How many jobs each queue keeps: those that wait, and the dead and blocked ones.
+/// The number of waiting, dead and blocked jobs in each of a tenant's queues.
 pub struct Backlog {
     pub(super) kept: BTreeMap<Name, u64>,
     pub(super) counted: Instant,
@@ -19,14 +19,14 @@ impl Backlog {
         self.kept.values().sum()
     }
 
-    /// How many one queue may keep, beside what the others have.
+    /// How many jobs `queue` may hold: `limit`, less the jobs of the tenant's other queues.
     pub fn capacity(&self, queue: &Name, limit: u64) -> u64 {
         limit.saturating_sub(self.total() - self.kept.get(queue).unwrap_or(&0))
     }
 }
 
-/// When Redis was last asked about each variant of a write that it accepts. A refusal is not kept,
-/// so a permission that is granted counts at once.
+/// The write variants that Redis has accepted, each with the time of its last check. Refusals are
+/// not cached, so a newly granted permission takes effect at once.
 #[derive(Default)]
 pub(super) struct AcceptedWrites(Mutex<HashMap<Variant, Instant>>);
 
@@ -34,7 +34,8 @@ impl AcceptedWrites {
     /// An ACL can change at any time, so an answer is trusted only for this long.
     const TRUSTED_FOR: Duration = Duration::from_secs(5);
 
-    /// Of the callers that find an old answer, only the first is told to ask again.
+    /// Whether the variant is unknown or its entry has expired. Only the first caller to see an
+    /// expired entry gets `true`, so that concurrent attempts do not all check again.
     pub fn needs_asking(&self, variant: &Variant) -> bool {
         match self.0.lock().unwrap().get_mut(variant) {
             Some(asked) if asked.elapsed() < Self::TRUSTED_FOR => return false,

@@ -1,4 +1,4 @@
-//! A queue's recent past, summed over all runners.
+//! A queue's throughput, backlog and latency over time, summed over all runners.
 
 use std::{ops::AddAssign, time::Duration};
 
@@ -11,7 +11,7 @@ use super::{Queue, RedisSource, scripts, status};
 use crate::model::DecodeError;
 
 const FORMAT: u8 = 1;
-/// How long after its end every runner has reported a step.
+/// The time that runners get to report a step after it ends. Charts lag by this much.
 const REPORTED_MS: u64 = 500;
 const RECENT_MS: u64 = 60_000;
 
@@ -45,7 +45,7 @@ impl Range {
         }
     }
 
-    /// The steps to show at this time. The last may not be over.
+    /// The steps to show at `now_ms`. The last one may be incomplete.
     pub fn window(self, now_ms: u64) -> Window {
         let end_ms = now_ms - REPORTED_MS - (now_ms - REPORTED_MS) % Self::Minutes.step_ms();
         let start_ms = (end_ms.div_ceil(self.step_ms()) - self.steps()) * self.step_ms();
@@ -53,6 +53,7 @@ impl Range {
     }
 }
 
+/// The span of time that a chart shows.
 #[derive(Clone, Copy)]
 pub struct Window {
     pub range: Range,
@@ -61,7 +62,7 @@ pub struct Window {
 }
 
 impl Window {
-    /// How much of each step has been reported.
+    /// The reported length of each step. Only the last can be shorter than a full step.
     pub fn lengths(self) -> impl Iterator<Item = Duration> {
         let step = self.range.step_ms();
         let starts = (self.start_ms..self.end_ms).step_by(step as usize);
@@ -69,13 +70,13 @@ impl Window {
     }
 }
 
-/// Sums over some attempts.
+/// Totals over the attempts of one step.
 #[derive(Clone, Copy, Default, PartialEq)]
 pub struct Activity {
     pub done: u64,
     pub failed: u64,
     pub run_ms: f64,
-    /// Those whose lateness is known.
+    /// The number of attempts whose lateness is known, and so is summed in `late_ms`.
     pub timed: u64,
     pub late_ms: f64,
 }
@@ -127,7 +128,8 @@ impl Stored {
     }
 }
 
-/// Reports a step, and gives Redis's time. Each call arms [`Self::watch`].
+/// Adds this runner's activity in the last step to the charts, and returns Redis's time in ms. Each
+/// call arms [`super::claim::watch`].
 pub async fn report(
     queue: &Queue,
     activity: Activity,
@@ -138,7 +140,8 @@ pub async fn report(
     let Activity { done, failed, run_ms, timed, late_ms } = activity;
     let mut call = status::call_after_due(queue, &scripts::CHART, redis_sources, &charts);
     call.arg((due_rows, done, failed, run_ms, timed, late_ms));
-    // Two more than are shown: one that is under way, and one for the backlog before the first.
+    // Each chart keeps two more points than are shown: the step under way, and one that supplies
+    // the backlog before the first. `LTRIM` includes its end index, which adds the second.
     call.arg(&Range::ALL.map(|range| (range.step_ms(), range.steps() + 1))[..]);
     call.run(&queue.redis().claims).await
 }

@@ -1,4 +1,4 @@
-//! Taking jobs, and keeping hold of them.
+//! Claiming jobs, and renewing their leases.
 
 use std::time::{Duration, Instant};
 
@@ -16,25 +16,30 @@ use crate::{
 
 const FENCE_LEN: usize = 7;
 
+/// A request for a batch of due jobs: the arguments of `claim.lua`.
 pub struct Claim<'a> {
-    /// Of the release that the other fields come from.
+    /// The revision of the deployment that the other fields were read from.
     pub revision: &'a Revision,
-    /// New for each claim, except to repeat one that got no answer.
+    /// Names the lease. A claim that got no answer is repeated with the same token, and returns the
+    /// same batch. Every other claim needs a new one.
     pub token: Nonce,
+    /// The runner's free slots, and so the most jobs to claim.
     pub slots: usize,
     pub lease: Duration,
-    /// Without one, only jobs in doubt are claimed.
+    /// The handler's version to run. With `None`, only jobs in doubt are claimed.
     pub version: Option<u32>,
-    /// A version, and the percentage of attempts that it gets.
+    /// The canary's version, and the percentage of attempts that it gets.
     pub canary: Option<(u32, u8)>,
     pub concurrency: Option<u32>,
+    /// The least time between two starts, if the queue has a rate limit.
     pub interval: Option<Duration>,
     pub redis_sources: &'a [RedisSource],
-    /// The feeds are read only while the queue keeps fewer jobs than this.
+    /// `redis_sources` are read only while the queue has fewer waiting, dead and blocked jobs than
+    /// this.
     pub capacity: u64,
 }
 
-/// What keeps claims from taking jobs that are due, although nobody has paused the queue.
+/// A limit that stops claims from taking due jobs, although the queue is not paused.
 #[derive(Clone, Copy, PartialEq, Eq, serde::Deserialize, thiserror::Error, Debug)]
 #[serde(rename_all = "kebab-case")]
 pub enum Hold {
@@ -50,12 +55,13 @@ pub enum Hold {
     MaxWaiting,
 }
 
+/// The jobs of one claim. They share a fence and a lease.
 pub struct Batch {
     pub fence: Fence,
     pub now_ms: u64,
-    /// By this machine's clock, just after that.
+    /// When the reply arrived, by this machine's clock. It is just after `now_ms`, which is Redis's.
     pub answered: Instant,
-    /// When there may be more to claim even if no key changes.
+    /// How long until there may be more to claim even if no key changes, as when a job falls due.
     pub wait: Option<Duration>,
     pub jobs: Vec<ClaimedJob>,
     pub hold: Option<Hold>,
@@ -81,7 +87,8 @@ impl ClaimedJob {
 /// A reply of `claim.lua`.
 type Taken = (i64, u64, i64, Vec<Vec<u8>>, Vec<(usize, u64)>, String);
 
-/// What every step of a running job must show.
+/// A job's id and its claim's fence. Every change to a running job must present both, so that a
+/// former owner's late call does nothing.
 #[derive(Clone, Copy, Debug)]
 pub struct FencedId {
     pub id: JobId,
@@ -102,7 +109,8 @@ impl redis::ToRedisArgs for FencedId {
     }
 }
 
-/// `None` if the release has changed. Each call arms [`Self::watch`].
+/// Claims a batch. Returns `None` if the deployment is no longer at `claim.revision`. Each call
+/// arms [`watch`].
 pub async fn take(queue: &Queue, claim: &Claim<'_>) -> RedisResult<Option<Batch>> {
     let keys = queue.keys.all().map(str::as_bytes).into_iter();
     let mut call =
@@ -121,8 +129,8 @@ pub async fn take(queue: &Queue, claim: &Claim<'_>) -> RedisResult<Option<Batch>
     let answered = Instant::now();
     let reply @ Value::Array(_) = std::mem::take(&mut answer.reply) else { return Ok(None) };
     let (fence, now_ms, wait_us, entries, dues, hold): Taken = from_redis_value(reply)?;
-    // After a failover, a job whose claim was forgotten would be claimed again: one from a source
-    // under a new id, which no receipt could stop.
+    // Wait for a replica. If a failover lost this claim, its jobs would be claimed again, and one
+    // from a source would get a new id, so no receipt could stop its second run.
     if !entries.is_empty() {
         answer.replicated().await?;
     }
@@ -149,7 +157,7 @@ pub fn watch(queue: &Queue, redis_sources: &[RedisSource]) -> Watch {
     queue.redis().watch(own.chain(redis_sources.iter().map(|source| source.key.clone())).collect())
 }
 
-/// Extends leases, and gives for each the jobs that are to go on.
+/// Extends leases. Returns, for each, the jobs that it still owns and that have not been cancelled.
 pub async fn renew(
     queue: &Queue,
     tokens: &[Nonce],
@@ -165,17 +173,17 @@ pub async fn renew(
     Ok(live.iter().map(ids).collect())
 }
 
-/// Lets `status` count the job as in doubt.
+/// Flags a running job as in doubt, so that `status` counts it. The protocol does not depend on this.
 pub async fn mark_in_doubt(queue: &Queue, job: FencedId) -> RedisResult<()> {
     scripts::DOUBT.call(queue.keys.all()).arg(job).run(&queue.redis().jobs).await
 }
 
-/// Fails unless a handler's step could write to Redis now.
+/// Fails unless Redis would accept a handler's `write-now` step at present. It changes nothing.
 pub async fn probe(queue: &Queue) -> RedisResult<()> {
     scripts::PROBE.call([&queue.keys.absent]).write(&queue.redis().guests).await
 }
 
-/// The job's encoded body, wherever it is kept.
+/// The job's encoded body, from its record or, if it was spilled, from `details`.
 pub async fn body(queue: &Queue, job: &Record) -> RedisResult<Bytes> {
     if job.flags.has(Flags::SPILLED) {
         detail(queue, "body", job.id).await

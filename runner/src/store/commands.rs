@@ -1,4 +1,4 @@
-//! A handler's own reads and `write-now` steps, and what is asked of Redis before a write is staged.
+//! Runs a handler's Redis reads and `write-now` steps, and checks its writes before they are staged.
 
 use std::collections::{BTreeSet, HashMap};
 
@@ -21,10 +21,10 @@ pub struct CommandLimits {
     pub reply: ByteSize,
 }
 
-/// The work of some commands for Redis, in elements.
+/// An estimate of the work that a series of commands causes Redis, in collection elements.
 #[derive(Clone, Copy, Default)]
 pub struct Cost {
-    /// An upper bound on what they add to collections, which later ones may then visit.
+    /// An upper bound on the elements that the commands add, which later commands may then visit.
     added: u64,
     visited: u64,
 }
@@ -77,7 +77,7 @@ pub enum Verdict {
 pub enum CommandError {
     #[error(transparent)]
     Refused(#[from] HostError),
-    /// Redis is away or full, or the job has a new owner. None of it is the handler's fault.
+    /// Redis is unreachable or full, or the job has a new owner. None of these is the handler's fault.
     #[error("the connection to Redis was lost")]
     Interrupted,
 }
@@ -101,8 +101,8 @@ pub async fn read(
     limits.outcome(call.run(&queue.redis().guests).await?, &[]).map(Reply::from)
 }
 
-/// Refuses a write that this server would refuse on any key. While Redis is away the write is
-/// let through, because a job needs no Redis to reach its commit.
+/// Refuses a write that this server would refuse on any key. While Redis is unreachable the write
+/// is let through, because a job needs no Redis to reach its commit.
 pub async fn check_write(
     queue: &Queue,
     write: &Command,
@@ -130,8 +130,9 @@ pub async fn check_write(
     }
 }
 
-/// Adds a write to those that one script will apply, unless that would keep Redis busy for long,
-/// as far as can be told now.
+/// Adds a write's cost to `cost`. Refuses the write if the total passes `max-elements`, because one
+/// script applies all staged writes and blocks Redis meanwhile. Sizes are those at the time of the
+/// call.
 pub async fn add_cost(
     queue: &Queue,
     write: &Command,
@@ -154,7 +155,8 @@ pub async fn add_cost(
     Ok(())
 }
 
-/// Without a job, only the checks are made, and each write's reply is nil.
+/// Runs a `write-now` step. Without a `job`, as in a dry run, only the checks are made, and each
+/// write's reply is nil.
 pub async fn write_now(
     queue: &Queue,
     job: Option<FencedId>,
@@ -220,7 +222,8 @@ impl CommandLimits {
         if elements <= self.elements { Ok(()) } else { Err(self.too_many()) }
     }
 
-    /// Reads the reply of a script that `commands.lua` comes before, and that got samples of `variants`.
+    /// Reads the reply of a script that uses `commands.lua`. `variants` are those whose samples it
+    /// was sent, in the same order.
     fn outcome(self, reply: Vec<Value>, variants: &[Variant]) -> Result<Value, CommandError> {
         let mut reply = reply.into_iter();
         let text = |value: Value| redis::from_redis_value::<String>(value).unwrap_or_default();
@@ -261,11 +264,12 @@ impl CommandLimits {
     }
 }
 
-/// A key with the type that it must have, or "" if any will do and only the right to it is checked.
+/// A key and the type that it must have. With "", any type will do and only access to the key is
+/// checked.
 type TypedKey<'a> = (&'a [u8], &'static str);
 
-/// Redis has no rollback, so a step is made all-or-nothing by two precautions: the keys whose type
-/// is checked first, and the keys that are written before a write that can fail all the same.
+/// Redis has no rollback, so two precautions make a step all-or-nothing. Returns the keys whose
+/// type is checked before any write, and the keys to back up because a later write can still fail.
 fn precautions(writes: &[Command]) -> (Vec<TypedKey<'_>>, BTreeSet<&[u8]>) {
     let mut typed = Vec::new();
     let mut last_type = HashMap::new();

@@ -19,8 +19,9 @@ impl Components {
         Self(redis)
     }
 
-    /// Records a use of the component, and stores it if it is new. With `even_if_full`, a full Redis
-    /// takes it too, since a fixed handler may be the way out.
+    /// Records that the version named by `usage` needs the component, and stores the component if
+    /// it is new. `even_if_full` bypasses Redis's memory limit, because a fixed handler may be what
+    /// frees memory.
     pub async fn add_use(
         &self,
         digest: &str,
@@ -51,13 +52,13 @@ impl Components {
         self.0.at(&key).bulk.query(&Cmd::exists(&key)).await
     }
 
-    /// Tells every runner that components have gone with their tenant.
+    /// Tells every runner that a tenant was purged, so that each deletes the code compiled for it.
     pub(super) async fn announce_purge(&self) -> RedisResult<()> {
         let purge = hex::encode(rand::random::<[u8; 8]>());
         write_even_if_full("SET", keys::PURGED, purge).write(&self.0.at(keys::PURGED).jobs).await
     }
 
-    /// Names the last purge of a tenant. Reading it arms [`Self::watch_purges`].
+    /// A random id of the latest purge of a tenant. Reading it arms [`Self::watch_purges`].
     pub async fn last_purge(&self) -> RedisResult<Option<String>> {
         self.0.at(keys::PURGED).claims.query(&Cmd::get(keys::PURGED)).await
     }

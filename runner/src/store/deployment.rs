@@ -1,4 +1,4 @@
-//! A handler's versions, and which of them is active.
+//! A handler's deployment: its stored versions, which of them is active, and its settings.
 
 use std::{
     collections::BTreeMap,
@@ -18,13 +18,14 @@ use crate::{
 };
 
 const FORMAT: u8 = 1;
-/// Where a version holds the keys of its manifest that this runner does not know, while it is read.
+/// The field of a decoded version that holds its manifest's unknown keys. `encode` moves them back.
 const UNKNOWN_IN_MANIFEST: &str = "unknown-in-manifest";
 
-/// What a later release of duly has stored beside the known fields. It is written back as it is.
+/// Fields that a later release of duly has stored and this one does not know. They are written back
+/// unchanged.
 pub type Unknown = Map<String, Value>;
 
-/// Stored as one JSON document, and replaced whole.
+/// A handler's versions and settings. It is stored as one JSON document, and replaced whole.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Deployment {
     /// Oldest first.
@@ -33,7 +34,7 @@ pub struct Deployment {
     pub earlier: Vec<u32>,
     pub active: Option<u32>,
     pub canary: Option<Canary>,
-    /// Those of `duly config set`. They are beside the versions, so a rollback leaves them alone.
+    /// The values from `duly config set`. They belong to no version, so a rollback leaves them alone.
     pub settings: BTreeMap<String, Setting>,
     #[serde(flatten)]
     pub unknown: Unknown,
@@ -44,7 +45,8 @@ pub struct Deployment {
 pub struct Canary {
     pub version: u32,
     pub percent: u8,
-    /// The active version's figures when it began.
+    /// The active version's statistics when the canary began, so that both are compared over the
+    /// same time.
     pub baseline: VersionStats,
 }
 
@@ -62,7 +64,7 @@ pub struct Version {
     /// The component's SHA-256.
     pub digest: String,
     pub size: usize,
-    /// Names this version among the component's users.
+    /// The unique name under which this version is recorded as a user of its component.
     pub usage: String,
     pub deployed_at: jiff::Timestamp,
     pub manifest: Manifest,
@@ -85,25 +87,26 @@ impl Deployment {
         self.version(self.canary.as_ref()?.version)
     }
 
-    /// The active version's.
+    /// The active version's sources. Empty if the handler is undeployed.
     pub fn sources(&self) -> &[Source] {
         self.active().map_or(&[], |version| &version.manifest.sources)
     }
 }
 
-/// Changes with every change to a release. It is random, so no two releases share one, even if
-/// Redis was emptied between them.
+/// Identifies one state of a deployment, for compare-and-swap. It is random, so no two states share
+/// one, even if Redis was emptied between them.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Revision(pub(super) String);
 
 #[derive(Serialize, Deserialize)]
 struct Stored {
     format: u8,
+    /// Stored data spells a deployment `release`, both in this key and in the field of `meta`.
     #[serde(rename = "release")]
     deployment: Value,
 }
 
-/// The release of each queue in a tenant's catalog.
+/// The deployment of each queue in a tenant's catalog.
 pub type Deployments = BTreeMap<Name, (Revision, Deployment)>;
 
 pub async fn read_all(store: &Arc<Store>) -> RedisResult<Deployments> {
@@ -120,8 +123,8 @@ pub async fn read(queue: &Queue) -> RedisResult<(Revision, Deployment)> {
     Ok((Revision(revision.unwrap_or_default()), deployment.unwrap_or_default()))
 }
 
-/// Replaces the release. `false` if it is no longer at the revision that was read, or if any
-/// of the tenant's releases differs from `checked_against`.
+/// Replaces the deployment. Returns `false`, and changes nothing, if it is no longer at revision
+/// `read_at` or if any of the tenant's deployments differs from `checked_against`.
 pub async fn publish(
     queue: &Queue,
     read_at: &Revision,
@@ -141,7 +144,8 @@ pub async fn publish(
         .await
 }
 
-/// An author's mistyped key is refused, but a stored manifest may have keys that are merely newer.
+/// Sets unknown manifest keys aside before parsing. `Manifest` refuses them, to catch an author's
+/// typos, but in a stored manifest they may come from a newer duly.
 fn decode(json: &str) -> Result<Deployment, DecodeError> {
     static KNOWN: LazyLock<Schema> = LazyLock::new(|| schemars::schema_for!(Manifest));
     let is_known = |key: &str| KNOWN.as_value()["properties"].get(key).is_some();

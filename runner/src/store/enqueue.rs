@@ -37,13 +37,13 @@ pub enum EnqueueError {
     Redis(#[from] RedisError),
 }
 
-/// Prepares to wait for the result of a job that [`add`] is about to be given.
+/// Subscribes to a job's result. Call it before [`add`], so that a fast job's result is not missed.
 pub async fn waiter(queue: &Queue) -> RedisResult<Waiter> {
     queue.store.waiters.add(queue.redis(), &queue.keys.finished).await
 }
 
-/// Adds jobs in order, all or none, to a queue that has a handler. A `waiter` gets the result of the
-/// one job.
+/// Adds jobs in order, all or none, to a queue that has a handler. With a `waiter`, `jobs` must be
+/// a single job, whose result the waiter gets.
 pub async fn add(
     queue: &Queue,
     jobs: &[NewJob],
@@ -64,7 +64,8 @@ pub async fn add(
     }
 }
 
-/// Adds a job of the runner's own. Its queue needs no handler, and no limit applies.
+/// Adds one of the runner's own jobs, such as a table transfer. Its queue needs no handler, and no
+/// limit applies.
 pub async fn add_internal(queue: &Queue, job: &NewJob) -> RedisResult<()> {
     run_script(queue, std::slice::from_ref(job), None, None).await.map(drop)
 }

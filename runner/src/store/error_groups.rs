@@ -1,4 +1,4 @@
-//! Dead letters, grouped by what they died of.
+//! Dead letters, grouped by the pattern of their error.
 
 use std::{cmp::Reverse, collections::HashMap};
 
@@ -13,11 +13,11 @@ pub struct Group {
     pub pattern: ErrorPattern,
     /// The start of the latest job's error.
     pub example: String,
-    /// Each with its time of death, the oldest first. There is at least one.
+    /// Each job's id and time of death in Unix ms, the oldest first. Never empty.
     pub jobs: Vec<(JobId, u64)>,
 }
 
-/// The largest group first.
+/// Groups all of the queue's dead letters, the largest group first.
 pub async fn all(queue: &Queue) -> RedisResult<Vec<Group>> {
     let link = &queue.redis().bulk;
     let mut groups: HashMap<ErrorPattern, Group> = HashMap::new();
@@ -32,7 +32,7 @@ pub async fn all(queue: &Queue) -> RedisResult<Vec<Group>> {
         let fields = Vec::from_iter(jobs.iter().map(|&(id, _)| keys::detail("cause", id)));
         let errors: Vec<Option<Vec<u8>>> =
             link.query(&Cmd::hmget(&queue.keys.details, fields)).await?;
-        // A job without one has been retried or purged since the page was read.
+        // A job with no stored error has been retried or purged since the page was read.
         for (job, error) in jobs.into_iter().zip(errors).filter_map(|(job, it)| Some((job, it?))) {
             let example = String::from_utf8_lossy(&error).into_owned();
             let group = groups.entry(ErrorPattern::of(&example)).or_insert_with_key(|pattern| {

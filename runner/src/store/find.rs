@@ -1,4 +1,5 @@
-//! Looking at jobs.
+//! Looking up and listing jobs. Open jobs are waiting, running, dead or blocked, and finished ones
+//! are done or cancelled.
 
 use std::sync::Arc;
 
@@ -13,14 +14,15 @@ use crate::model::{DecodeError, JobId, Name, Record, Report, State, take};
 
 const POSITION_LEN: usize = 12;
 const FINISHED_FORMAT: u8 = 1;
-/// Enough of a history for its last report.
+/// How many bytes to read from the end of a history to get its last report.
 const LAST_REPORT: usize = 64 * 1024;
 const PAGE: usize = 100;
 
+/// A job as a lookup returns it, in any state.
 pub struct Found {
     pub state: State,
     pub record: Record,
-    /// When a waiting job is due, when a running one was claimed, or when the others ended.
+    /// When a waiting job is due, when a running one was claimed, or when any other entered its state.
     pub time_ms: u64,
     /// The version that is running the job or has done it.
     pub version: Option<u32>,
@@ -29,7 +31,7 @@ pub struct Found {
     pub result: Option<(Bytes, usize)>,
 }
 
-/// How far a walk through one state's jobs has come.
+/// A position in a paged scan of one state's jobs.
 #[derive(Default)]
 pub(super) struct Cursor {
     last_member: Option<Vec<u8>>,
@@ -49,7 +51,7 @@ pub async fn in_any_queue(store: &Arc<Store>, id: JobId) -> RedisResult<Option<(
 }
 
 pub async fn by_id(queue: &Queue, id: JobId) -> RedisResult<Option<Found>> {
-    // In this order, because jobs only ever move towards `finished`.
+    // Open jobs are searched first, so that a job which finishes between the two reads is still found.
     match open_jobs(queue, &[id], u32::MAX as usize).await?.pop().flatten() {
         Some(found) => Ok(Some(found)),
         None => Ok(finished(queue)
@@ -60,13 +62,14 @@ pub async fn by_id(queue: &Queue, id: JobId) -> RedisResult<Option<Found>> {
     }
 }
 
-/// Of these jobs, those that are not waiting, running, dead or blocked.
+/// Returns the ids that are no longer open: their jobs have finished, were purged or never existed.
 pub async fn ended(queue: &Queue, ids: &[JobId]) -> RedisResult<Vec<JobId>> {
     let found = look_up(queue, ids, 0).await?;
     Ok(ids.iter().zip(found).filter(|(_, found)| found.is_none()).map(|(&id, _)| id).collect())
 }
 
-/// Waiting jobs come in the order of the line, and ended ones newest first.
+/// Lists up to `limit` jobs in a state. Waiting jobs come in queue order; dead, blocked and
+/// finished ones come newest first.
 pub async fn list(queue: &Queue, state: State, limit: usize) -> RedisResult<Vec<Found>> {
     let mut jobs = Vec::new();
     if matches!(state, State::Done | State::Cancelled) {
@@ -83,7 +86,7 @@ pub async fn list(queue: &Queue, state: State, limit: usize) -> RedisResult<Vec<
     Ok(jobs)
 }
 
-/// Those of the jobs that have not finished, each with the end of its history.
+/// Returns the open jobs among `ids`, each with only the end of its history.
 pub async fn summaries(queue: &Queue, ids: &[JobId]) -> RedisResult<Vec<Found>> {
     let mut jobs = Vec::new();
     for ids in ids.chunks(PAGE) {
@@ -92,7 +95,7 @@ pub async fn summaries(queue: &Queue, ids: &[JobId]) -> RedisResult<Vec<Found>> 
     Ok(jobs)
 }
 
-/// The next ids in a state that has not finished, or `None` at the end.
+/// The next page of ids in an open state, or `None` at the end.
 pub(super) async fn page(
     queue: &Queue,
     state: State,
@@ -102,7 +105,7 @@ pub(super) async fn page(
     let link = &queue.redis().jobs;
     let ids: Vec<Vec<u8>> = match state {
         State::Waiting => return waiting_page(queue, cursor, size).await,
-        // At most the runners' concurrency, so one page holds them all.
+        // There are no more running jobs than the runners have slots, so one page holds them all.
         State::Running if cursor.offset == 0 => {
             scripts::PAGE.call(queue.keys.all()).arg("running").run(link).await?
         }
@@ -116,7 +119,7 @@ pub(super) async fn page(
     Ok((!ids.is_empty()).then(|| ids.iter().filter_map(|id| JobId::from_bytes(id)).collect()))
 }
 
-/// The sorted set of the blocked jobs, or else of the dead ones.
+/// The key of the `blocked` set if that is the state, and otherwise of the `dead` set.
 pub(super) fn dead_or_blocked(queue: &Queue, state: State) -> &str {
     if state == State::Blocked { &queue.keys.blocked } else { &queue.keys.dead }
 }
@@ -127,7 +130,7 @@ async fn waiting_page(
     size: usize,
 ) -> RedisResult<Option<Vec<JobId>>> {
     let set = if cursor.in_parked { "parked" } else { "waiting" };
-    // The members come cut after their ids, so the bound must lie past whatever followed.
+    // `page.lua` truncates each member after its id, so the next bound must lie past the missing rest.
     let past = |last: Vec<u8>| [b"(", &last[..], b"\xff\xff"].concat();
     let from = cursor.last_member.take().map_or(b"-".into(), past);
     let mut call = scripts::PAGE.call(queue.keys.all());
@@ -182,7 +185,7 @@ pub(super) async fn finished(queue: &Queue) -> RedisResult<Vec<(Bytes, Found)>> 
 /// A reply of `find.lua`.
 type Located = (String, Vec<u8>, u64, u32, Vec<u8>);
 
-/// Reads what `epitaph` in `finish.lua` writes.
+/// Reads an entry of `finished`, as `list_as_finished` in `prelude/finish.lua` writes it.
 fn decode_finished(mut bytes: Bytes) -> Result<Found, DecodeError> {
     DecodeError::check_format(bytes.try_get_u8()?, FINISHED_FORMAT)?;
     let (done, time_ms) = (bytes.try_get_u8()? == b'd', bytes.try_get_uint(6)?);

@@ -1,7 +1,7 @@
-//! The runners that are alive, and the layout that all of them know.
+//! The list of live runners, and the newest Redis layout that all of them support.
 //!
-//! No job's fate depends on this list being right: a runner that is wrongly taken for gone is shut
-//! out, and does no harm.
+//! No job's correctness depends on this list: a runner that is wrongly taken for dead is shut out,
+//! and does no harm.
 
 use std::{
     collections::BTreeMap,
@@ -21,9 +21,9 @@ use crate::{
     redis::{Link, Redis},
 };
 
-/// A runner that has not been seen for this long is gone.
+/// A runner with no heartbeat for this long counts as dead.
 const SILENCE: Duration = Duration::from_secs(10);
-/// Within this time, every runner that is alive and reaches Redis is heard.
+/// Every live runner that can reach Redis sends a heartbeat within this time.
 const ALL_HEARD_WITHIN: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Serialize, Deserialize, JsonSchema)]
@@ -59,8 +59,9 @@ impl std::fmt::Display for Runner {
     }
 }
 
+/// This runner's handle on the list of live runners.
 pub struct Fleet {
-    /// This runner's.
+    /// This runner's id.
     pub id: String,
     redis: Arc<Redis>,
     link: Link,
@@ -68,11 +69,11 @@ pub struct Fleet {
     heartbeats: Mutex<Heartbeats>,
 }
 
-/// This runner's own.
+/// The timing of this runner's own heartbeats, from which [`Fleet::is_complete`] detects an outage.
 #[derive(Default)]
 struct Heartbeats {
     last: Option<Instant>,
-    /// When they resumed after Redis had been away, or had forgotten them.
+    /// When heartbeats resumed after Redis had been unreachable, or had lost this runner's entry.
     resumed: Option<Instant>,
 }
 
@@ -89,6 +90,7 @@ impl Fleet {
         }
     }
 
+    /// Writes this runner's heartbeat.
     pub async fn announce(&self, runner: Runner) -> RedisResult<()> {
         let seen_at = time::instant(self.link.now_ms().await?);
         let json = serde_json::json!(Runner { seen_at, ..runner }).to_string();
@@ -102,8 +104,8 @@ impl Fleet {
         Ok(())
     }
 
-    /// Whether a runner that is not on the list can be taken for gone. After an outage of Redis it
-    /// cannot, until all have had the time to be heard.
+    /// Whether a runner that is missing from the list can be taken for dead. After an outage of
+    /// Redis it cannot, until every runner has had time to send a heartbeat.
     pub fn is_complete(&self) -> bool {
         let Heartbeats { last, resumed } = *self.heartbeats.lock().unwrap();
         let is_recent = |time: Instant| time.elapsed() < ALL_HEARD_WITHIN;
@@ -114,7 +116,7 @@ impl Fleet {
         self.link.query(&Cmd::hdel(keys::RUNNERS, id)).await
     }
 
-    /// The oldest first. Those that are gone are removed on the way.
+    /// The live runners, the oldest first. Entries of dead ones are deleted as a side effect.
     pub async fn runners(&self) -> RedisResult<Vec<Runner>> {
         let since = time::instant(self.link.now_ms().await? - time::millis(SILENCE));
         let stored: BTreeMap<String, String> =
@@ -135,7 +137,8 @@ impl Fleet {
         self.layout.subscribe()
     }
 
-    /// Raises the layout to this runner's, unless an older runner may be alive. Gives that runner.
+    /// Raises the stored layout to this runner's, unless an older runner may be alive. Returns that
+    /// older runner, if one is listed.
     pub async fn raise_layout(&self) -> RedisResult<Option<Runner>> {
         let stored = layout::read(&self.redis).await?;
         let (mut layout, mut older) = (stored.unwrap_or(0).max(*self.layout.borrow()), None);
@@ -150,7 +153,8 @@ impl Fleet {
         Ok(older)
     }
 
-    /// Says why something that needs this runner's layout cannot be done yet, if it cannot.
+    /// Returns an error message for `feature` if the stored layout cannot be raised to this
+    /// runner's yet.
     pub async fn needs_upgrade(&self, feature: &str) -> RedisResult<Option<String>> {
         if *self.layout.borrow() >= LAYOUT {
             return Ok(None);

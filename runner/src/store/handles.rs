@@ -1,4 +1,5 @@
-//! What every function of this module takes first: a tenant's [`Store`], or one [`Queue`] of it.
+//! The handles that the functions of `store` take first: a tenant's [`Store`], or one of its
+//! [`Queue`]s.
 
 use std::{
     collections::BTreeMap,
@@ -55,7 +56,7 @@ impl Store {
         Self { redis, keys, waiters, catalog, backlog, accepted }
     }
 
-    /// A new name for a key that a check may write, and must delete or let expire.
+    /// A fresh key name for a probe to write. The caller must delete the key or let it expire.
     pub fn probe_key(&self) -> String {
         self.keys.probe()
     }
@@ -90,7 +91,8 @@ impl Store {
         self.redis.watch(vec![self.keys.catalog.clone().into()])
     }
 
-    /// Asks Redis only if the queue had no handler when the catalog was last read.
+    /// Checks that the queue has a handler. Redis is asked only if the cached catalog says that it
+    /// has none.
     pub async fn check_deployed(&self, queue: &Name) -> RedisResult<Result<(), NoSuchQueue>> {
         let deployed = |catalog: &Catalog| catalog.get(queue) == Some(&true);
         if deployed(&self.catalog.read().unwrap()) {

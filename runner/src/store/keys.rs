@@ -9,13 +9,13 @@ use crate::{
     redis::hash_tag,
 };
 
-/// The version of this layout.
+/// The version of the stored layout.
 pub const LAYOUT: &str = "duly:layout";
 /// A hash from every key prefix ever used to its tenant.
 pub const PREFIXES: &str = "duly:prefixes";
 /// A hash from each tenant to the hash tag that its keys have.
 pub const TAGS: &str = "duly:tags";
-/// A hash from each runner's id to what it last said of itself.
+/// A hash from each runner's id to its last heartbeat.
 pub const RUNNERS: &str = "duly:runners";
 /// Changes whenever a tenant is purged, so that each runner deletes what it has compiled for it.
 pub const PURGED: &str = "duly:purged";
@@ -32,13 +32,13 @@ pub fn tag<'a>(tenant: &'a Name, prefix: &'a str) -> &'a str {
 }
 
 pub struct TenantKeys {
-    /// What all of them start with.
+    /// The prefix of every key that the runner keeps for this tenant.
     pub stem: String,
     /// A hash from each token's hash to what it may do.
     pub tokens: String,
     /// A hash from each queue's name to 1 or 0, for whether it has a handler.
     pub catalog: String,
-    /// A hash from each runner that has the tenant in its configuration to the database it was given.
+    /// A hash from each runner that has the tenant in its configuration to its [`super::Registration`].
     pub runners: String,
 }
 
@@ -49,7 +49,7 @@ impl TenantKeys {
         Self { catalog: key("queues"), tokens: key("tokens"), runners: key("runners"), stem }
     }
 
-    /// A new name for a key that expires at once, to learn whether Redis announces that.
+    /// A fresh name for a short-lived key, used to test Redis's permissions and expiry notifications.
     pub fn probe(&self) -> String {
         format!("{}probe.{:016x}", self.stem, rand::random::<u64>())
     }
@@ -93,23 +93,25 @@ pub struct QueueKeys {
     pub details: String,
     /// A sorted set of dead letters' ids, scored by time of death.
     pub dead: String,
-    /// Likewise for blocked jobs.
+    /// A sorted set of blocked jobs' ids, scored by when they became blocked.
     pub blocked: String,
     /// A sorted set, by member, of waiting jobs whose key another holds: `key's length (1) | key | id`.
     pub keyless: String,
     /// A list of the latest done and cancelled jobs, and the channel that tells waiting producers.
     pub finished: String,
-    /// A hash: the release and its revision, the layout, the pause, the clocks and the counters.
+    /// A hash: the deployment and its revision, the layout, the pause, the clocks and the counters.
     pub meta: String,
-    /// Never written. While a cluster moves a slot, a script is refused whole if it declares a key
-    /// that is missing. Without one it could fail midway, at a handler's key that has moved already.
+    /// A key that is never written, and that every queue script declares. While a cluster moves a
+    /// slot, it refuses a script that declares a missing key before running any of it. Otherwise a
+    /// script could fail midway, at a handler's key that has already moved.
     pub absent: String,
-    /// Where `parked`, `running` and `leases` are until `raise.lua` has moved them. Only a script
-    /// can tell which holds, so only scripts use those three.
+    /// The names of `parked`, `running` and `leases` until `raise.lua` has renamed them. Only a
+    /// script can tell atomically which names apply, so only scripts access those three keys.
     pub in_layout_1: [String; 3],
 }
 
-/// What one source keeps. A source that is changed in any way starts afresh.
+/// The keys of one source's state. They include a digest of its settings, so a changed source
+/// starts afresh.
 pub struct SourceKeys {
     /// Fields of `meta`: a cron source's last tick, and any source's last error.
     pub cursor: String,
@@ -131,12 +133,12 @@ impl QueueKeys {
         }
     }
 
-    /// A list of points that are this far apart, as `chart.lua` writes them.
+    /// The list of chart points that are `step_ms` apart, as `chart.lua` writes them.
     pub fn chart(&self, step_ms: u64) -> String {
         format!("{}chart:{step_ms}", self.stem())
     }
 
-    /// Exists only during a script, as do the keys that add a number to it.
+    /// A temporary key that exists only during a script, as do the keys that append a number to it.
     pub fn scratch(&self) -> String {
         format!("{}scratch", self.stem())
     }
@@ -145,7 +147,7 @@ impl QueueKeys {
         self.meta.trim_end_matches("meta")
     }
 
-    /// In the order in which `base.lua` binds them.
+    /// The queue's keys, in the order in which `prelude/base.lua` binds them.
     #[rustfmt::skip]
     pub fn all(&self) -> [&str; 15] {
         let [old_parked, old_running, old_leases] = &self.in_layout_1;

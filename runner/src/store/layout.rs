@@ -1,7 +1,7 @@
-//! The version of what duly keeps in Redis.
+//! The version of the layout of duly's data in Redis.
 //!
-//! A runner writes only what the stored layout allows, so it can work beside older runners. When none
-//! of those is left, [`super::Fleet`] raises the layout, and each queue is then raised by its runners.
+//! A runner writes only what the stored layout allows, so it can work beside older runners. When no
+//! older one is left, [`super::Fleet`] raises the layout, and each queue's runners then migrate it.
 
 use anyhow::{Result, ensure};
 use redis::{Cmd, RedisResult};
@@ -12,11 +12,11 @@ use super::{
 };
 use crate::redis::Redis;
 
-/// The newest that this runner knows. `base.lua` agrees.
+/// The newest layout that this runner knows. It must match `LAYOUT` in `prelude/base.lua`.
 pub const LAYOUT: u32 = 2;
 pub(super) const FIRST: u32 = 1;
 
-/// `None` in a Redis that no runner has used.
+/// The stored layout, or `None` in a Redis that no runner has used.
 pub(super) async fn read(redis: &Redis) -> RedisResult<Option<u32>> {
     redis.at(keys::LAYOUT).control.query(&Cmd::get(keys::LAYOUT)).await
 }

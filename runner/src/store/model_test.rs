@@ -19,7 +19,7 @@ struct Job {
     spec: NewJob,
     state: State,
     arrival: usize,
-    /// It has been claimed, and so holds its lane until it ends.
+    /// The job has been claimed, and so holds its lane until it ends.
     started: bool,
     marked: bool,
     lease: Option<(FencedId, Nonce)>,
@@ -32,7 +32,7 @@ struct Model {
     random: StdRng,
     jobs: BTreeMap<JobId, Job>,
     keys: BTreeMap<String, JobId>,
-    /// Tickets whose attempts are over.
+    /// The fenced ids of attempts that are over. Acking one again must change nothing.
     stale: Vec<FencedId>,
     leases: Vec<Nonce>,
     clock: usize,
@@ -70,7 +70,7 @@ impl Model {
         self.keys.retain(|_, holder| *holder != id);
     }
 
-    /// Whether nothing but a lack of room keeps the job from being claimed.
+    /// Whether only a lack of free slots keeps the job from being claimed.
     fn is_eligible(&self, job: &Job) -> bool {
         let is_ready = |job: &Job| job.state == State::Waiting && job.spec.due == Due::NOW;
         let blocks = |other: &Job| {

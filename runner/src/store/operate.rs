@@ -1,4 +1,4 @@
-//! What an operator does to jobs and queues.
+//! An operator's actions: retrying, skipping, cancelling and purging jobs, and pausing queues.
 
 use std::{ops::RangeInclusive, time::Duration};
 
@@ -14,7 +14,7 @@ use super::{
 };
 use crate::model::{JobId, State, time::millis};
 
-/// Jobs in one script call.
+/// The most jobs in one script call, so that no call blocks Redis for long.
 const STEP: usize = 500;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -59,7 +59,7 @@ impl Response {
 }
 
 impl Action {
-    /// The states whose jobs it can act on.
+    /// The states of the jobs that this action applies to.
     pub fn states(self) -> &'static [State] {
         match self {
             Self::Retry => &[State::Dead, State::Blocked],
@@ -78,8 +78,8 @@ impl std::fmt::Display for Action {
     }
 }
 
-/// Keeps an action to the jobs that were meant. It is tested in the script that acts, so a job that
-/// has moved on since someone saw it is left alone.
+/// A precondition of an action. The script that acts tests it, so a job that has changed since the
+/// operator saw it is left alone.
 #[derive(Clone)]
 pub struct Condition {
     pub state: Option<State>,
@@ -90,7 +90,7 @@ pub struct Condition {
 impl Condition {
     pub const ANY: Self = Self { state: None, since_ms: 0..=u64::MAX };
 
-    /// Jobs that entered the state before a time, or at any.
+    /// Matches jobs in `state`, and with `before_ms` only those that entered it before that time.
     pub fn in_state(state: State, before_ms: Option<u64>) -> Self {
         let latest = before_ms.map_or(u64::MAX, |before| before.saturating_sub(1));
         Self { state: Some(state), since_ms: 0..=latest }
@@ -119,8 +119,9 @@ pub async fn on_job(
     }
 }
 
-/// Acts on the jobs in a state, in bounded steps, and counts the successes. New arrivals cannot
-/// keep it going. Of dead or blocked jobs it takes the `most` oldest from before a time.
+/// Acts on all jobs in a state, in bounded steps, and returns the number of successes. It ends even
+/// if jobs keep arriving. `before_ms` and `most` apply only to dead and blocked jobs, of which it
+/// takes the oldest.
 pub async fn on_all(
     queue: &Queue,
     action: Action,
@@ -146,7 +147,8 @@ pub async fn on_all(
         State::Waiting => status::counts(queue).await?.waiting,
         State::Running => status::counts(queue).await?.running,
     };
-    // Taking a lane's first job moves its next one to `waiting`, perhaps behind the cursor.
+    // Removing a lane's first job moves its next one to `waiting`, perhaps behind the cursor. So
+    // the scan repeats until a pass changes nothing.
     loop {
         let (before, mut cursor) = (successes, Cursor::default());
         while left > 0
@@ -162,7 +164,7 @@ pub async fn on_all(
     }
 }
 
-/// Acts on jobs that have not finished, in bounded steps, until it has had `most` successes.
+/// Acts on the open jobs among `ids`, in bounded steps, and stops after `most` successes.
 pub async fn on_each(
     queue: &Queue,
     action: Action,
@@ -178,13 +180,13 @@ pub async fn on_each(
     Ok(successes as u64)
 }
 
-/// Purges the dead letters that are older than this.
+/// Purges the dead letters that are older than `retention`.
 pub async fn expire_dead(queue: &Queue, retention: Duration) -> RedisResult<u64> {
     let before_ms = queue.redis().jobs.now_ms().await?.saturating_sub(millis(retention));
     on_dead_or_blocked(queue, Action::Purge, State::Dead, before_ms, usize::MAX).await
 }
 
-/// Oldest first, so that retried jobs keep their order.
+/// Goes through the jobs from the oldest, so that retried jobs keep their order.
 async fn on_dead_or_blocked(
     queue: &Queue,
     action: Action,

@@ -1,5 +1,5 @@
-//! Uses each command that the runner needs, before any job depends on it. A script that Redis stops
-//! midway keeps its earlier writes, so one forbidden command could lose jobs.
+//! Tests that Redis permits each command that the runner needs, before any job depends on it. A script
+//! that Redis stops midway keeps its earlier writes, so one forbidden command could lose jobs.
 
 use std::sync::Arc;
 
@@ -8,7 +8,7 @@ use redis::{Cmd, RedisResult};
 use super::{Store, scripts};
 use crate::redis::{NoListener, is_outage, unwrapped_reply};
 
-/// The first deletes the key, as `trial.lua` asks.
+/// The commands that the runner cannot do without. `try_commands.lua` needs the first to delete `key`.
 #[rustfmt::skip]
 const NEEDED: &[&str] = &[
     "UNLINK key", "EXISTS key", "GET key", "PERSIST key", "PING", "PTTL key",
@@ -23,14 +23,14 @@ const NEEDED: &[&str] = &[
     "ZREMRANGEBYRANK key 0 0", "ZREVRANGE key 0 0", "ZSCORE key 1",
 ];
 
-/// Each with what follows if it is forbidden.
+/// Commands that the runner can do without, each with the consequence of forbidding it.
 const OPTIONAL: [(&str, &str); 3] = [
     ("COPY key other", "a `write-now` step that might have to be undone is refused"),
     ("MEMORY USAGE key", "a `write-now` step judges a key's size by its length"),
     ("SCAN 0 COUNT 1", "expiry sources and `purge-tenant` do not work"),
 ];
 
-/// Those that no script can run, beside `SUBSCRIBE`.
+/// Optional commands that a script cannot run, and that are therefore tried on a plain connection.
 const OPTIONAL_OUTSIDE: [(&str, &str); 2] = [
     ("WAIT 0 1", "where there is a replica, each claim and enqueue waits up to a second for it"),
     ("CLIENT TRACKING OFF", "runners look for jobs every 50 ms"),
@@ -40,7 +40,7 @@ const OPTIONAL_OUTSIDE: [(&str, &str); 2] = [
 #[derive(Default)]
 pub struct Forbidden {
     needed: Vec<&'static str>,
-    /// Each with what follows.
+    /// The forbidden optional commands, each with the consequence.
     pub optional: Vec<(&'static str, &'static str)>,
 }
 
@@ -56,7 +56,8 @@ impl Forbidden {
     }
 }
 
-/// It leaves no key behind. An error means that Redis takes no write at present, or no script.
+/// Finds out which commands are forbidden, and leaves no key behind. An error means that Redis
+/// accepts no writes at present, or no scripts.
 pub async fn try_commands(store: &Store) -> RedisResult<Forbidden> {
     let redis = store.redis();
     let mut call = scripts::TRY_COMMANDS.call([store.keys.probe(), store.keys.probe()]);
@@ -115,7 +116,8 @@ mod tests {
     #[test]
     fn every_command_in_a_script_is_tried() {
         static LUA: Dir = include_dir!("$CARGO_MANIFEST_DIR/runner/src/store/lua");
-        // Options and error codes; a handler's own command; those that `write-now` can do without.
+        // Upper-case words that need no test: options, error codes, a handler's own `MGET`, and
+        // commands that `write-now` can do without.
         let others = "COUNT LIMIT MATCH OOM REPLACE USAGE WITHSCORES WRONGTYPE MGET DEL SCARD XLEN";
         let tried = NEEDED.iter().chain(OPTIONAL.iter().map(|(line, _)| line));
         let known = Vec::from_iter(tried.flat_map(|it| it.split(' ')).chain(others.split(' ')));

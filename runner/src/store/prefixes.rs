@@ -7,13 +7,13 @@ use anyhow::{Result, ensure};
 
 use crate::model::{KeySpace, Name};
 
-/// Each maps a prefix to its tenant.
+/// The key prefixes that this runner knows of. Both maps go from a prefix to its tenant.
 #[derive(Clone, Default)]
 pub struct Prefixes {
-    /// Those that this process has seen in Redis.
+    /// The prefixes that this process has seen in Redis.
     recorded: BTreeMap<String, String>,
-    /// Those too that it knows only from an earlier run. They keep other tenants out, but may be
-    /// given to a new tenant, since that run may have been against another Redis.
+    /// `recorded`, plus the prefixes known only from an earlier run. The latter keep other tenants
+    /// out, but may be given to a new tenant, since that run may have used another Redis.
     known: BTreeMap<String, String>,
 }
 
@@ -41,7 +41,7 @@ impl Prefixes {
         )
     }
 
-    /// The other tenants, each with its prefix, that would lose keys if this one were recorded.
+    /// The other tenants, each with its shorter prefix, that would lose keys if `prefix` were recorded.
     pub(super) fn losers(&self, tenant: &Name, prefix: &str) -> Vec<(Name, &str)> {
         let is_new = !self.recorded.contains_key(prefix);
         let loses = |(shorter, owner): &(&String, &String)| {
@@ -64,7 +64,7 @@ impl Prefixes {
         self.known = earlier;
     }
 
-    /// Takes in what Redis has now, and gives what it has lost.
+    /// Merges in the prefixes that Redis has now, and returns the recorded ones that Redis has lost.
     pub(super) fn update(&mut self, found: BTreeMap<String, String>) -> Vec<(String, String)> {
         let lost = self.recorded.clone().into_iter().filter(|(it, _)| !found.contains_key(it));
         let lost = lost.collect();

@@ -1,4 +1,4 @@
-//! The sources that are keys in Redis, and so need no task of their own.
+//! List and sorted set sources. The claim script reads them, so they need no task of their own.
 
 use bytes::Bytes;
 
@@ -12,14 +12,14 @@ use crate::{
 pub struct RedisSource {
     pub(super) key: Vec<u8>,
     pub(super) source: Source,
-    /// As `redis_sources.lua` spells it.
+    /// The unit of a sorted set's scores or the end of a list, as `redis_sources.lua` spells it.
     pub(super) kind: &'static str,
-    /// The body of its jobs, up to the payload.
+    /// The encoded start of each job's body, to which the script appends the payload.
     pub(super) body: Vec<u8>,
 }
 
 impl RedisSource {
-    /// `None` for the other kinds of source.
+    /// Returns `None` for a source that is neither a list nor a sorted set.
     pub fn new(source: &Source, keys: &KeySpace) -> Result<Option<Self>, HostError> {
         let kind = match source {
             Source::SortedSet { unit: Unit::Seconds, .. } => "s",

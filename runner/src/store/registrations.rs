@@ -8,25 +8,26 @@ use serde::{Deserialize, Serialize};
 use super::{Store, scripts::write_even_if_full};
 use crate::redis::Watch;
 
-/// One runner's. It counts only while that runner is alive.
+/// How one runner has configured a tenant. It counts only while that runner is alive.
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Registration {
-    /// A digest of how it reaches the tenant's database, if it has one.
+    /// A digest of the address of the tenant's database, if the tenant has one.
     pub address: Option<String>,
-    /// A digest of what that database said of itself, once it has been asked.
+    /// A digest of the identity that the database reports, once it has been asked.
     pub identity: Option<String>,
     pub key_prefix: String,
-    /// It claims the tenant's jobs, or is about to.
+    /// Whether the runner claims the tenant's jobs, or is about to.
     pub claims: bool,
 }
 
 impl Registration {
-    /// Whether it has a database that has not yet said which one it is.
+    /// Whether there is a database whose identity is not known yet.
     pub fn is_unidentified(&self) -> bool {
         self.address.is_some() && self.identity.is_none()
     }
 
-    /// The setting on which the two are not known to agree. Two addresses may lead to one database.
+    /// The setting on which two registrations may disagree, if any. Different addresses agree when
+    /// both databases report the same identity.
     pub fn difference(&self, other: &Self) -> Option<&'static str> {
         let is_one_server = self.identity.is_some() && self.identity == other.identity;
         if self.address != other.address && !is_one_server {
@@ -37,7 +38,7 @@ impl Registration {
     }
 }
 
-/// By runner. Reading them arms [`Self::watch_registrations`].
+/// The tenant's registrations, by runner id. Reading them arms [`watch`].
 pub async fn all(store: &Store) -> RedisResult<BTreeMap<String, Registration>> {
     let stored: BTreeMap<String, String> =
         store.redis.claims.query(&Cmd::hgetall(&store.keys.runners)).await?;

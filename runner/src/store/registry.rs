@@ -18,16 +18,18 @@ use crate::{
     redis::{Redis, Watch, glob_escape, hash_tag},
 };
 
+/// Records tenants in Redis, and hands out each one's [`Store`].
 pub struct Registry {
     redis: Arc<Redis>,
     waiters: Arc<Waiters>,
-    /// What this process has seen recorded, to record it again if Redis forgets.
+    /// The prefixes that this process has seen, kept so that it can record them again if Redis
+    /// loses them.
     prefixes: Mutex<Prefixes>,
     tags: Mutex<BTreeMap<Name, String>>,
 }
 
 impl Registry {
-    /// Writes nothing.
+    /// Makes a registry without contacting Redis.
     pub fn new(redis: Arc<Redis>) -> Self {
         Self { waiters: Arc::default(), prefixes: Mutex::default(), tags: Mutex::default(), redis }
     }
@@ -44,12 +46,13 @@ impl Registry {
         layout::check(layout::read(&self.redis).await?)
     }
 
-    /// Takes prefixes that were known before this process started, and that Redis may have lost.
+    /// Adds prefixes from an earlier run of this runner, which Redis may have lost since.
     pub fn remember(&self, earlier: BTreeMap<String, String>) {
         self.prefixes.lock().unwrap().remember(earlier);
     }
 
-    /// Refuses a prefix that is another tenant's, and a new one that would take a source's key from one.
+    /// Refuses a prefix that belongs to another tenant, or a new one that would take over the key
+    /// of another tenant's source.
     pub async fn check_prefix(&self, known: &Prefixes, tenant: &Name, prefix: &str) -> Result<()> {
         known.check(tenant, prefix)?;
         for (other, shorter) in known.losers(tenant, prefix) {
@@ -76,12 +79,12 @@ impl Registry {
         Ok(self.store(tenant, &tag))
     }
 
-    /// The tenant's queues, with nothing recorded.
+    /// The tenant's store. Unlike [`Self::register`], this records nothing in Redis.
     pub async fn store_of(&self, tenant: &Name, prefix: &str) -> Result<Arc<Store>> {
         Ok(self.store(tenant, &self.tag(tenant, prefix).await?))
     }
 
-    /// For each primary that holds any of these tenants, the queues of one.
+    /// One tenant's store for each Redis primary that holds any of these tenants.
     pub async fn one_store_per_primary(
         &self,
         tenants: &BTreeMap<Name, TenantConfig>,
@@ -112,13 +115,13 @@ impl Registry {
         Arc::new(Store::new(self.redis.at(&keys.stem), keys, self.waiters.clone()))
     }
 
-    /// The queues of a tenant that was enrolled at some time.
+    /// The store of a tenant that has ever been registered.
     pub async fn find(&self, tenant: &Name) -> RedisResult<Option<Arc<Store>>> {
         Ok(self.recorded(keys::TAGS, tenant).await?.map(|tag| self.store(tenant, &tag)))
     }
 
-    /// Deletes all that a removed tenant has in Redis, and counts the keys. Its prefixes stay
-    /// recorded. Under an empty prefix the keys are the application's, so those stay too.
+    /// Deletes all that a removed tenant has in Redis, and returns the number of keys. Its prefixes
+    /// stay recorded. Keys under an empty prefix are the application's, so they stay too.
     pub async fn purge(&self, tenant: &Name, store: &Arc<Store>) -> RedisResult<u64> {
         let components = Components::new(self.redis.clone());
         for name in store.catalog().await?.keys() {
@@ -149,7 +152,7 @@ impl Registry {
         Ok(count)
     }
 
-    /// Sets a field unless it is set, and gives its value.
+    /// Sets a hash field unless it is already set, and returns the stored value.
     async fn record(&self, hash: &str, field: &str, value: &str) -> RedisResult<String> {
         if let Some(recorded) = self.recorded(hash, field).await? {
             return Ok(recorded);
@@ -163,7 +166,8 @@ impl Registry {
         self.redis.at(hash).jobs.query(&Cmd::hget(hash, field)).await
     }
 
-    /// Every prefix that is or ever was known. Reading them arms [`Self::watch_prefixes`].
+    /// Returns every prefix ever known, and records again any that Redis has lost. Reading them
+    /// arms [`Self::watch_prefixes`].
     pub async fn prefixes(&self) -> RedisResult<Prefixes> {
         let link = &self.redis.at(keys::PREFIXES).claims;
         let found = link.query(&Cmd::hgetall(keys::PREFIXES)).await?;

@@ -50,14 +50,15 @@ impl From<DecodeError> for RedisError {
     }
 }
 
-/// A small write that a full Redis does not refuse: what an operator or a runner needs to recover.
+/// Builds a small write that succeeds even on a full Redis, for what an operator or a runner needs
+/// to recover.
 pub fn write_even_if_full(command: &str, key: &str, args: impl ToRedisArgs) -> Call {
     let mut call = FORCE.call([key]);
     call.arg((command, args));
     call
 }
 
-/// Reads a script's reply that is one of a few words.
+/// Parses a script's one-word reply into an enum.
 pub fn word<T: serde::de::DeserializeOwned>(word: &str) -> Result<T, DecodeError> {
     let input = serde::de::value::StrDeserializer::<serde::de::value::Error>::new(word);
     T::deserialize(input).map_err(|_| DecodeError::Malformed)

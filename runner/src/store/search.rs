@@ -7,7 +7,7 @@ use crate::model::{Flags, JobId, State};
 
 const PAGE: usize = 500;
 
-/// Up to `limit` of each state.
+/// The jobs with this key: up to `limit` each of the waiting, running, blocked, dead and finished ones.
 pub async fn by_key(queue: &Queue, key: &str, limit: usize) -> RedisResult<Vec<Found>> {
     let mut ids = Vec::from_iter(holder(queue, key).await?);
     ids.extend(keyless(queue, key, limit.cast_signed()).await?);
@@ -21,8 +21,8 @@ pub async fn by_key(queue: &Queue, key: &str, limit: usize) -> RedisResult<Vec<F
     Ok(find::summaries(queue, &ids).await?.into_iter().chain(finished).collect())
 }
 
-/// The jobs with this key that an action is meant for, each with its state. A purge by key leaves
-/// alone those that have committed, since their remaining effects would go with them.
+/// The jobs with this key that `action` applies to, each with its state. A purge by key leaves out
+/// committed jobs, because it would delete their remaining effects.
 pub async fn for_action(
     queue: &Queue,
     key: &str,
@@ -50,7 +50,7 @@ async fn holder(queue: &Queue, key: &str) -> RedisResult<Option<JobId>> {
     Ok(holder.and_then(|id| JobId::from_bytes(&id)))
 }
 
-/// Jobs that had to wait again while another held their key. A negative `limit` means all.
+/// Waiting jobs that were requeued while another job held their key. A negative `limit` means all.
 async fn keyless(queue: &Queue, key: &str, limit: isize) -> RedisResult<Vec<JobId>> {
     let Ok(length) = u8::try_from(key.len()) else { return Ok(Vec::new()) };
     let bound = |id: u8| [&[b'[', length], key.as_bytes(), &[id; JobId::LEN]].concat();
@@ -59,7 +59,7 @@ async fn keyless(queue: &Queue, key: &str, limit: isize) -> RedisResult<Vec<JobI
     Ok(members.iter().filter_map(|it| JobId::from_bytes(it.get(1 + key.len()..)?)).collect())
 }
 
-/// Reads every job in a state, for those that have given up their key are in no index.
+/// Scans every job in a state, because jobs that no longer hold their key are in no index.
 async fn scan_for_key(queue: &Queue, state: State, key: &str) -> RedisResult<Vec<JobId>> {
     let (mut ids, mut cursor) = (Vec::new(), Cursor::default());
     while let Some(page) = find::page(queue, state, &mut cursor, PAGE).await? {

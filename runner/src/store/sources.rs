@@ -11,13 +11,14 @@ use crate::{
     redis::Server,
 };
 
-/// Where a cron source stands.
+/// A cron source's position in its schedule.
 #[derive(Clone, Copy)]
 pub struct Cursor {
     /// The last tick that was taken, or else when the source was first seen.
     pub last_ms: u64,
     pub now_ms: u64,
-    /// Not while the queue is paused or undeployed.
+    /// Whether ticks are being enqueued: not while the queue is paused, undeployed or held by a
+    /// full Redis.
     pub taking: bool,
 }
 
@@ -25,7 +26,7 @@ pub struct Cursor {
 pub struct KeyEvent {
     pub key: Vec<u8>,
     pub kind: Event,
-    /// By Redis's clock, a time before it happened.
+    /// A lower bound on when the event happened, by Redis's clock.
     pub since_ms: u64,
 }
 
@@ -33,7 +34,7 @@ pub struct KeyEvent {
 pub enum Event {
     Expired,
     Deleted,
-    /// Redis dropped it for lack of memory. Its timer stays.
+    /// Redis evicted the key for lack of memory. Its timer stays, and still fires.
     Evicted,
     Changed,
 }
@@ -45,11 +46,11 @@ pub struct SourceState<'a> {
     keys: SourceKeys,
 }
 
-/// What is left to do after a round of an expiry source.
+/// The result of one call of [`SourceState::expire`].
 pub struct Round {
-    /// Until the next timer is due.
+    /// The time until the next timer is due, if there is one.
     pub wait: Option<Duration>,
-    /// Keys that were evicted before any runner had read their time, and so will not fire.
+    /// Keys that were evicted before any runner had read their time to live, and so will not fire.
     pub unseen: Vec<Vec<u8>>,
 }
 
@@ -62,7 +63,8 @@ impl<'a> SourceState<'a> {
         self.queue.name()
     }
 
-    /// Offers the tick at a time, on the strength of an earlier cursor, and gives the cursor now.
+    /// Returns the current cursor. An `offer` is the cursor as last read, a tick's time and a payload:
+    /// the tick is enqueued only if the cursor has not moved since, so only one runner's offer counts.
     pub async fn tick(&self, offer: Option<(Cursor, u64, &str)>) -> RedisResult<Cursor> {
         let mut call = scripts::TICK.call(self.queue.keys.all());
         call.arg(&self.keys.cursor);
@@ -73,13 +75,14 @@ impl<'a> SourceState<'a> {
         Ok(Cursor { last_ms, now_ms, taking })
     }
 
-    /// The servers that have keys of the tenant's at the moment.
+    /// The Redis servers that hold the tenant's keys at present. There are two while its slot is
+    /// moving.
     pub async fn holders(&self) -> RedisResult<Vec<Server>> {
         self.queue.redis().holders(&self.queue.keys.absent).await
     }
 
-    /// Reports events and, with `fire`, fires due timers. It is safe to repeat, and does not wait
-    /// for a slot that is moving.
+    /// Updates the timers from `events` and, with `fire`, enqueues a job for each due timer. It is safe
+    /// to repeat. While the slot is moving it returns the redirect as an error, instead of waiting.
     pub async fn expire(
         &self,
         expiry: &ExpirySource,
@@ -126,7 +129,7 @@ impl<'a> SourceState<'a> {
         self.query(Cmd::hdel(&self.queue.keys.meta, &self.keys.cursor)).await
     }
 
-    /// For a source that its handler no longer has.
+    /// Deletes the state of a source that its handler no longer has.
     pub async fn forget(&self) -> RedisResult<()> {
         let SourceKeys { cursor, error, timers, fired } = &self.keys;
         self.query::<()>(Cmd::hdel(&self.queue.keys.meta, &[cursor, error])).await?;

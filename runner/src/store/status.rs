@@ -1,4 +1,5 @@
-//! A queue's figures. Reading them costs the same whatever the backlog.
+//! A queue's job counts and the state of its sources. The cost of reading them does not grow with
+//! the backlog.
 
 use jiff::Timestamp;
 use redis::{Cmd, RedisResult};
@@ -73,13 +74,14 @@ pub async fn counts(queue: &Queue) -> RedisResult<QueueStatus> {
     Ok(QueueStatus { waiting, running, dead, blocked, done, failed, paused, held, as_of })
 }
 
+/// Counts the queue's due jobs, with those of `redis_sources`, and its jobs in doubt.
 pub async fn survey(queue: &Queue, redis_sources: &[RedisSource]) -> RedisResult<Survey> {
     let call = call_after_due(queue, &scripts::SURVEY, redis_sources, &[]);
     let (due, age_ms, in_doubt) = call.run(&queue.redis().jobs).await?;
     Ok(Survey { due, oldest_due_ms: Some(age_ms).filter(|&ms| ms > 0), in_doubt })
 }
 
-/// A call of a script that `due.lua` comes before.
+/// Starts a call of a script that uses `due.lua`, with the keys and arguments that `due.lua` takes.
 pub(super) fn call_after_due(
     queue: &Queue,
     script: &'static Script,
@@ -109,7 +111,7 @@ pub async fn of_redis_source(queue: &Queue, feed: &RedisSource) -> RedisResult<S
     Ok(status)
 }
 
-/// Names the scores that cannot be times in the source's unit. Their members are never taken.
+/// Describes the scores that cannot be times in the source's unit. Their members are never taken.
 async fn misplaced_scores(queue: &Queue, key: &[u8], unit: Unit) -> RedisResult<Option<String>> {
     let microseconds = (ONLY_MILLISECONDS * 1000.0..f64::INFINITY, "microseconds or less");
     let (other, own) = match unit {

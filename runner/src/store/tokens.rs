@@ -49,7 +49,7 @@ fn hash(secret: &str) -> String {
     hex::encode(Sha256::digest(secret))
 }
 
-/// Gives the secret, which is not kept.
+/// Creates a token and returns its secret, which is not stored and so cannot be shown again.
 pub async fn create(
     store: &Store,
     name: Option<String>,
@@ -83,7 +83,7 @@ pub async fn list(store: &Store) -> RedisResult<Vec<Token>> {
     Ok(tokens)
 }
 
-/// `false` if no token has this id.
+/// Returns `false` if no token has this id.
 pub async fn revoke(store: &Store, id: &str) -> RedisResult<bool> {
     match stored(store).await?.into_keys().find(|hash| hash.get(..ID_LEN) == Some(id)) {
         Some(hash) => store.redis.jobs.write(&Cmd::hdel(&store.keys.tokens, hash)).await,

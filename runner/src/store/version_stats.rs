@@ -1,4 +1,4 @@
-//! Each version's figures.
+//! Counters for each version of a handler, from which a canary is judged.
 
 use redis::{Cmd, RedisResult};
 use serde::{Deserialize, Serialize};
@@ -8,9 +8,9 @@ use super::Queue;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct VersionStats {
     pub done: u64,
-    /// Attempts.
+    /// Failed attempts.
     pub failed: u64,
-    /// The run time of the jobs that are done, in all.
+    /// The total run time of the jobs that are done.
     pub micros: u64,
 }
 

@@ -16,7 +16,8 @@ use crate::{
     redis::{Listener, Redis, Server, Subscription},
 };
 
-/// A subscriber on each primary, so that no tenant depends on another's shard.
+/// The producers that wait on this runner. Each Redis primary has its own subscriber, so that no
+/// tenant depends on another's shard.
 #[derive(Default)]
 pub(super) struct Waiters(Mutex<HashMap<String, Arc<Subscriber>>>);
 
@@ -28,9 +29,10 @@ struct Subscriber {
 
 #[derive(Default)]
 struct Inbox {
-    /// Those that the current connection is subscribed to.
+    /// The channels that the current connection is subscribed to.
     channels: Mutex<HashSet<String>>,
-    /// By nonce, because a producer must listen before it learns its job's id.
+    /// The waiting producers, keyed by nonce because a producer must listen before it learns its
+    /// job's id.
     waiting: Mutex<HashMap<Nonce, oneshot::Sender<(State, Bytes)>>>,
 }
 

@@ -22,11 +22,11 @@ pub struct Upload {
 }
 
 impl Upload {
-    /// Room for a manifest's comments and white space.
+    /// The most bytes of a manifest in a request. It allows for comments and white space.
     pub const MAX_MANIFEST: usize = 1 << 20;
 
-    /// Only a syntax error gives its position in the request. Any other is about a value, whose
-    /// column means nothing to the manifest's author.
+    /// Parses an upload. Only a syntax error keeps its line and column. Any other error is about a
+    /// value, whose position in the request means nothing to the manifest's author.
     pub fn parse(json: &[u8]) -> Result<Self, String> {
         serde_json::from_slice(json).map_err(|error| {
             let (message, line, column) = (error.to_string(), error.line(), error.column());

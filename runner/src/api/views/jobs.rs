@@ -23,7 +23,8 @@ pub struct Bulk {
 impl Bulk {
     pub const MAX_JOBS: usize = 1000;
 
-    /// Stops at the first job too many. A body of `{}`s takes fifty times its size once parsed.
+    /// Stops parsing at the first job over the limit, because a body of `{}`s grows fifty-fold when
+    /// parsed.
     fn bounded<'de, D: Deserializer<'de>>(input: D) -> Result<Vec<NewJob>, D::Error> {
         struct Bounded;
 

@@ -1,4 +1,4 @@
-//! The JSON that the API takes and gives. The CLI reads and writes the same types.
+//! The JSON types of the API's requests and responses. The CLI uses the same types.
 
 mod handlers;
 mod jobs;

@@ -9,9 +9,10 @@ use std::{collections::HashMap, sync::LazyLock};
 pub use self::variant::Variant;
 use super::{HostError, KeySpace};
 
-/// Lua can pass 7,999 arguments to one command.
+/// The most arguments of a handler's command. It is well below the 7,999 that Lua can pass.
 const MAX_ARGS: usize = 4096;
 
+/// One command of the allow-list in `table.rs`.
 #[derive(Debug, PartialEq)]
 struct Spec {
     name: &'static str,
@@ -26,7 +27,7 @@ enum Access {
     Read,
     /// A write that cannot fail on a key of the right type.
     Write,
-    /// A write that can also fail because of what the key holds, as `INCR` does on a word.
+    /// A write that can also fail because of the key's value, as `INCR` does on a non-number.
     Edit,
 }
 
@@ -79,8 +80,9 @@ impl Command {
         Self::parse(name, args, true)?.check_values()?.within(keys)
     }
 
-    /// A write read back from storage, whose keys carry their prefix already. Its job has committed,
-    /// so one that Redis will refuse is let through: that holds up this write and loses no other.
+    /// Parses a write from storage, whose keys already have their prefix. Its job has committed, so
+    /// values that Redis will refuse are let through: the job then blocks at this write, and loses
+    /// no other.
     pub fn stored(name: &str, args: Vec<Vec<u8>>, keys: &KeySpace) -> Result<Self, HostError> {
         let command = Self::parse(name, args, true)?;
         command.keys().try_for_each(|key| keys.check(key))?;

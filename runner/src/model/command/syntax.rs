@@ -1,7 +1,7 @@
 //! Matches arguments against a command's syntax, so that a handler hears of a mistake at once and
 //! not after its SQL has committed.
 
-/// What matching found out.
+/// What matching a command's arguments against its syntax found out.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(super) struct Shape {
     /// Which arguments are keys.
@@ -15,7 +15,7 @@ pub(super) struct Shape {
     pub objection: Option<String>,
 }
 
-/// Counts as an option when a new stream id is written `5-*`, which Redis 6.2 cannot read.
+/// A pseudo-option for a new stream id written like `5-*`, which Redis 6.2 does not support.
 pub(super) const OPEN_SEQUENCE: &str = "-*";
 
 /// Seconds or milliseconds beyond this overflow Redis's clock.
@@ -96,7 +96,7 @@ impl<'a> Matcher<'a> {
         Ok(())
     }
 
-    /// Adds a count to the others, if it is one.
+    /// Adds `count` to the command's total, and returns whether it was a valid count.
     fn count(&mut self, count: Option<u64>) -> bool {
         self.shape.count = Some(self.shape.count.unwrap_or(0).saturating_add(count.unwrap_or(0)));
         count.is_some()

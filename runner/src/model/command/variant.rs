@@ -1,4 +1,4 @@
-//! What decides whether a server takes a command at all, whatever its keys and values.
+//! The parts of a command that decide whether a server supports it, whatever its keys and values.
 
 use std::fmt;
 
@@ -22,7 +22,7 @@ impl Command {
 }
 
 impl Variant {
-    /// The words of a short command of this variant, on one key.
+    /// A minimal command of this variant on `key`, with which to test whether the server accepts it.
     pub fn sample<'a>(&self, key: &'a str) -> Vec<&'a str> {
         let word = |form| match form {
             "key" => key,

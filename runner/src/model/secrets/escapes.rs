@@ -1,29 +1,30 @@
-//! Undoes the escaping of JSON, Rust, JavaScript, Python and URLs, and remembers what came from where.
+//! Undoes the escaping of JSON, Rust, JavaScript, Python and URLs, and tracks where each decoded
+//! byte was in the original text.
 
 use std::ops::Range;
 
-/// Enough for a URL in JSON in a debug print.
+/// The most layers of escaping to undo: enough for a URL inside JSON inside a debug print.
 const MAX_NESTING: usize = 3;
 
-/// Appends what the escape at the start of a text stands for, and gives the escape's length.
+/// Decodes the escape at the start of a text into the output, and returns the escape's length.
 type Decoder = fn(&[u8], &mut Vec<u8>) -> Option<usize>;
 
-/// One way to read a text.
+/// A text after some sequence of decodings.
 pub(super) struct Reading {
     pub bytes: Vec<u8>,
     /// The offset in the text at which each byte's spelling starts, and then the text's length.
     origins: Vec<usize>,
 }
 
-/// Visits the text as it is, and as each order of decodings leaves it. No single pass would do: a
-/// secret may itself hold what looks like the other kind of escape.
+/// Visits the text as it is, and after each sequence of decodings. A single pass would not do,
+/// because a secret may itself contain what looks like the other kind of escape.
 pub(super) fn each_reading(text: &str, store_of: &mut impl FnMut(&Reading)) {
     Reading { bytes: text.into(), origins: (0..=text.len()).collect() }
         .descend(MAX_NESTING, store_of);
 }
 
 impl Reading {
-    /// Where some of its bytes are in the text.
+    /// Maps a range of decoded bytes to its range in the original text.
     pub fn origin(&self, span: Range<usize>) -> Range<usize> {
         self.origins[span.start]..self.origins[span.end]
     }

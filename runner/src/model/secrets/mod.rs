@@ -15,9 +15,10 @@ use std::{
 use self::needles::Needles;
 
 const STAND_IN: &str = "(secret)";
-/// Far more than is kept of any line or error.
+/// The most bytes that [`Secrets::redact`] searches. It is far more than is kept of any log line or
+/// error.
 const LONGEST_TEXT: usize = 256 * 1024;
-/// The room for secrets that have been replaced or unset.
+/// The most bytes to remember of secrets that have been replaced or unset.
 const FORMER_BYTES: usize = 128 * 1024;
 
 /// The secrets that a runner has seen for one handler. Its attempts share them, so one that runs
@@ -26,16 +27,16 @@ const FORMER_BYTES: usize = 128 * 1024;
 pub struct Secrets(RwLock<Option<Arc<Known>>>);
 
 struct Known {
-    /// The current ones, and then the former ones from the newest.
+    /// The current secrets, followed by the former ones, the newest first.
     values: Vec<String>,
     needles: Needles,
 }
 
 impl Secrets {
-    /// How much of a text beyond a cut is needed to recognise a secret that the cut divides.
+    /// How far past a truncation point to search, so that a secret which straddles it is recognised.
     pub const LOOKAHEAD: usize = 512;
 
-    /// Notes the handler's current secrets.
+    /// Sets the handler's current secrets. Earlier ones are still redacted, up to `FORMER_BYTES`.
     pub fn learn(&self, mut values: Vec<String>) {
         let known = self.known();
         let before = known.as_ref().map_or(&[][..], |known| &known.values);
@@ -57,8 +58,8 @@ impl Secrets {
         self.redact_up_to(text, LONGEST_TEXT);
     }
 
-    /// Redacts the first `max` bytes, and puts an ellipsis for the rest. Without secrets it does
-    /// neither.
+    /// Redacts the first `max` bytes, and replaces the rest with an ellipsis. If no secret is
+    /// known, the text is left untouched.
     pub fn redact_up_to(&self, text: &mut String, max: usize) {
         let Some(known) = self.known() else { return };
         let kept = text.floor_char_boundary(max);
@@ -78,7 +79,7 @@ impl Secrets {
         *text = redacted;
     }
 
-    /// Whether any of the texts would be redacted. Without secrets, they are not even made.
+    /// Whether any of the texts contains a secret. `texts` is not called if no secret is known.
     pub fn are_in<I: Iterator<Item = String>>(&self, texts: impl FnOnce() -> I) -> bool {
         self.known().is_some_and(|known| texts().any(|text| !known.find(&text).is_empty()))
     }
@@ -89,7 +90,7 @@ impl Secrets {
 }
 
 impl Known {
-    /// The spans to blank, by their start. They may overlap.
+    /// The spans to redact, sorted by their start. They may overlap.
     fn find(&self, text: &str) -> Vec<Range<usize>> {
         // A stand-in is blanked as a whole, or a secret such as "cret" would be found inside it.
         let stand_ins =

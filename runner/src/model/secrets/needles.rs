@@ -1,4 +1,4 @@
-//! The pieces of text that give a secret away.
+//! The fragments of secrets that redaction searches for.
 
 use std::ops::Range;
 
@@ -15,7 +15,7 @@ const ELLIPSES: [&str; 2] = ["...", "…"];
 /// Up to 15 bytes, padded with zeros, and then their count.
 type Needle = [u8; 16];
 
-/// Sorted, so that those which begin alike are found with one search.
+/// A sorted set of needles, so that one binary search finds all that share a prefix.
 pub(super) struct Needles(Vec<Needle>);
 
 impl Needles {
@@ -69,7 +69,8 @@ impl Needles {
     }
 }
 
-/// It ignores case, since servers fold names, and takes `+` for a space, as a query string does.
+/// Normalises bytes into a needle. Case is folded, because servers fold names, and `+` becomes a
+/// space, as in a query string.
 fn needle(bytes: &[u8]) -> Needle {
     let mut needle = Needle::default();
     for (folded, byte) in needle.iter_mut().zip(bytes) {
@@ -79,7 +80,7 @@ fn needle(bytes: &[u8]) -> Needle {
     needle
 }
 
-/// The secret, and those of its encodings that cannot be recognised in a text and decoded.
+/// The secret itself, and the encodings of it that `escapes.rs` cannot detect and undo.
 fn forms(secret: &str) -> Vec<Vec<u8>> {
     let bytes = secret.as_bytes();
     // Python writes both the character é and the byte 0xE9 as `\xe9`.
@@ -96,7 +97,8 @@ fn forms(secret: &str) -> Vec<Vec<u8>> {
     forms.retain(|form| form.len() >= SHORTEST);
     forms.dedup();
     forms.push(hex::encode(bytes).into());
-    // Inside a longer value, such as Basic credentials, it may start anywhere in a group of three.
+    // Inside a longer base64 value, such as Basic credentials, the secret may start at any of the
+    // three offsets in a group.
     let groups = (0..3).map(|skipped| bytes[skipped..].as_chunks::<3>().0.as_flattened());
     let base64 = groups.map(|groups| BASE64_STANDARD_NO_PAD.encode(groups).into_bytes());
     forms.extend(base64.filter(|form| form.len() >= 2 * SHORTEST));

@@ -1,4 +1,4 @@
-//! Tries on a set-up what a runner would do, and leaves nothing behind.
+//! `duly doctor`: tries what a runner would do with a configuration, and leaves nothing behind.
 
 mod redis;
 mod tenant;
@@ -17,9 +17,9 @@ pub enum Severity {
     Ok,
     /// A feature is not available.
     Note,
-    /// The promise is weaker.
+    /// The exactly-once guarantee is weakened.
     Warning,
-    /// It does not work.
+    /// The set-up does not work.
     Failure,
 }
 

@@ -1,4 +1,4 @@
-//! Tries Redis: each primary's settings, and then what a runner does on those that hold a tenant.
+//! Checks each Redis primary's settings, and tries the runner's commands on those that hold a tenant.
 
 use std::sync::Arc;
 

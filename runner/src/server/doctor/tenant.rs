@@ -1,4 +1,4 @@
-//! Tries a tenant's database, mail relay and proxy.
+//! Checks a tenant's database, mail relay and proxy.
 
 use std::{path::Path, time::Duration};
 

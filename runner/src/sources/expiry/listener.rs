@@ -1,4 +1,4 @@
-//! Hears what happens to the matching keys on one server.
+//! Subscribes to the keyspace events of an expiry source's keys on one Redis server.
 
 use std::{
     convert::Infallible,
@@ -26,7 +26,8 @@ use crate::{
 
 const HEARTBEAT: Duration = Duration::from_secs(1);
 
-/// Reports every key that is there, and then every event. Fails as soon as one may have been missed.
+/// Reports every matching key that exists, and every event from now on. Fails as soon as an event
+/// may have been missed.
 pub(super) async fn listen(
     redis: &Redis,
     server: Arc<Server>,
@@ -80,8 +81,9 @@ pub(super) async fn listen(
     }
 }
 
-/// A deletion ends a timer, and Redis announces two other things as one: a key that has expired, on
-/// a replica, and a key that a cluster has moved.
+/// A deletion cancels a timer, but Redis also announces two other things as deletions: an expiry
+/// seen on a replica, and a key that a cluster has moved. Fails on the first, and turns the second
+/// into a change.
 async fn verify_deletions(
     events: &mut [KeyEvent],
     redis: &Redis,
@@ -102,7 +104,8 @@ async fn verify_deletions(
 struct KeyspaceListener {
     channel: String,
     events: mpsc::Sender<KeyEvent>,
-    /// The last time that Redis told on this connection. All that it sends later happened later.
+    /// The last time read from Redis on this connection. Any event that arrives afterwards happened
+    /// later.
     since_ms: AtomicU64,
     missed: Notify,
 }

@@ -1,5 +1,5 @@
-//! Keys that expire. Redis drops the events that nobody hears, so each matching key gets a durable
-//! timer as soon as it is seen, by an event or by a scan.
+//! The expiry source: a job for each matching key that expires. Redis drops events that have no
+//! subscriber, so each key gets a durable timer as soon as an event or a scan reveals it.
 
 mod listener;
 mod notifications;
@@ -22,9 +22,9 @@ use crate::{
     tenant::Tenant,
 };
 
-/// How soon it is noticed that Redis's notifications were switched off or on.
+/// How often to check whether Redis's notifications were switched off or on.
 const CHECK_NOTIFICATIONS: Duration = Duration::from_secs(3);
-/// How soon it is noticed that the tenant's keys have begun to move to another server.
+/// How often to check whether the tenant's keys have begun to move to another server.
 const LOOK_FOR_MOVES: Duration = Duration::from_millis(250);
 const WHILE_MOVING: Duration = Duration::from_millis(50);
 const BUFFERED_EVENTS: usize = 100_000;
@@ -35,7 +35,7 @@ pub(super) async fn check(source: &ExpirySource, tenant: &Tenant) -> Result<()> 
     check_notifications(tenant.store.redis()).await
 }
 
-/// Refuses the source if a probe shows that it would hear nothing.
+/// Refuses the source if Redis is found not to send the notifications that it needs.
 pub(super) async fn probe(tenant: &Tenant) -> Result<()> {
     match notifications::fault(&tenant.store).await {
         Ok(Some(fault)) => bail!(fault),
@@ -43,7 +43,8 @@ pub(super) async fn probe(tenant: &Tenant) -> Result<()> {
     }
 }
 
-/// Returns an error as soon as an event may have been missed. Running it again scans again.
+/// Runs the source. Fails as soon as an event may have been missed, so that the restart scans the
+/// keys again.
 pub(super) async fn run(
     source: &ExpirySource,
     state: &SourceState<'_>,
@@ -56,8 +57,8 @@ pub(super) async fn run(
     }
 }
 
-/// Listens, and says so while Redis announces too little. When that changes it listens afresh, since
-/// only a scan finds the keys that were set meanwhile.
+/// Runs `listen`, and reports an error while Redis's notifications are insufficient. It restarts
+/// the listeners when that changes, because only a scan finds the keys that were set meanwhile.
 async fn supervise(
     source: &ExpirySource,
     state: &SourceState<'_>,
@@ -86,7 +87,7 @@ async fn supervise(
     }
 }
 
-/// Keeps an ear on each server that has keys of the tenant's. `fault` becomes the source's error.
+/// Keeps a listener on each server that holds the tenant's keys. `fault` becomes the source's error.
 async fn listen(
     source: &ExpirySource,
     state: &SourceState<'_>,
@@ -112,13 +113,13 @@ async fn listen(
         if let Ok((Err(error), ..)) = timeout(LOOK_FOR_MOVES, listening).await {
             return Err(error);
         }
-        // Only now has an ear had the time to fail.
+        // The stored error is replaced only now, after the listeners have had time to fail.
         is_reported = is_reported || state.set_error(fault).await.is_ok();
     }
 }
 
-/// Sets the timers by the events, and fires those that are due. After a pause none fires until the
-/// events that have waited are in, for one of them may be its key's deletion.
+/// Updates the timers from the events, and fires those that are due. After waiting for a moving
+/// slot it fires none until it has caught up, because a queued event may be a due key's deletion.
 async fn follow(
     source: &ExpirySource,
     state: &SourceState<'_>,

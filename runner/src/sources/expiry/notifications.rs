@@ -17,11 +17,12 @@ use crate::{
 const SETTING: &str = "notify-keyspace-events";
 /// Keyspace channels, for generic commands and for expiry.
 const NEEDED_FLAGS: [char; 3] = ['K', 'g', 'x'];
-/// An event of each of those classes, as a key that expires causes them.
+/// One event of each of those classes. Setting a key with a time to live and letting it expire
+/// causes both.
 const NEEDED_EVENTS: [&[u8]; 2] = [b"expire", b"expired"];
 const PROBE_LIFE_MS: u64 = 1;
 
-/// Checks the server's setting, where `CONFIG` may read it. Writes nothing.
+/// Checks the server's `notify-keyspace-events`, and passes if `CONFIG` is forbidden. Writes nothing.
 pub(super) async fn check_notifications(redis: &Redis) -> Result<()> {
     match redis.setting(SETTING).await.and_then(|flags| fault_in(&flags)) {
         Some(fault) => bail!(fault),
@@ -29,8 +30,8 @@ pub(super) async fn check_notifications(redis: &Redis) -> Result<()> {
     }
 }
 
-/// What is wrong with the server's notifications, if anything. An error means that there is no
-/// telling at the moment, as when `CONFIG` is forbidden and Redis is full.
+/// Returns what is wrong with the server's notifications, if anything. An error means that this
+/// cannot be determined now, as when `CONFIG` is forbidden and Redis is full.
 pub(super) async fn fault(store: &Store) -> RedisResult<Option<String>> {
     if let Some(flags) = store.redis().setting(SETTING).await {
         return Ok(fault_in(&flags));
@@ -38,10 +39,10 @@ pub(super) async fn fault(store: &Store) -> RedisResult<Option<String>> {
     listen(store).await
 }
 
-/// Fails unless a key of the runner's own is heard to expire, whatever the settings say.
+/// Fails unless Redis announces the expiry of a probe key, whatever its settings say.
 pub async fn test_notifications(store: &Store) -> Result<()> {
     let Some(missed) = listen(store).await? else { return Ok(()) };
-    // The setting tells better what to change.
+    // Prefer the error about the setting, which says exactly what to change.
     check_notifications(store.redis()).await?;
     bail!(missed)
 }
@@ -69,8 +70,8 @@ fn fault_in(flags: &str) -> Option<String> {
     })
 }
 
-/// Lets a key expire, and says whether that was announced. One connection carries the commands and
-/// the events in order, so the answer rests on no timeout.
+/// Lets a key expire, and returns whether Redis announced that. One connection carries the commands
+/// and the events in order, so no timeout is needed.
 async fn probe(store: &Store) -> RedisResult<bool> {
     let (redis, key, received) = (store.redis(), store.probe_key(), Arc::new(Events::default()));
     let link = redis.server().await?.subscribe(received.clone());
