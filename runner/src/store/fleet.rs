@@ -28,21 +28,21 @@ const ALL_HEARD_WITHIN: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Serialize, Deserialize, JsonSchema)]
 pub struct Runner {
-    /// New at each start.
+    /// A random id that is new at each start.
     pub id: String,
     pub host: String,
     pub pid: u32,
-    /// Of duly.
+    /// The release of duly that it runs.
     pub version: String,
     /// The newest layout of Redis that it knows.
     #[serde(default = "first_layout")]
     pub layout: u32,
     #[schemars(with = "String")]
     pub started_at: Timestamp,
-    /// By Redis's clock.
+    /// The time of its last heartbeat, by Redis's clock.
     #[schemars(with = "String")]
     pub seen_at: Timestamp,
-    /// The slots that were in use then.
+    /// The slots that were in use at that heartbeat.
     pub running: usize,
     pub concurrency: usize,
     /// It has stopped claiming, and exits when its attempts have ended.

@@ -34,16 +34,16 @@ pub enum Response {
     Retried,
     Skipped,
     Cancelled,
-    /// It is running, and is cancelled unless it commits first.
+    /// The job is running, and will be cancelled unless it commits first.
     Marked,
     Purged,
     Waiting,
     Running,
     Dead,
     Blocked,
-    /// It has committed, and waits to apply the rest of its effects.
+    /// The job has committed, and waits to apply the rest of its effects.
     Committed,
-    /// It does not meet the condition.
+    /// The job is no longer as the request described it.
     Changed,
     Finished,
     Missing,

@@ -15,15 +15,15 @@ use crate::{
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct QueueStatus {
-    /// Delayed and retrying jobs too.
+    /// Waiting jobs, including delayed and retrying ones.
     pub waiting: u64,
     pub running: u64,
     pub dead: u64,
     /// Jobs that have committed, and one of whose effects was refused.
     pub blocked: u64,
-    /// Successes ever, on all runners.
+    /// The total of jobs that have succeeded, on all runners.
     pub done: u64,
-    /// Attempts used up ever.
+    /// The total of failed attempts that counted against their jobs.
     pub failed: u64,
     pub paused: bool,
     /// Why no runner takes its jobs or reads its sources, if a limit stands in the way.
@@ -49,10 +49,10 @@ pub struct SourceStatus {
     pub error: Option<String>,
 }
 
-/// What is held up.
+/// The work that is due or in doubt.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Survey {
-    /// Jobs that could run now or wait only for their lane, and such items of sources.
+    /// Jobs and source items that could run now, including jobs that wait only for their lane.
     pub due: u64,
     /// How long the oldest has been due. Items of a list and jobs behind a lane have no age.
     pub oldest_due_ms: Option<u64>,

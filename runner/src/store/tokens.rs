@@ -33,10 +33,10 @@ impl fmt::Display for Scope {
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Token {
-    /// The start of its hash.
+    /// The start of the token's hash.
     pub id: String,
     pub name: Option<String>,
-    /// Without one, it may do anything within its tenant.
+    /// Without a scope, the token may do anything within its tenant.
     pub scope: Option<Scope>,
     #[schemars(with = "String")]
     pub created_at: Timestamp,

@@ -10,14 +10,14 @@ use crate::{config::Manifest, model::Name, store::VersionStats};
 #[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Upload {
-    /// As JSON, or as a string that holds a `handler.toml`. Its name must be the handler's.
-    /// Without one, that of the version that was active last stays.
+    /// The manifest, as JSON or as a string that holds a `handler.toml`. Its name must be the
+    /// handler's. If it is missing, the manifest of the last active version is kept.
     #[serde(default, deserialize_with = "Upload::manifest")]
     #[schemars(with = "Option<serde_json::Value>")]
     pub manifest: Option<Manifest>,
-    /// In base64.
+    /// The WebAssembly component, in base64.
     pub component: String,
-    /// The percentage of attempts to give it, beside the active version.
+    /// Deploy it as a canary that gets this percentage of the attempts.
     pub canary: Option<u8>,
 }
 
@@ -77,7 +77,7 @@ pub struct Version {
     /// Why it was withdrawn as a canary, if it was.
     pub withdrawn: Option<String>,
     pub done: u64,
-    /// Attempts.
+    /// Failed attempts.
     pub failed: u64,
     /// The mean run time of the jobs that are done.
     pub mean_ms: Option<f64>,
@@ -93,7 +93,7 @@ pub struct Version {
 #[derive(Serialize, Deserialize, JsonSchema)]
 pub struct Trial {
     pub done: u64,
-    /// Attempts.
+    /// Failed attempts.
     pub failed: u64,
     /// The mean run time of the jobs that are done.
     pub mean_ms: Option<f64>,

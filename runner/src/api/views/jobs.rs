@@ -75,23 +75,23 @@ pub struct Job {
     pub id: JobId,
     pub queue: String,
     pub state: State,
-    /// Those that it has had, counting one that is running.
+    /// The job's attempts so far, counting one that is running.
     pub attempts: u32,
     pub key: Option<String>,
     pub lane: Option<String>,
     pub priority: i8,
-    /// When a waiting job is due, or when any other first was.
+    /// When a waiting job is due. For any other, when it was first due.
     #[schemars(with = "String")]
     pub due: Timestamp,
-    /// When a running job was claimed, or when an ended one ended.
+    /// When the job entered its state. Missing for a waiting job.
     #[schemars(with = "Option<String>")]
     pub since: Option<Timestamp>,
     /// The version that is running it or has done it.
     pub version: Option<u32>,
-    /// Missing if it is large, and the job is in a list or has finished.
+    /// A large payload is left out of lists, and is not kept once the job has finished.
     pub payload: Option<Data>,
     pub metadata: BTreeMap<String, String>,
-    /// The last attempt's.
+    /// The last attempt's error, unless the job is done.
     pub error: Option<String>,
     pub history: Vec<Attempt>,
     /// A done job's result, or its start if `result_size` is larger.
@@ -117,7 +117,7 @@ pub struct Acted {
 
 #[derive(Serialize, Deserialize, JsonSchema)]
 pub struct Errors {
-    /// The largest first.
+    /// The groups, the largest first.
     pub errors: Vec<ErrorGroup>,
     /// How many groups there are, on all pages.
     pub total: usize,
@@ -131,13 +131,13 @@ pub struct Errors {
 pub struct ErrorGroup {
     pub id: String,
     pub pattern: String,
-    /// The start of the latest one's error.
+    /// The start of the latest job's error.
     pub example: String,
     pub count: usize,
     #[schemars(with = "String")]
     pub first: Timestamp,
     #[schemars(with = "String")]
     pub last: Timestamp,
-    /// The latest.
+    /// The group's latest job.
     pub job: JobId,
 }

@@ -20,7 +20,7 @@ pub struct Status {
     pub queues: Vec<Queue>,
     /// Why this runner cannot use the tenant's database, while it cannot.
     pub database_error: Option<String>,
-    /// Likewise for its mail relay.
+    /// Why this runner cannot use the tenant's mail relay, while it cannot.
     pub relay_error: Option<String>,
     /// In a list of tenants, why this one's queues could not be read.
     pub redis_error: Option<String>,
@@ -54,7 +54,7 @@ pub struct Withdrawn {
     pub why: String,
 }
 
-/// The whole fleet's recent past.
+/// Throughput, backlog and latency over time, for all runners together.
 #[derive(Serialize, JsonSchema)]
 #[schemars(rename = "History")]
 pub struct Charts {

@@ -31,7 +31,7 @@ pub struct Tokens {
 pub struct Caller {
     pub tenant: Name,
     pub admin: bool,
-    /// Without one, the token may do anything within its tenant.
+    /// Without a scope, the token may do anything within its tenant.
     pub scope: Option<Scope>,
 }
 
