@@ -20,7 +20,7 @@ pub fn bytes(argument: OsString) -> Result<Vec<u8>> {
     }
 }
 
-/// Like [`bytes`], but requires UTF-8, and drops the byte-order mark that some editors add.
+/// Like [`bytes()`], but requires UTF-8, and drops the byte-order mark that some editors add.
 pub fn text(argument: OsString) -> Result<String> {
     let text = String::from_utf8(bytes(argument)?).map_err(|error| {
         let valid = &error.as_bytes()[..error.utf8_error().valid_up_to()];
