@@ -7,7 +7,7 @@ import { restoreScroll, watchScroll } from "./lib/scroll.js";
 import { signInFromLink, signInPage } from "./pages/sign-in.js";
 import { focusPage, shell } from "./shell.js";
 import { closeDialogs } from "./ui/dialog.js";
-import { steadily, watchPointer } from "./ui/pointer.js";
+import { withClickGuard, watchPointer } from "./ui/pointer.js";
 import { applyTheme } from "./ui/theme.js";
 import { dismissToast } from "./ui/toast.js";
 
@@ -15,7 +15,7 @@ const root = document.body.appendChild(document.createElement("div"));
 
 function draw() {
   const focused = document.activeElement;
-  steadily(() => {
+  withClickGuard(() => {
     render(root, session ? shell(session) : signInPage());
     restoreScroll(isLoaded());
   });

@@ -20,11 +20,16 @@ mod tenant;
 mod tls;
 mod worker;
 
-/// Property tests run the same cases every time.
+/// The seed of all that is random in a test. It is fixed, unless a long run sets `DULY_TEST_SEED`.
+#[cfg(test)]
+fn seed() -> u64 {
+    std::env::var("DULY_TEST_SEED").map_or(1, |seed| seed.parse().unwrap())
+}
+
 #[cfg(test)]
 fn seeded() -> proptest::test_runner::Config {
     proptest::test_runner::Config {
-        rng_seed: proptest::test_runner::RngSeed::Fixed(7),
+        rng_seed: proptest::test_runner::RngSeed::Fixed(seed()),
         failure_persistence: None,
         ..Default::default()
     }

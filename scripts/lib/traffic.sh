@@ -11,7 +11,7 @@ each() {
 }
 
 # Sends one second of traffic. The order rate rises and falls in a two-minute cycle.
-trade() {
+send_traffic() {
   local phase=$((SECONDS % 120)) first=$((serial + 1)) order
   local orders=$((4 + (phase < 60 ? phase : 120 - phase) / 4 + RANDOM % 5))
   local items='[{"product_id": 99, "quantity": 1, "price": "9.90"}]'
@@ -31,10 +31,10 @@ trade() {
   duly sql "$(mail 'Thank you')"
   : >mail.log
 
-  ((RANDOM % 20)) || mishap
+  ((RANDOM % 20)) || enqueue_bad_jobs
 }
 
-mishap() {
+enqueue_bad_jobs() {
   duly enqueue send-email "{\"to\": \"buyer $RANDOM\", \"subject\": \"Sorry\", \"body\": \"\"}" --key "mail:$RANDOM"
   duly enqueue place-order "{\"order_id\": \"X$RANDOM\", \"user_id\": 9, \"items\": []}"
 }
@@ -48,6 +48,6 @@ stay_open() {
   # Clear the charts, or the demo's burst of 3,000 jobs would dominate their scale for five minutes.
   sleep 3
   redis --scan --pattern 'duly:*:chart:*' | sed 's/^/DEL /' | redis
-  mishap
-  while sleep 1; do trade; done
+  enqueue_bad_jobs
+  while sleep 1; do send_traffic; done
 }

@@ -1,7 +1,7 @@
 //! Random faults against three runners. Whatever happens, each job's SQL, Redis write and follow-up
 //! happen once, and nothing is left over in Redis.
 //!
-//! `DULY_CHAOS_JOBS`, `DULY_CHAOS_FAULTS` and `DULY_CHAOS_SEED` make it longer or different.
+//! `DULY_CHAOS_JOBS` and `DULY_CHAOS_FAULTS` make it longer, as `scripts/test-long` does.
 
 use std::{
     collections::BTreeMap,
@@ -65,13 +65,13 @@ impl Fleet {
 }
 
 fn every_effect_happens_once(engine: Engine) {
-    let (jobs, faults, seed) = (setting("JOBS", 2400), setting("FAULTS", 16), setting("SEED", 1));
-    let (mut random, start) = (StdRng::seed_from_u64(seed), Instant::now());
+    let (jobs, faults) = (setting("JOBS", 2400), setting("FAULTS", 16));
+    let (mut random, start) = (StdRng::seed_from_u64(seed()), Instant::now());
     let world = World::new(engine).with_lease("1s").with_tenant("max-db-connections = 8");
     let (redis, database) = (Proxy::to(world.redis.port), Proxy::to(world.db().port));
     let runners =
         Vec::from_iter((0..3).map(|_| world.runner_via(Some(redis.port), Some(database.port))));
-    let mut workload = Workload::deploy(&runners[0], world.db(), seed);
+    let mut workload = Workload::deploy(&runners[0], world.db());
     let mut fleet = Fleet { world, redis, database, runners };
 
     // SQLite has no server to cut off or restart.

@@ -102,7 +102,7 @@ fn a_slot_moves_under_load() {
     let (cluster, database) = (Cluster::start(), Database::start(Engine::Postgres));
     let runners = [0; 2].map(|_| Setup::with_config(&config(&cluster, &database)).serve());
     let runner = runners[0].of("b");
-    let mut workload = Workload::deploy(runner, &database, 1);
+    let mut workload = Workload::deploy(runner, &database);
     deploy_sources(runner);
 
     for to in [1, 2] {
@@ -156,7 +156,7 @@ fn a_frozen_shard_fails_over_and_the_others_go_on_meanwhile() {
     let runner =
         Setup::with_config(&format!("concurrency = 8\n{}", config(&cluster, &database))).serve();
     runner.of("c").deploy("probe", "");
-    let mut workload = Workload::deploy(runner.of("b"), &database, 1);
+    let mut workload = Workload::deploy(runner.of("b"), &database);
     let (old, new) = (&cluster.nodes[0], &cluster.nodes[replica]);
     new.run("CONFIG SET cluster-replica-no-failover yes");
 

@@ -111,3 +111,28 @@ fn a_retried_job_is_found_by_the_key_that_a_successor_holds() {
     runner.duly(&["cancel", &dead, &failed, &successor]);
     assert_eq!(world.redis.leftovers(), [""; 0]);
 }
+
+#[test]
+fn a_purge_by_key_passes_over_the_running_holder() {
+    let world = World::without_database();
+    let runner = world.probe();
+    let dead = runner.enqueue("probe?key=order-7", json!([{ "fatal": "no" }]));
+    runner.job_when(&dead, "dead");
+    let running = runner.enqueue("probe?key=order-7", json!([{ "gate": "go" }]));
+    runner.job_when(&running, "running");
+
+    let purged = runner.duly(&["purge", "--queue", "probe", "--key", "order-7"]);
+
+    assert_eq!((&*purged, runner.counts("probe")), ("1 job purged", [0, 1, 0, 0]));
+}
+
+#[test]
+fn a_job_that_has_finished_since_it_was_seen_is_not_purged() {
+    let world = World::without_database();
+    let runner = world.probe();
+    let id = runner.enqueue("probe", "[]");
+    let since = runner.job_when(&id, "done")["since"].take();
+    let purge = |since: &str| runner.http("POST", &format!("jobs/{id}/purge?since={since}"), "").0;
+
+    assert_eq!([purge("2020-01-01T00:00:00Z"), purge(since.as_str().unwrap())], [409, 200]);
+}

@@ -68,11 +68,12 @@ fn stalled_bulks_hold_up_no_deploy_and_no_other_bulk() {
 fn silent_and_trickling_clients_are_cut_off_and_slow_ones_are_served() {
     let world = World::without_database();
     let runner = world.probe();
-    let unfinished = "GET /healthz HTTP/1.1\r\nhost: a\r\n";
-    let heads = ["", unfinished].map(|start| connect(&runner, start));
-    let mut reused = connect(&runner, &format!("{unfinished}\r\n"));
+    let start = std::time::Instant::now();
+    let cut_short = "GET /healthz HTTP/1.1\r\nhost: a\r\n";
+    let heads = ["", cut_short].map(|start| connect(&runner, start));
+    let mut reused = connect(&runner, &format!("{cut_short}\r\n"));
     reused.peek(&mut [0]).unwrap();
-    reused.write_all(unfinished.as_bytes()).unwrap();
+    reused.write_all(cut_short.as_bytes()).unwrap();
     let bodies = [
         ("POST", "queues/probe/jobs"),
         ("POST", "queues/probe/bulk"),
@@ -99,12 +100,16 @@ fn silent_and_trickling_clients_are_cut_off_and_slow_ones_are_served() {
         scope.spawn(move || {
             drip(&slow, 2000, 17).map(|()| assert_says(answer(&slow), &["202"])).unwrap()
         });
+        scope.spawn(|| {
+            heads.iter().for_each(|stream| assert_eq!(answer(stream), ""));
+            assert_within(10 * SECOND, start);
+        });
         assert!(drip(&trickling, 1, 90).is_err(), "the trickle was never cut off");
     });
 
-    heads.iter().for_each(|stream| assert_eq!(answer(stream), ""));
     assert_says(answer(&reused), &["200 OK"]);
     bodies.iter().for_each(|stream| assert_says(answer(stream), &["408", "stalled"]));
+    assert_within(15 * SECOND, start);
     world.redis.run("SET go 1");
     assert_says(answer(&waiting), &["200 OK"]);
 }

@@ -5,18 +5,11 @@ use serde_json::json;
 use crate::support::*;
 
 const DEAD: &str = "duly:{default}:default:probe:dead";
-const DAY_MS: u64 = 86_400_000;
 
 fn dead_letter(runner: &Runner) -> String {
     let id = runner.enqueue("probe", json!([{ "fatal": "no" }]));
     runner.job_when(&id, "dead");
     id
-}
-
-fn age(world: &World, id: &str, days: u64) {
-    let died = world.redis.now_ms() - days * DAY_MS;
-    let changed: u32 = world.redis.call(("ZADD", DEAD, "XX", "CH", died, hex::decode(id).unwrap()));
-    assert_eq!(changed, 1);
 }
 
 #[test]
@@ -41,7 +34,7 @@ fn an_old_one_outlives_the_sweep() {
     let mut runner = world.probe();
     runner.probe("probe", json!([{ "execute": ["INSERT INTO stock VALUES (1, 1)", []] }]));
     let id = dead_letter(&runner);
-    age(&world, &id, 400);
+    world.redis.advance_clock(400 * DAY);
     // The same sweep deletes old receipts last, so this one shows when it has run.
     world.db().run(&format!("UPDATE duly_receipts SET written_at = 0, job_id = '{:036}'", 1));
 
@@ -55,9 +48,9 @@ fn an_old_one_outlives_the_sweep() {
 fn they_expire_if_the_operator_asks() {
     let world = World::without_database().with_tenant("dead-retention = '7d'");
     let mut runner = world.probe();
-    let [old, recent] = [8, 6].map(|days| {
+    let [old, recent] = [2, 6].map(|days_later| {
         let id = dead_letter(&runner);
-        age(&world, &id, days);
+        world.redis.advance_clock(days_later * DAY);
         id
     });
 

@@ -1,6 +1,6 @@
 //! SIGTERM waits for about one `timeout`. Jobs that only queue for something are handed back.
 
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use serde_json::{Value, json};
 
@@ -25,7 +25,7 @@ fn stops_in_time(world: &World, jobs: usize, slow: Value) {
     let signalled = Instant::now();
     runner.stop();
 
-    assert!(signalled.elapsed() < Duration::from_secs(12), "it took {:?}", signalled.elapsed());
+    assert_within(2 * SECOND, signalled);
     runner.restart();
     runner.until_done("probe", jobs as u64);
     assert_eq!(world.stock(), (10 + jobs).to_string());

@@ -16,7 +16,7 @@ fn sentinel_fails_over(signal: Signal) {
     let runners = [0; 2].map(|_| Setup::with_config(&config(&group.url(), &database)).serve());
     let runner = &runners[0];
     assert_says(runner.duly(&["doctor"]), &["wait for a replica, of which it has 2"]);
-    let mut workload = Workload::deploy(runner, &database, 1);
+    let mut workload = Workload::deploy(runner, &database);
     runner.deploy("timer", "[config]\nsteps = '[]'\n[[sources]]\nkind = 'expiry'\npattern = 't:*'");
     runner.probe("timer", json!([]));
 

@@ -33,7 +33,36 @@ fn retries_back_off_and_the_dead_letter_keeps_every_attempt() {
 }
 
 #[test]
-fn a_dead_job_runs_again_on_the_mended_version() {
+fn by_default_a_job_has_20_attempts_and_its_backoff_doubles_from_a_second_to_an_hour() {
+    let world = World::without_database();
+    let runner = world.runner();
+    runner.deploy("probe", "");
+    let id = runner.enqueue("probe", json!([{ "retry": ["no luck", null] }]));
+    let ms =
+        |time: &Value| time.as_str().unwrap().parse::<jiff::Timestamp>().unwrap().as_millisecond();
+
+    // The first retries come by themselves, and perhaps before the test has seen their wait.
+    for attempts in 1..20 {
+        let job = until("the attempt to fail", || {
+            let job = runner.job(&id);
+            (job["state"] == "waiting" && job["attempts"].as_u64() >= Some(attempts)).then_some(job)
+        });
+        let last = job["history"].as_array().unwrap().last().unwrap();
+        let least = (1000 << (last["attempt"].as_u64().unwrap() - 1)).min(3_600_000);
+        let most = (least + least / 4).min(3_600_000) + BUSY_MACHINE_MARGIN.as_millis() as i64;
+        let delay = ms(&job["due"]) - ms(&last["at"]);
+        assert!((least..=most).contains(&delay), "{delay} ms after {last}");
+        if job["attempts"] == attempts {
+            let left = (ms(&job["due"]) as u64).saturating_sub(world.redis.now_ms());
+            world.redis.advance_clock(SECOND * left.div_ceil(1000) as u32);
+        }
+    }
+
+    assert_eq!(runner.job_when(&id, "dead")["attempts"], 20);
+}
+
+#[test]
+fn a_dead_job_runs_again_on_the_fixed_version() {
     let world = World::without_database();
     let runner = world.runner();
     let steps = |steps: Value| format!("[config]\nsteps = '{steps}'");

@@ -11,12 +11,15 @@ fn every_effect_happens_once_with_conflicts_between_nodes_and_kills() {
     let second = world.db_mut().form_galera_cluster();
     let mut runners = [world.runner(), world.runner_via(None, Some(second.port))];
     assert_says(runners[1].duly(&["doctor"]), &["rolled back"]);
-    let mut workload = Workload::deploy(&runners[0], world.db(), 1);
+    let mut workload = Workload::deploy(&runners[0], world.db());
     runners[0].deploy("restock", "attempts = 1000\nbackoff = '5ms'");
     let restock = json!([
         { "execute": ["UPDATE stock SET quantity = quantity + 1", []] },
         { "write": ["INCR", "restocked"] },
     ]);
+
+    // A runner that is restarted before it has compiled the probe would never get to commit.
+    runners[1].until_logged("serving tenant=default queue=first");
 
     for round in 0..6 {
         let (payloads, under_way) = workload.more(100);

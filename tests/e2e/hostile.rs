@@ -223,7 +223,7 @@ fn a_timeout_ends_spinning_sleeping_instantiating_and_sql() {
             let start = Instant::now();
             assert_says(runner.probe_error(queue, json!([step])), &["`timeout`"]);
             eventually(|| world.db().statements(), [""; 0]);
-            assert!(start.elapsed() < Duration::from_secs(10), "{step}");
+            assert_within(Duration::from_millis(200), start);
         }
     });
 }

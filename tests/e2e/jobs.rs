@@ -166,18 +166,16 @@ fn cancel_and_purge_remove_jobs_and_say_why_when_they_cannot() {
 fn finished_jobs_and_dead_letters_are_kept_within_bounds() {
     let world = World::without_database().with_tenant("dead-retention = '30d'");
     let mut runner = world.probe();
-    let dead = [(); 2].map(|()| runner.enqueue("probe", json!([{ "fatal": "no" }])));
+    let dead = [30, 1].map(|days_later| {
+        let id = runner.enqueue("probe", json!([{ "fatal": "no" }]));
+        runner.job_when(&id, "dead");
+        world.redis.advance_clock(days_later * DAY);
+        id
+    });
     runner.enqueue_all("probe", vec![json!({ "payload": "[]" }); 1200]);
     eventually(|| runner.counts("probe"), [0, 0, 2, 1200]);
     assert_eq!(world.redis.ask::<u32>("LLEN duly:{default}:default:probe:finished"), 1000);
 
-    let long_ago = world.redis.now_ms() - 31 * 86_400_000;
-    world.redis.call::<()>((
-        "ZADD",
-        "duly:{default}:default:probe:dead",
-        long_ago,
-        hex::decode(&dead[0]).unwrap(),
-    ));
     runner.restart();
 
     eventually(|| runner.counts("probe"), [0, 0, 1, 1200]);

@@ -50,9 +50,12 @@ fn it_is_raised_under_running_jobs_once_the_old_runner_is_silent() {
     stays(|| layout(&world), 1);
     assert_eq!(types(""), ["zset", "hash", "zset"]);
 
+    // Of the manual's 15 s, the first 10 are the silence after which a runner counts as gone.
     old_runner_seen_in(&world, -1);
+    let gone_since = std::time::Instant::now();
 
     eventually(|| layout(&world), 2);
+    assert_within(5 * SECOND, gone_since);
     eventually(|| types(""), ["string"; 3]);
     assert_eq!(types(".2"), ["zset", "hash", "zset"]);
     world.redis.run("SET go 1");

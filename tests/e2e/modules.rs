@@ -1,12 +1,16 @@
-//! Imports point one way. `docs/architecture.md` has the same table.
+//! Imports point one way, between modules and within them. `docs/architecture.md` has the same table.
 
-use std::{fs, path::Path};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fs,
+    path::Path,
+};
 
 use crate::support::repository;
 
-/// A room may import only from earlier rows.
+/// A module may import only from earlier rows.
 const ROWS: [&[&str]; 12] = [
-    &["model", "fair", "tls"],
+    &["model", "fair", "health", "tls"],
     &["config"],
     &["redis", "sql"],
     &["store"],
@@ -23,15 +27,19 @@ const ROWS: [&[&str]; 12] = [
 fn source(path: &Path) -> String {
     match fs::read_dir(path) {
         Ok(entries) => entries.map(|entry| source(&entry.unwrap().path())).collect(),
-        Err(_) => fs::read_to_string(path).unwrap(),
+        Err(_) => {
+            let text = fs::read_to_string(path).unwrap();
+            text.split_inclusive('\n').filter(|line| !line.trim_start().starts_with("//")).collect()
+        }
     }
 }
 
-/// The first name of each path under `crate::`.
-fn imports(source: &str) -> Vec<String> {
-    let name = |text: &str| text.trim_start().chars().take_while(|c| c.is_alphanumeric()).collect();
+/// The first name of each path that follows the prefix.
+fn imports(source: &str, prefix: &str) -> Vec<String> {
+    let is_in_name = |c: &char| c.is_alphanumeric() || *c == '_';
+    let name = |text: &str| text.trim_start().chars().take_while(is_in_name).collect();
     let mut names = Vec::new();
-    for rest in source.split("crate::").skip(1) {
+    for rest in source.split(prefix).skip(1) {
         names.push(name(rest));
         let mut depth = 0;
         for (at, c) in rest.char_indices() {
@@ -47,19 +55,58 @@ fn imports(source: &str) -> Vec<String> {
 }
 
 #[test]
-fn each_room_imports_only_from_earlier_rows() {
-    let row = |room: &str| ROWS.iter().position(|row| row.contains(&room));
+fn each_module_imports_only_from_earlier_rows() {
+    let row = |module: &str| ROWS.iter().position(|row| row.contains(&module));
     let mut crossings = 0;
     for entry in fs::read_dir(repository().join("runner/src")).unwrap() {
         let path = entry.unwrap().path();
-        let (room, source) = (path.file_stem().unwrap().to_str().unwrap(), source(&path));
-        let own_row = row(room).unwrap_or_else(|| panic!("{room} has no row"));
-        for other in imports(&source).iter().filter(|other| *other != room && row(other).is_some())
+        let (module, source) = (path.file_stem().unwrap().to_str().unwrap(), source(&path));
+        let own_row = row(module).unwrap_or_else(|| panic!("{module} has no row"));
+        for other in imports(&source, "crate::")
+            .iter()
+            .filter(|other| *other != module && row(other).is_some())
         {
-            assert!(row(other) < Some(own_row), "{room} imports {other}");
+            assert!(row(other) < Some(own_row), "{module} imports {other}");
             crossings += 1;
         }
-        assert!(room == "sandbox" || !source.contains("wasmtime"), "{room} names wasmtime");
+        assert!(module == "sandbox" || !source.contains("wasmtime"), "{module} names wasmtime");
     }
     assert!(crossings > 100);
+}
+
+/// Each file or folder of a module, with those of the others that it imports.
+fn imports_within(module: &str) -> BTreeMap<String, BTreeSet<String>> {
+    let folder = repository().join("runner/src").join(module);
+    let paths = fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());
+    let stem = |path: &Path| path.file_stem().unwrap().to_str().unwrap().to_owned();
+    let mut sources = BTreeMap::from_iter(paths.map(|path| (stem(&path), source(&path))));
+
+    // In `mod.rs`, each name that is re-exported follows that of its file.
+    let (exports, mut file_of, mut file) = (sources.remove("mod").unwrap(), BTreeMap::new(), "");
+    for name in exports.split(|c: char| !c.is_alphanumeric() && c != '_') {
+        file = if sources.contains_key(name) { name } else { file };
+        file_of.insert(name, file);
+    }
+    let imported = |(own, source): (&String, &String)| {
+        let names = [imports(source, "super::"), imports(source, &format!("{module}::"))].concat();
+        let names = names.iter().filter(|name| !["", "self"].contains(&name.as_str()));
+        let files = names.filter_map(|name| file_of.get(name.as_str())).filter(|file| *file != own);
+        (own.clone(), files.map(|file| file.to_string()).collect())
+    };
+    sources.iter().map(imported).collect()
+}
+
+#[test]
+fn no_files_of_these_modules_import_in_a_circle() {
+    for module in ["sandbox", "sql", "store", "worker"] {
+        let mut left = imports_within(module);
+        assert!(left.values().flatten().count() > 20, "{module}: {left:?}");
+        // Takes away files that import none of those that are left. Only a circle can remain.
+        while let Some(leaf) =
+            left.keys().find(|file| left[*file].iter().all(|it| !left.contains_key(it)))
+        {
+            left.remove(&leaf.clone());
+        }
+        assert!(left.is_empty(), "{module} has a circle among {left:#?}");
+    }
 }

@@ -209,7 +209,9 @@ fn runners_are_listed_until_they_stop_or_go_silent() {
     stopped.process.signal(Signal::TERM);
     eventually(alive, 2);
     killed.process.signal(Signal::KILL);
+    let silent_since = std::time::Instant::now();
     eventually(alive, 1);
+    assert_within(10 * SECOND, silent_since);
     assert_eq!(world.redis.ask::<u32>("HLEN duly:runners"), 1);
 }
 

@@ -122,7 +122,7 @@ fn redis_is_down_for_longer_than_a_lease() {
 }
 
 /// The longest timeout on an idle runner's connections is 5 s.
-fn resumes_after(outage: impl FnOnce(&mut World, &Proxy, &dyn Fn())) {
+fn resumes_within(bound: Duration, outage: impl FnOnce(&mut World, &Proxy, &dyn Fn())) {
     let mut world = World::without_database();
     let proxy = Proxy::to(world.redis.port);
     let runner = world.runner_via(Some(proxy.port), None);
@@ -138,13 +138,13 @@ fn resumes_after(outage: impl FnOnce(&mut World, &Proxy, &dyn Fn())) {
     let back = Instant::now();
     world.redis.call::<()>(("RPUSH", "in", r#"[{"write": ["SET", "ran", "1"]}]"#));
     eventually(|| world.redis.ask::<bool>("EXISTS ran"), true);
-    assert!(back.elapsed() < Duration::from_secs(30), "the stated bound is 10 s");
+    assert_within(bound, back);
     eventually(|| runner.http("GET", "/readyz", "").0, 200);
 }
 
 #[test]
 fn an_idle_runner_resumes_after_redis_was_stopped() {
-    resumes_after(|world, _, meanwhile| {
+    resumes_within(SECOND, |world, _, meanwhile| {
         world.redis.process.kill();
         meanwhile();
         world.redis.restart();
@@ -153,7 +153,7 @@ fn an_idle_runner_resumes_after_redis_was_stopped() {
 
 #[test]
 fn an_idle_runner_resumes_after_its_traffic_was_swallowed() {
-    resumes_after(|_, proxy, meanwhile| {
+    resumes_within(10 * SECOND, |_, proxy, meanwhile| {
         proxy.swallow(true);
         meanwhile();
         proxy.swallow(false);

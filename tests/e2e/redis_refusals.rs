@@ -101,7 +101,7 @@ fn arguments(syntax: &str, key: &str, random: &mut StdRng) -> Vec<String> {
 #[test]
 fn the_command_table_agrees_with_the_server() {
     let table = fs::read_to_string(repository().join("runner/src/model/command/table.rs")).unwrap();
-    let (mut random, mut commands) = (StdRng::seed_from_u64(7), Vec::new());
+    let (mut random, mut commands) = (StdRng::seed_from_u64(seed()), Vec::new());
     for row in table.lines().filter(|line| line.trim_start().starts_with("spec(\"")) {
         let [_, name, columns, syntax, _] = row.split('"').collect::<Vec<_>>()[..] else {
             panic!("{row}")

@@ -26,7 +26,7 @@ fn load(world: &World, workload: &mut Workload) {
 fn one_runner_at_a_time_under_load_and_kills(engine: Engine) {
     let world = World::new(engine).with_lease("1s").with_tenant("max-db-connections = 8");
     let mut runners = [(); 3].map(|()| old_setup(&world).serve());
-    let mut workload = Workload::deploy(&runners[0], world.db(), 1);
+    let mut workload = Workload::deploy(&runners[0], world.db());
     let kill_each = |runners: &mut [Runner], workload: &mut Workload| {
         for runner in runners {
             load(&world, workload);
@@ -97,7 +97,7 @@ fn contents(redis: &RedisServer) -> BTreeMap<String, String> {
 fn an_old_runner_wakes_after_the_raise(lease: &'static str) {
     let world = World::new(Engine::Postgres).with_lease(lease);
     let mut old = old_setup(&world).serve();
-    let mut workload = Workload::deploy(&old, world.db(), 1);
+    let mut workload = Workload::deploy(&old, world.db());
     world.db().run("CREATE TABLE held (id TEXT)");
     old.deploy("held", "backoff = '5ms'\ntimeout = '5m'");
     let nap = json!({ "on": [1, { "wasi": { "sleep": 5000 } }] });

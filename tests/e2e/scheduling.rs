@@ -142,6 +142,29 @@ fn among_due_jobs_a_higher_priority_runs_first() {
 }
 
 #[test]
+fn with_a_concurrency_of_one_a_retry_holds_the_queue_and_lanes_and_priorities_still_order_it() {
+    let world = World::without_database();
+    let runner = world.runner();
+    runner.deploy("probe", "concurrency = 1\nbackoff = '1h'");
+    let fails_once = json!({ "on": [1, { "retry": ["not yet", null] }] });
+    let first = runner.enqueue("probe?lane=x", json!([fails_once, record("seen", "a")]));
+    eventually(|| runner.job(&first)["attempts"].take(), 1);
+    runner.job_when(&first, "waiting");
+    // Within lane x the order of arrival holds, whatever the priorities.
+    for (name, options) in
+        [("c", "lane=x"), ("d", "lane=x&priority=9"), ("e", "priority=-1"), ("b", "priority=5")]
+    {
+        runner.enqueue(&format!("probe?{options}"), json!([record("seen", name)]));
+    }
+    stays(|| world.redis.list("seen").concat(), "");
+
+    world.redis.advance_clock(3600 * SECOND);
+
+    eventually(|| world.redis.list("seen").concat(), "abcde");
+    eventually(|| world.redis.leftovers(), [""; 0]);
+}
+
+#[test]
 fn a_rate_holds_across_runners_and_uses_no_attempts() {
     let world = World::without_database();
     let (runner, _other) = (world.runner(), world.runner());
@@ -155,7 +178,10 @@ fn a_rate_holds_across_runners_and_uses_no_attempts() {
 
     runner.until_done("fast", 20);
     assert!(runner.counts("slow")[3] < 15, "the fast queue waited for the slow one");
-    runner.until_done("slow", 20);
+    until("the slow queue's jobs", || {
+        world.redis.advance_clock(SECOND);
+        (runner.counts("slow") == [0, 0, 0, 20]).then_some(())
+    });
     for (queue, interval) in [("slow", 1000), ("fast", 100)] {
         let starts: Vec<_> = results(&runner, queue)
             .iter()

@@ -97,7 +97,8 @@ fn an_idle_runner_is_woken_by_redis_and_does_not_poll() {
     world.redis.run("RPUSH in a");
 
     runner.until_done("fed", 1);
-    assert!(pushed.elapsed().as_secs() < 20, "it waited for the next sweep");
+    // Without the wake-up, the runner would look again only after two minutes.
+    assert_within(std::time::Duration::ZERO, pushed);
 }
 
 #[test]

@@ -29,7 +29,7 @@ fn a_tick_fires_once_for_the_fleet_and_of_missed_ones_only_the_latest() {
     eventually(|| runners[0].counts("tick")[2] >= 10, true);
     runners.iter_mut().for_each(|runner| runner.process.kill());
     let stopped = (world.redis.now_ms() / 1000) as i64;
-    sleep(Duration::from_secs(5));
+    world.redis.advance_clock(5 * SECOND);
     runners[0].restart();
     until("ticks after the restart", || {
         (ticks(&runners[0]).last()? > &(stopped + 6)).then_some(())
@@ -58,12 +58,10 @@ fn a_yearly_tick_that_was_missed_is_made_up_once_and_a_removed_source_is_forgott
         )
     };
     runner.deploy("tick", "[[sources]]\nkind = 'cron'\nschedule = '@yearly'\npayload = '[]'");
-    let cursor = until("the cursor", || cursors().pop());
+    until("the cursor", || cursors().pop());
     runner.process.kill();
 
-    world
-        .redis
-        .run(&format!("HSET {meta} {cursor} {}", world.redis.now_ms() - 3 * 366 * 86_400_000));
+    world.redis.advance_clock(3 * 366 * DAY);
     runner.restart();
 
     runner.until_done("tick", 1);

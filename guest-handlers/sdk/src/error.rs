@@ -19,7 +19,7 @@ pub struct Error {
 enum Then {
     Retry,
     Snooze,
-    Bury,
+    GiveUp,
 }
 
 /// An error that runs the job again after the handler's backoff, until its attempts are used up.
@@ -34,7 +34,7 @@ pub fn snooze(reason: impl fmt::Display) -> Error {
 
 /// An error that makes the job a dead letter at once, whatever attempts it has left.
 pub fn fatal(reason: impl fmt::Display) -> Error {
-    Error { then: Then::Bury, ..retry(reason) }
+    Error { then: Then::GiveUp, ..retry(reason) }
 }
 
 impl Error {
@@ -46,7 +46,7 @@ impl Error {
     /// Makes this error [`fatal`] if it came from a host call and its kind is one of `kinds`.
     pub fn fatal_if(self, kinds: &[ErrorKind]) -> Self {
         match self.kind() {
-            Some(kind) if kinds.contains(&kind) => Self { then: Then::Bury, ..self },
+            Some(kind) if kinds.contains(&kind) => Self { then: Then::GiveUp, ..self },
             _ => self,
         }
     }
@@ -87,7 +87,7 @@ impl From<Error> for Failure {
         match then {
             Then::Retry => Self::Retry(Postponement { reason, after_ms }),
             Then::Snooze => Self::Snooze(Postponement { reason, after_ms }),
-            Then::Bury => Self::Fatal(reason),
+            Then::GiveUp => Self::Fatal(reason),
         }
     }
 }

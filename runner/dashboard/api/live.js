@@ -22,7 +22,7 @@ import { call } from "./session.js";
  */
 
 export const OFTEN = 2000;
-const PATIENCE_MS = 8000;
+const TIMEOUT_MS = 8000;
 // Browsers open six connections to a host. Polling leaves two free, so that a click never waits.
 const MAX_REQUESTS = 4;
 
@@ -117,7 +117,7 @@ async function load(path, entry) {
   entry.loading = true;
   requests += 1;
   try {
-    const value = await call(path, { signal: AbortSignal.timeout(entry.everyMs + PATIENCE_MS) });
+    const value = await call(path, { signal: AbortSignal.timeout(entry.everyMs + TIMEOUT_MS) });
     entry.live = { value, receivedAt: Date.now() };
   } catch (error) {
     entry.live = { ...entry.live, error };

@@ -9,7 +9,7 @@ import { ApiError, hasStatus, request } from "./http.js";
 /** @typedef {"read" | "deploy" | "operate" | "admin"} Ability */
 
 const KEY = "duly.session";
-const PATIENCE_MS = 15_000;
+const TIMEOUT_MS = 15_000;
 
 /** @type {Session | null} */
 export let session = JSON.parse(sessionStorage.getItem(KEY) ?? "null");
@@ -17,10 +17,10 @@ export let session = JSON.parse(sessionStorage.getItem(KEY) ?? "null");
 /** Whether the last session ended because the runner stopped taking its token. */
 export let expired = false;
 
-const patiently = () => ({ signal: AbortSignal.timeout(PATIENCE_MS) });
+const withTimeout = () => ({ signal: AbortSignal.timeout(TIMEOUT_MS) });
 
 /** @param {Session | null} next */
-function become(next) {
+function setSession(next) {
   session = next;
   if (next) sessionStorage.setItem(KEY, JSON.stringify(next));
   else sessionStorage.removeItem(KEY);
@@ -33,22 +33,22 @@ export async function signIn(token, tenant) {
   if (tenant && !isName(tenant)) throw new ApiError(400, "that is not a tenant's name");
   const home = tenant || (await firstTenant(token));
   /** @type {Identity} */
-  const identity = await request(token, `tenants/${home}/whoami`, patiently());
+  const identity = await request(token, `tenants/${home}/whoami`, withTimeout());
   if (identity.scope === "enqueue") {
     throw new ApiError(403, "this token can only enqueue jobs, so there is nothing to show");
   }
   expired = false;
-  become({ ...identity, token });
+  setSession({ ...identity, token });
 }
 
 /** @param {string} token */
 async function firstTenant(token) {
   /** @type {{ tenants: string[] }} */
-  const { tenants } = await request(token, "tenants", patiently());
+  const { tenants } = await request(token, "tenants", withTimeout());
   return tenants.includes("default") ? "default" : tenants[0];
 }
 
-export const signOut = () => become(null);
+export const signOut = () => setSession(null);
 
 /**
  * Whether the token has this ability. This only hides controls; the runner enforces access.

@@ -46,7 +46,7 @@ export function ceiling(value) {
  * @param {Values} values
  * @param {number} top
  */
-export function trace(values, top) {
+export function svgPaths(values, top) {
   let line = "";
   let area = "";
   let dots = "";

@@ -10,7 +10,7 @@ import { badge, card, empty, heading, link, time, when } from "../ui/blocks.js";
 import { button } from "../ui/button.js";
 import { icon } from "../ui/icon.js";
 import { filter } from "../ui/table.js";
-import { foreign } from "../ui/text.js";
+import { untrusted } from "../ui/text.js";
 
 // Grouping by error costs the runner a pass over a queue's dead letters, so only this many queues
 // are grouped without being asked for.
@@ -123,7 +123,7 @@ function groupRow(tenant, queue, group, asOf) {
         toggle,
         icon("chevron"),
         h("strong", count(group.count)),
-        h("code", foreign(group.count > 1 ? group.pattern : group.example, 600)),
+        h("code", untrusted(group.count > 1 ? group.pattern : group.example, 600)),
       ),
       h(
         "p.muted",

@@ -9,7 +9,7 @@ import { sum } from "../lib/series.js";
 import { diagnose } from "../parts/diagnosis.js";
 import { badge, empty, figure, heading, link, time, when } from "../ui/blocks.js";
 import { filter, table } from "../ui/table.js";
-import { foreign } from "../ui/text.js";
+import { untrusted } from "../ui/text.js";
 
 /** @param {Status} status */
 function examine(status) {
@@ -81,7 +81,7 @@ export function runnersPage() {
 /** @param {Runner[]} runners */
 const runnerTable = (runners) =>
   table("runners", runners, ({ id }) => id, [
-    { title: "Host", cell: ({ host }) => foreign(host) },
+    { title: "Host", cell: ({ host }) => untrusted(host) },
     {
       title: "State",
       cell: ({ draining }) => (draining ? badge("warn", "stopping") : badge("good", "serving")),

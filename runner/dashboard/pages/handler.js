@@ -31,7 +31,7 @@ import {
 import { button } from "../ui/button.js";
 import { icon } from "../ui/icon.js";
 import { table } from "../ui/table.js";
-import { dataBlock, foreign } from "../ui/text.js";
+import { dataBlock, untrusted } from "../ui/text.js";
 
 /** @param {Tenant} tenant @param {string} name */
 export function handlerPage(tenant, name) {
@@ -130,6 +130,6 @@ const versionTable = (versions) =>
 function standing({ active, canary, withdrawn }) {
   if (active) return badge("good", "active");
   if (canary !== null) return badge("info", `canary ${canary}%`);
-  if (withdrawn !== null) return [badge("bad", "withdrawn"), h("p.muted", foreign(withdrawn))];
+  if (withdrawn !== null) return [badge("bad", "withdrawn"), h("p.muted", untrusted(withdrawn))];
   return badge("plain", "inactive");
 }

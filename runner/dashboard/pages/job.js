@@ -21,7 +21,7 @@ import {
 } from "../ui/blocks.js";
 import { button } from "../ui/button.js";
 import { icon } from "../ui/icon.js";
-import { dataBlock, downloadButton, excerpt, foreign, toBytes } from "../ui/text.js";
+import { dataBlock, downloadButton, excerpt, untrusted, toBytes } from "../ui/text.js";
 
 const FIRST_ATTEMPTS = 25;
 
@@ -82,9 +82,9 @@ function details(tenant, job) {
       [STATES[job.state].since, job.since && instant(job.since)],
       [
         "Key",
-        job.key && link(tenant.href("search", { key: job.key }), h("code", foreign(job.key))),
+        job.key && link(tenant.href("search", { key: job.key }), h("code", untrusted(job.key))),
       ],
-      ["Lane", job.lane && h("code", foreign(job.lane))],
+      ["Lane", job.lane && h("code", untrusted(job.lane))],
       ["Priority", job.priority],
     ]),
   );
@@ -98,7 +98,7 @@ function metadata(job) {
     card(
       "Metadata",
       {},
-      facts(pairs.map(([name, value]) => [foreign(name), h("code", foreign(value))])),
+      facts(pairs.map(([name, value]) => [untrusted(name), h("code", untrusted(value))])),
     )
   );
 }
@@ -163,7 +163,7 @@ function attempts(job) {
 /** @param {Attempt} attempt @param {boolean} open @param {boolean} running */
 function attemptRow({ attempt, version, at, error, log }, open, running) {
   const lines = log.map(({ level, message }) =>
-    h(`li.${level}-line`, h("span.level", level), foreign(message)),
+    h(`li.${level}-line`, h("span.level", level), untrusted(message)),
   );
   return h(
     "details.attempt",
@@ -178,7 +178,7 @@ function attemptRow({ attempt, version, at, error, log }, open, running) {
       excerpt(error ?? ""),
       h("span.muted", version > 0 && `v${version} · `, time(at)),
     ),
-    error !== null && h("pre.block.error", { tabindex: 0 }, foreign(error)),
+    error !== null && h("pre.block.error", { tabindex: 0 }, untrusted(error)),
     lines.length > 0
       ? h(
           "ol.block.log",

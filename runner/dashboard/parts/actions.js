@@ -9,7 +9,7 @@ import { plural } from "../lib/format.js";
 import { query } from "../lib/route.js";
 import { sum } from "../lib/series.js";
 import { facts } from "../ui/blocks.js";
-import { excerpt, foreign } from "../ui/text.js";
+import { excerpt, untrusted } from "../ui/text.js";
 
 /**
  * The dead or blocked jobs of one queue that were counted at one moment.
@@ -120,7 +120,7 @@ export function jobActions(tenant, job) {
   const purgeEnded = purge("Purge 1 job?", "It is deleted for good, with its payload and history.");
   const purgeBlocked = purge(
     "Purge 1 blocked job?",
-    "Its SQL stays committed. The Redis writes, follow-up jobs and imported rows that remain " +
+    "Its SQL stays committed. The Redis writes, follow-up jobs and table rows that remain " +
       "are lost for good.",
   );
   return {
@@ -155,7 +155,7 @@ const identify = ({ id, queue, state, key, payload, error }) =>
     ["Queue", queue],
     ["Key", key === null ? null : excerpt(key)],
     ["Payload", payload ? excerpt(payload) : null],
-    ["Error", state === "blocked" && error ? h("code", foreign(error, 400)) : null],
+    ["Error", state === "blocked" && error ? h("code", untrusted(error, 400)) : null],
   ]);
 
 /** @param {Tenant} tenant @param {Queue} queue @returns {Action} */

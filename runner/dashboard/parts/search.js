@@ -2,10 +2,10 @@
 /** @import { Tenant } from "../api/tenant.js" */
 /** @import { Job } from "../api/types.js" */
 import { h } from "../lib/dom.js";
-import { foreign } from "../ui/text.js";
+import { untrusted } from "../ui/text.js";
 
 /** @param {string} key */
-export const keyTitle = (key) => ["Jobs with the key ", h("span.id", foreign(key, 255))];
+export const keyTitle = (key) => ["Jobs with the key ", h("span.id", untrusted(key, 255))];
 
 /**
  * Spaces around the text may be part of a key, or left over from copying it, so both are tried.

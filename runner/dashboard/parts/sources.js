@@ -3,12 +3,12 @@
 import { h } from "../lib/dom.js";
 import { badge, figure } from "../ui/blocks.js";
 import { table } from "../ui/table.js";
-import { foreign } from "../ui/text.js";
+import { untrusted } from "../ui/text.js";
 
 /** @template {Source} Row @param {Row[]} sources @param {Column<Row>[]} [more] */
 export const sourceTable = (sources, more = []) =>
   table("sources", sources, (source) => sources.indexOf(source), [
-    { title: "Source", cell: ({ name }) => h("code", foreign(name)) },
+    { title: "Source", cell: ({ name }) => h("code", untrusted(name)) },
     { title: "Kind", cell: ({ kind }) => badge("plain", kind) },
     ...more,
     {
@@ -21,6 +21,6 @@ export const sourceTable = (sources, more = []) =>
       title: "State",
       kind: "wide",
       cell: ({ error }) =>
-        error === null ? badge("good", "working") : h("code.toned.bad", foreign(error)),
+        error === null ? badge("good", "working") : h("code.toned.bad", untrusted(error)),
     },
   ]);

@@ -5,7 +5,7 @@
 import { redraw } from "../api/live.js";
 import { h } from "../lib/dom.js";
 import { clock, NOTHING } from "../lib/format.js";
-import { ceiling, mean, peak, trace } from "../lib/series.js";
+import { ceiling, mean, peak, svgPaths } from "../lib/series.js";
 
 /**
  * @typedef {object} Chart
@@ -106,7 +106,7 @@ export const sparkline = (values) =>
 
 /** @param {Values} values @param {number} top */
 function curve(values, top) {
-  const { line, area, dots } = trace(values, top);
+  const { line, area, dots } = svgPaths(values, top);
   const box = { viewBox: `0 0 ${values.length - 1} 100`, preserveAspectRatio: "none" };
   return h(
     "svg.curve",

@@ -1,6 +1,6 @@
 /** @import { Child } from "../lib/dom.js" */
 import { h, render } from "../lib/dom.js";
-import { steadily } from "./pointer.js";
+import { withClickGuard } from "./pointer.js";
 
 /**
  * @typedef {object} Question
@@ -21,7 +21,7 @@ export function openDialog(title, fill) {
   const dialog = document.body.appendChild(document.createElement("dialog"));
   dialog.ariaLabel = title;
   fill(dialog);
-  steadily(() => dialog.showModal());
+  withClickGuard(() => dialog.showModal());
   return new Promise((resolve) => {
     dialog.onclose = () => {
       dialog.remove();
@@ -35,7 +35,7 @@ export function closeDialogs() {
 }
 
 /** @param {HTMLDialogElement} dialog @param {string} [answer] */
-export const closeDialog = (dialog, answer) => steadily(() => dialog.close(answer));
+export const closeDialog = (dialog, answer) => withClickGuard(() => dialog.close(answer));
 
 /**
  * A dialog's footer. The cancel button comes first, so that it gets the focus.

@@ -41,7 +41,7 @@ export function watchPointer() {
  * pointer is disabled for `REACTION_MS`, so that the user has time to notice.
  * @param {() => void} change
  */
-export function steadily(change) {
+export function withClickGuard(change) {
   const before = buttonUnderPointer();
   const meant = meaning(before);
   const arrival = () => {
@@ -114,7 +114,7 @@ function openGap(row) {
 
 function closeGaps() {
   lastClick = null;
-  steadily(() => {
+  withClickGuard(() => {
     document.body.style.minHeight = "";
     for (const row of document.querySelectorAll("[data-gap]")) row.removeAttribute("data-gap");
   });

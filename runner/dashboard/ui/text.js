@@ -22,7 +22,7 @@ function reveal(text) {
 }
 
 /** @param {string} text @param {number} [limit] */
-export const foreign = (text, limit = MAX_SHOWN) =>
+export const untrusted = (text, limit = MAX_SHOWN) =>
   h("bdi", { dir: "ltr" }, reveal(text.slice(0, limit)), text.length > limit && "…");
 
 /**
@@ -30,7 +30,7 @@ export const foreign = (text, limit = MAX_SHOWN) =>
  * @param {Data} data
  */
 export const excerpt = (data) =>
-  h("code.excerpt", typeof data === "string" ? foreign(data, MAX_EXCERPT) : "(binary)");
+  h("code.excerpt", typeof data === "string" ? untrusted(data, MAX_EXCERPT) : "(binary)");
 
 /**
  * Formats an API message, which starts in lower case and may quote untrusted text, as a sentence. A
@@ -38,7 +38,7 @@ export const excerpt = (data) =>
  * @param {string} message
  */
 export const sentence = (message) =>
-  foreign(
+  untrusted(
     message
       .replace(/^[a-z](?=[a-z']* )/, (first) => first.toUpperCase())
       .replace(/(?<![.?])$/, "."),
@@ -67,7 +67,7 @@ export function dataBlock(data) {
 /** @param {string} text */
 function highlight(text) {
   const tokens = text.length <= MAX_SHOWN && layOut(text);
-  if (!tokens) return foreign(text);
+  if (!tokens) return untrusted(text);
   return tokens.map(({ kind, text }) =>
     kind === "layout" ? text : h(`bdi.json-${kind}`, { dir: "ltr" }, reveal(text)),
   );

@@ -17,7 +17,7 @@ use super::{
 };
 use crate::{
     model::{JobId, State},
-    store::{self, Action, Condition, Queue, Response},
+    store::{self, Action, ActionOutcome, Condition, Queue},
 };
 
 #[derive(Deserialize, JsonSchema)]
@@ -128,24 +128,29 @@ pub async fn on_many(
     Ok(Json(views::Count { count }))
 }
 
-async fn act(queue: &Queue, action: Action, id: JobId, condition: Condition) -> Result<Response> {
+async fn act(
+    queue: &Queue,
+    action: Action,
+    id: JobId,
+    condition: Condition,
+) -> Result<ActionOutcome> {
     let state = match store::operate::on_job(queue, action, id, condition).await? {
-        Response::Waiting => "is waiting",
-        Response::Running => "is running",
-        Response::Dead => "is dead",
-        Response::Finished => "has finished",
-        Response::Blocked => "is blocked",
-        Response::Committed => {
+        ActionOutcome::Waiting => "is waiting",
+        ActionOutcome::Running => "is running",
+        ActionOutcome::Dead => "is dead",
+        ActionOutcome::Finished => "has finished",
+        ActionOutcome::Blocked => "is blocked",
+        ActionOutcome::Committed => {
             let message = format!(
                 "job {id} has committed already and waits to apply its Redis writes, so nothing was done"
             );
             return Err(ApiError::new(StatusCode::CONFLICT, message));
         }
-        Response::Changed => {
+        ActionOutcome::Changed => {
             let message = format!("job {id} has changed meanwhile, so nothing was done");
             return Err(ApiError::new(StatusCode::CONFLICT, message));
         }
-        Response::Missing => return Err(missing(id)),
+        ActionOutcome::Missing => return Err(missing(id)),
         success => return Ok(success),
     };
     Err(ApiError::new(StatusCode::CONFLICT, format!("job {id} {state}: {}", scope(action))))

@@ -14,7 +14,7 @@ use crate::model::HostError;
 
 const SMALL_BODY: u64 = 1 << 20;
 /// The longest pause, and the furthest that a sender may fall behind `SLOWEST`.
-const HEAD_START: Duration = Duration::from_secs(15);
+const GRACE_PERIOD: Duration = Duration::from_secs(15);
 /// The minimum speed of a body, in bytes a second.
 const SLOWEST: f64 = 500.0;
 
@@ -33,7 +33,7 @@ impl Incoming {
         if body.size_hint().lower() > limit {
             return Err(too_large.into());
         }
-        Ok(Self { body, remaining: limit, too_large, deadline: Instant::now() + HEAD_START })
+        Ok(Self { body, remaining: limit, too_large, deadline: Instant::now() + GRACE_PERIOD })
     }
 
     /// The next bytes, or `None` at the end.
@@ -51,7 +51,7 @@ impl Incoming {
         self.remaining =
             self.remaining.checked_sub(bytes.len() as u64).ok_or_else(|| self.too_large.clone())?;
         let earned = Duration::from_secs_f64(bytes.len() as f64 / SLOWEST);
-        self.deadline = (self.deadline + earned).min(Instant::now() + HEAD_START);
+        self.deadline = (self.deadline + earned).min(Instant::now() + GRACE_PERIOD);
         Ok(Some(bytes))
     }
 }

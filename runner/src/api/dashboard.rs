@@ -37,7 +37,7 @@ fn file(path: &str) -> Result<Response, StatusCode> {
 
 /// Adds the security headers. Every response needs them, because a job's result is untrusted
 /// content that is served from the dashboard's origin.
-pub async fn confine(mut response: Response) -> Response {
+pub async fn add_security_headers(mut response: Response) -> Response {
     const HEADERS: [(HeaderName, &str); 4] = [
         (header::CONTENT_SECURITY_POLICY, POLICY),
         (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),

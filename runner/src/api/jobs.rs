@@ -15,7 +15,7 @@ use super::{
 };
 use crate::{
     model::{Body, JobId, Name, Report, State, time::instant},
-    store::{self, Found, Queue},
+    store::{self, JobInfo, Queue},
     tenant::Tenant,
 };
 
@@ -137,16 +137,16 @@ pub fn missing(id: JobId) -> ApiError {
     ))
 }
 
-pub async fn locate(tenant: &Tenant, id: JobId) -> Result<(Queue, Found)> {
+pub async fn locate(tenant: &Tenant, id: JobId) -> Result<(Queue, JobInfo)> {
     store::find::in_any_queue(&tenant.store, id).await?.ok_or_else(|| missing(id))
 }
 
-fn summary(queue: &Queue, job: Found) -> views::Job {
+fn summary(queue: &Queue, job: JobInfo) -> views::Job {
     view(queue.name(), job.record.body.clone(), job)
 }
 
-fn view(queue: &Name, body: Bytes, job: Found) -> views::Job {
-    let Found { state, record, time_ms, version, history, result } = job;
+fn view(queue: &Name, body: Bytes, job: JobInfo) -> views::Job {
+    let JobInfo { state, record, time_ms, version, history, result } = job;
     let attempt = |Report { attempt, version, at_ms, error, log }| views::Attempt {
         attempt,
         version,

@@ -18,16 +18,16 @@ type Figure = fn(&Queue) -> f64;
 
 const QUEUE_GAUGES: [(&str, &str, Figure); 9] = [
     ("duly_jobs_waiting", "Waiting jobs, due or not.", |it| it.counts.waiting as f64),
-    ("duly_jobs_due", "Jobs and source items that could run now.", |it| it.survey.due as f64),
+    ("duly_jobs_due", "Jobs and source items that could run now.", |it| it.due_counts.due as f64),
     ("duly_jobs_running", "Running jobs, on all runners.", |it| it.counts.running as f64),
     ("duly_jobs_in_doubt", "Running jobs that are yet to be settled.", |it| {
-        it.survey.in_doubt as f64
+        it.due_counts.in_doubt as f64
     }),
     ("duly_jobs_dead", "Dead letters.", |it| it.counts.dead as f64),
     ("duly_jobs_blocked", "Committed jobs with a refused effect.", |it| it.counts.blocked as f64),
     ("duly_queue_held", "1 while a limit stops its claims.", |it| it.counts.held.is_some().into()),
     ("duly_oldest_due_seconds", "How long the oldest due job has been due.", |it| {
-        it.survey.oldest_due_ms.unwrap_or(0) as f64 / 1000.0
+        it.due_counts.oldest_due_ms.unwrap_or(0) as f64 / 1000.0
     }),
     ("duly_queue_paused", "1 while the queue is paused.", |it| it.counts.paused.into()),
 ];

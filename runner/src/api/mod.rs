@@ -56,7 +56,7 @@ pub fn router(api: Api) -> Router {
     Router::from(routes::all())
         .merge(dashboard::router())
         .layer(middleware::map_response(error::as_json))
-        .layer(middleware::map_response(dashboard::confine))
+        .layer(middleware::map_response(dashboard::add_security_headers))
         .with_state(Arc::new(api))
 }
 

@@ -20,7 +20,7 @@ use crate::{
     deploy::Share,
     model::Name,
     sources,
-    store::{self, Hold, RedisSource},
+    store::{self, HoldReason, RedisSource},
     tenant::Tenant,
 };
 
@@ -81,7 +81,7 @@ async fn of_tenant(tenant: Arc<Tenant>) -> Result<views::Status> {
         let is_stopped = |kind: &str| matches!(kind, "list" | "sorted-set" | "table");
         for queue in queues.iter_mut().filter(|it| it.sources.iter().any(|it| is_stopped(&it.kind)))
         {
-            queue.counts.held.get_or_insert_with(|| Hold::MaxWaiting.to_string());
+            queue.counts.held.get_or_insert_with(|| HoldReason::MaxWaiting.to_string());
         }
     }
     Ok(views::Status { queues, ..bare(&tenant) })
@@ -92,11 +92,11 @@ async fn queue(tenant: &Tenant, name: &Name) -> Result<views::Queue> {
     let ((_, deployment), counts) =
         tokio::try_join!(store::deployment::read(&queue), store::status::counts(&queue))?;
     let sources = deployment.sources().iter().map(|source| sources::status(source, tenant, &queue));
-    let feed = |source| RedisSource::new(source, &tenant.keys()).ok()?;
-    let redis_sources: Vec<_> = deployment.sources().iter().filter_map(feed).collect();
-    let (sources, mut survey) =
-        tokio::try_join!(try_join_all(sources), store::status::survey(&queue, &redis_sources))?;
-    survey.due += sources::table::DueRows::new(tenant, deployment.sources()).count().await;
+    let redis_source = |source| RedisSource::new(source, &tenant.keys()).ok()?;
+    let redis_sources: Vec<_> = deployment.sources().iter().filter_map(redis_source).collect();
+    let (sources, mut due_counts) =
+        tokio::try_join!(try_join_all(sources), store::status::due_counts(&queue, &redis_sources))?;
+    due_counts.due += sources::table::DueRows::new(tenant, deployment.sources()).count().await;
     let withdrawn = deployment.versions.last().and_then(|newest| {
         Some(views::Withdrawn { version: newest.number, why: newest.withdrawn.clone()? })
     });
@@ -107,7 +107,7 @@ async fn queue(tenant: &Tenant, name: &Name) -> Result<views::Queue> {
         canary,
         withdrawn,
         counts,
-        survey,
+        due_counts,
         sources,
         recent: store::chart::recent(&queue).await?,
     })

@@ -15,7 +15,7 @@ use super::{
     openapi::{about, needs, open},
     queues, settings, tenants, views,
 };
-use crate::store::{Enqueued, Scope, Setting};
+use crate::store::{Enqueued, Scope};
 
 type Routes = ApiRouter<Arc<Api>>;
 
@@ -84,7 +84,7 @@ fn deploying() -> Routes {
     let deploy = put(handlers::deploy, |operation| {
         about("deploy", "Check, compile and activate a version")(operation).input::<Json<views::Upload>>()
     });
-    let set = put(settings::set, |operation| about("set", "Set a setting")(operation).input::<Json<Setting>>());
+    let set = put(settings::set, |operation| about("set", "Set a setting")(operation).input::<Json<views::NewSetting>>());
     Routes::new()
         .api_route("/handlers/{queue}", deploy)
         .api_route("/handlers/{queue}", delete(handlers::undeploy, about("undeploy", "Stop serving a queue")))

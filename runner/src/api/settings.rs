@@ -31,7 +31,9 @@ pub async fn set(
     // The parser's own message could quote a secret.
     let malformed =
         |_| ApiError::invalid(r#"the body is written like {"value": "...", "secret": true}"#);
-    let setting: Setting = serde_json::from_slice(&read_small(body).await?).map_err(malformed)?;
+    let views::NewSetting { value, secret } =
+        serde_json::from_slice(&read_small(body).await?).map_err(malformed)?;
+    let setting = Setting { value, secret, unknown: Default::default() };
     api.deployer.configure(&tenant, &queue, &key, Some(setting)).await?;
     of_queue(&queue).await
 }
@@ -54,7 +56,7 @@ async fn of_queue(queue: &Queue) -> Result<Json<views::Settings>> {
             views::Setting { value: Some(value.clone()), secret: false, overrides: false },
         );
     }
-    for (key, Setting { value, secret }) in deployment.settings {
+    for (key, Setting { value, secret, .. }) in deployment.settings {
         settings.insert(
             key,
             views::Setting { value: (!secret).then_some(value), secret, overrides: true },

@@ -16,7 +16,7 @@ use super::{
 use crate::{
     api::views::{self, Data},
     model::Name,
-    store::{Admission, Enqueued},
+    store::{EnqueueStatus, Enqueued},
 };
 
 const BATCH_BYTES: usize = 1 << 20;
@@ -85,9 +85,9 @@ impl Enqueue {
         // Standard output holds the id alone, for scripts.
         match enqueued.status {
             _ if global.json => {}
-            Admission::Queued => {}
-            Admission::Replaced => eprintln!("It replaced the waiting job with the same key."),
-            Admission::Duplicate => {
+            EnqueueStatus::Queued => {}
+            EnqueueStatus::Replaced => eprintln!("It replaced the waiting job with the same key."),
+            EnqueueStatus::Duplicate => {
                 eprintln!("Dropped as a duplicate: job {id} waits with this key.")
             }
         }

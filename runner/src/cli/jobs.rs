@@ -11,7 +11,7 @@ use super::{
 use crate::{
     api::views,
     model::{JobId, Name, State},
-    store::{Action, Response},
+    store::{Action, ActionOutcome},
 };
 
 const GROUPS_AT_ONCE: usize = 1000;
@@ -191,11 +191,14 @@ impl Selection {
 
         // A refusal is printed, and the remaining jobs are still tried.
         let act = |id| client.post::<views::Acted>(&format!("jobs/{id}/{action}"), &[]);
-        let jobs: Vec<_> =
-            self.ids.iter().filter_map(|id| act(id).inspect_err(output::complain).ok()).collect();
+        let jobs: Vec<_> = self
+            .ids
+            .iter()
+            .filter_map(|id| act(id).inspect_err(output::print_error).ok())
+            .collect();
         let refused = (self.ids.len() - jobs.len()) as u64;
         let line = |views::Acted { id, status }: &views::Acted| match status {
-            Response::Marked => {
+            ActionOutcome::Marked => {
                 format!("{id} is running, and is cancelled unless it commits first")
             }
             _ => format!("{id} {done}"),

@@ -27,7 +27,7 @@ impl Output {
             // `\u` is valid.
             escape(&serde_json::to_string_pretty(value)?, |c| format!("\\u{:04x}", u32::from(c)))
         } else {
-            harmless(&describe(value))
+            escape_controls(&describe(value))
         };
         Ok(writeln!(io::stdout(), "{text}")?)
     }
@@ -38,16 +38,16 @@ pub fn failure(error: &anyhow::Error) -> ExitCode {
     if error.downcast_ref::<io::Error>().is_some_and(|e| e.kind() == io::ErrorKind::BrokenPipe) {
         return ExitCode::SUCCESS;
     }
-    complain(error);
+    print_error(error);
     ExitCode::FAILURE
 }
 
-pub fn complain(error: &anyhow::Error) {
-    eprintln!("error: {}", harmless(&format!("{error:#}")));
+pub fn print_error(error: &anyhow::Error) {
+    eprintln!("error: {}", escape_controls(&format!("{error:#}")));
 }
 
 /// Escapes characters that could control a terminal or reorder its text. Newlines and tabs are kept.
-pub fn harmless(text: &str) -> String {
+pub fn escape_controls(text: &str) -> String {
     escape(text, |c| c.escape_default().to_string())
 }
 
@@ -66,7 +66,7 @@ fn escape(text: &str, spell: impl Fn(char) -> String) -> String {
 
 /// Aligned columns, with each cell on one line.
 pub fn table<H: Display>(header: &[H], rows: impl IntoIterator<Item = Vec<String>>) -> String {
-    let cell = |text: String| harmless(&text).replace(['\n', '\t'], " ");
+    let cell = |text: String| escape_controls(&text).replace(['\n', '\t'], " ");
     let mut table = Table::new();
     table.load_style(presets::NOTHING).set_header(header.iter().map(|name| cell(name.to_string())));
     table.add_rows(rows.into_iter().map(|row| row.into_iter().map(cell)));
@@ -128,7 +128,10 @@ mod tests {
 
     #[test]
     fn no_escape_sequence_reaches_the_terminal() {
-        assert_eq!(harmless("a\x1b[2J\u{9b}\r\u{202e}é\n"), "a\\u{1b}[2J\\u{9b}\\r\\u{202e}é\n");
+        assert_eq!(
+            escape_controls("a\x1b[2J\u{9b}\r\u{202e}é\n"),
+            "a\\u{1b}[2J\\u{9b}\\r\\u{202e}é\n"
+        );
         assert_eq!(table(&["A", "B"], [vec!["x\ny".into(), "\x07".into()]]), "A    B\nx y  \\u{7}");
     }
 }

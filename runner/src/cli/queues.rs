@@ -67,7 +67,7 @@ fn describe(status: &views::Status) -> String {
         };
         let figures = [
             counts.waiting,
-            queue.survey.due,
+            queue.due_counts.due,
             counts.running,
             counts.blocked,
             counts.dead,

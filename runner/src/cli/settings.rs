@@ -5,7 +5,7 @@ use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use ureq::http::Method;
 
 use super::{Global, client::Client, input, output::table};
-use crate::{api::views, model::Name, store::Setting};
+use crate::{api::views, model::Name};
 
 #[derive(clap::Subcommand)]
 pub enum Settings {
@@ -37,7 +37,7 @@ impl Settings {
                 if value == "-" {
                     value = input::text(value.into())?.trim_end_matches(['\r', '\n']).into();
                 }
-                client.send(Method::PUT, &path(name, &key), &Setting { value, secret })?
+                client.send(Method::PUT, &path(name, &key), &views::NewSetting { value, secret })?
             }
             Self::Unset { name, key } => client.delete(&path(name, &key))?,
             Self::List { name } => client.get(&format!("handlers/{name}/config"), &[])?,

@@ -48,7 +48,7 @@ impl HttpHosts {
     }
 
     /// Whether the origin is listed by its own name or by a `*.domain`, and not only by a bare `*`.
-    pub fn names(&self, wanted: &Origin) -> bool {
+    pub fn lists_by_name(&self, wanted: &Origin) -> bool {
         self.matches(wanted, false)
     }
 

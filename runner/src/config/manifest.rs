@@ -228,7 +228,7 @@ mod tests {
     }
 
     #[test]
-    fn mistakes_give_their_line_and_the_mend() {
+    fn mistakes_give_their_line_and_the_fix() {
         for (text, expected) in [
             ("atempts = 3", "line 2: unknown key \"atempts\"; did you mean `attempts`?"),
             ("timeout = '30'", "line 2: \"30\" has no unit"),

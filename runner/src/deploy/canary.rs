@@ -7,9 +7,9 @@ use super::{Edits, Result, change};
 use crate::store::{self, Deployment, Queue, VersionStats};
 
 /// The fewest failures of the canary, and attempts of the active version, on which to base a decision.
-const FEWEST: u64 = 5;
+const MIN_SAMPLES: u64 = 5;
 /// By how many standard errors the canary's failure rate must exceed the active version's.
-const CLEARLY: f64 = 3.0;
+const STANDARD_ERRORS: f64 = 3.0;
 
 /// A canary, and its percentage of the attempts.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize, JsonSchema)]
@@ -44,13 +44,13 @@ pub async fn check_canary(queue: &Queue, deployment: &Deployment) -> Result<Opti
 fn reason_to_withdraw(canary: VersionStats, active: VersionStats) -> Option<String> {
     let [(failed, tried), (active_failed, active_tried)] =
         [canary, active].map(|it| (it.failed, it.failed + it.done));
-    if failed < FEWEST || active_tried < FEWEST {
+    if failed < MIN_SAMPLES || active_tried < MIN_SAMPLES {
         return None;
     }
     let rate = |failed: u64, tried: u64| failed as f64 / tried as f64;
     let pooled = rate(failed + active_failed, tried + active_tried);
     let error = (pooled * (1.0 - pooled) * (rate(1, tried) + rate(1, active_tried))).sqrt();
-    (rate(failed, tried) - rate(active_failed, active_tried) > CLEARLY * error).then(|| {
+    (rate(failed, tried) - rate(active_failed, active_tried) > STANDARD_ERRORS * error).then(|| {
         format!(
             "it failed {failed} of {tried} attempts, \
              and the active version {active_failed} of {active_tried}"

@@ -46,6 +46,7 @@ impl Installation {
         let active = store::deployment::read(queue).await?.1.active;
         let canary = match request.canary.zip(active) {
             Some((percent, active)) => Some(Canary {
+                unknown: Default::default(),
                 version: 0,
                 percent,
                 baseline: store::version_stats::read(queue, active).await?,

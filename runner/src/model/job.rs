@@ -318,7 +318,7 @@ pub(super) mod tests {
     }
 
     #[test]
-    fn unknown_marks_and_fields_are_passed_over() {
+    fn unknown_flags_and_fields_are_passed_over() {
         let (head, extension) = ([2, 8, 0, 0, 0, 0, 0], [0x80, 1, 0, 3, 9, 9, 9]);
         let bytes = [JobId::random(7, 0).as_bytes(), &head, &extension, b"body"].concat();
         let Record { flags, body, .. } = Record::decode(bytes.into()).unwrap();

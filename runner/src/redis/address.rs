@@ -15,7 +15,7 @@ const MALFORMED: &str = "`redis` is not a URL such as redis://HOST:PORT, \
      (special characters in a password need %XX)";
 
 /// A host and a port.
-pub(super) type Place = (String, u16);
+pub(super) type HostPort = (String, u16);
 
 /// The parsed `redis` URL.
 #[derive(Clone)]
@@ -30,7 +30,7 @@ pub struct Address {
 pub(super) enum Kind {
     Single,
     Sentinel { name: String, sentinels: Vec<ConnectionInfo> },
-    Cluster { seeds: Vec<Place> },
+    Cluster { seeds: Vec<HostPort> },
 }
 
 /// The URL's query parameters, which duly reads itself because the redis crate does not know them.
@@ -87,7 +87,7 @@ impl Address {
             "cluster" => {
                 ensure!(matches!(path, "" | "0"), "a cluster has no numbered databases");
                 let nodes = each("")?;
-                let seeds = nodes.iter().filter_map(place).collect();
+                let seeds = nodes.iter().filter_map(host_port).collect();
                 Ok(Self { primary: tuned(nodes[0].clone()), kind: Kind::Cluster { seeds } })
             }
             _ => bail!(MALFORMED),
@@ -99,15 +99,15 @@ impl Address {
     }
 
     /// How to connect to the server at a place that Sentinel or the cluster has named.
-    pub(super) fn at(&self, place: Place) -> ConnectionInfo {
-        moved(&self.primary, place)
+    pub(super) fn at(&self, place: HostPort) -> ConnectionInfo {
+        with_host_port(&self.primary, place)
     }
 
     /// The host names of the configured Sentinels or cluster seeds, leaving out IP addresses.
     pub(super) fn host_names(&self) -> Vec<String> {
         let places = match &self.kind {
             Kind::Single => Vec::new(),
-            Kind::Sentinel { sentinels, .. } => sentinels.iter().filter_map(place).collect(),
+            Kind::Sentinel { sentinels, .. } => sentinels.iter().filter_map(host_port).collect(),
             Kind::Cluster { seeds } => seeds.clone(),
         };
         places
@@ -119,7 +119,7 @@ impl Address {
 }
 
 /// Copies a server's login and TLS settings to another host and port.
-pub(super) fn moved(server: &ConnectionInfo, (host, port): Place) -> ConnectionInfo {
+pub(super) fn with_host_port(server: &ConnectionInfo, (host, port): HostPort) -> ConnectionInfo {
     server.clone().set_addr(match server.addr().clone() {
         ConnectionAddr::TcpTls { insecure, tls_params, .. } => {
             ConnectionAddr::TcpTls { host, port, insecure, tls_params }
@@ -180,7 +180,7 @@ impl Options {
     }
 }
 
-pub(super) fn place(server: &ConnectionInfo) -> Option<Place> {
+pub(super) fn host_port(server: &ConnectionInfo) -> Option<HostPort> {
     match server.addr() {
         ConnectionAddr::Tcp(host, port) | ConnectionAddr::TcpTls { host, port, .. } => {
             Some((host.clone(), *port))
@@ -212,7 +212,7 @@ mod tests {
         };
         assert_eq!(login(&primary), r#"Some("duly") Some("p@ss") 3"#);
         assert_eq!(login(&sentinels[1]), r#"None Some("s&+") 0"#);
-        assert_eq!((&*name, place(&sentinels[1])), ("shop", Some(("::1".into(), 2))));
+        assert_eq!((&*name, host_port(&sentinels[1])), ("shop", Some(("::1".into(), 2))));
     }
 
     #[test]

@@ -43,7 +43,7 @@ impl Listener for NoListener {
     fn pushed(&self, _: PushInfo) {}
 }
 
-type Connecting = Shared<BoxFuture<'static, RedisResult<Wire>>>;
+type Connecting = Shared<BoxFuture<'static, RedisResult<ReplicatedSocket>>>;
 
 /// Sends each command at most once. After an error for which [`is_outage`] is true, the command may
 /// or may not have run, and the next one gets a new socket.
@@ -59,7 +59,7 @@ pub(super) struct Connection {
 
 /// One socket, and how much of what was written on it a replica has confirmed.
 #[derive(Clone)]
-pub(super) struct Wire {
+pub(super) struct ReplicatedSocket {
     socket: MultiplexedConnection,
     confirmed: Arc<tokio::sync::Mutex<Confirmed>>,
 }
@@ -89,21 +89,21 @@ impl Connection {
         &self,
         command: &Cmd,
         asking: bool,
-    ) -> RedisResult<(T, Wire)> {
+    ) -> RedisResult<(T, ReplicatedSocket)> {
         let (generation, connecting) = {
             let (generation, connecting) = &mut *self.current.lock().unwrap();
             (*generation, connecting.get_or_insert_with(|| self.connect(*generation)).clone())
         };
-        let mut wire = connecting.await.inspect_err(|_| forget(&self.current, generation))?;
+        let mut socket = connecting.await.inspect_err(|_| forget(&self.current, generation))?;
         let reply = match asking {
-            false => command.query_async(&mut wire.socket).await,
-            true => Box::pin(wire.ask(command)).await,
+            false => command.query_async(&mut socket.socket).await,
+            true => Box::pin(socket.ask(command)).await,
         };
         let reply = reply.map_err(unwrapped);
         if reply.as_ref().is_err_and(|error| is_outage(error) && !is_redirect(error)) {
             forget(&self.current, generation);
         }
-        Ok((reply?, wire))
+        Ok((reply?, socket))
     }
 
     fn connect(&self, generation: u64) -> Connecting {
@@ -128,13 +128,13 @@ impl Connection {
             if let Some(listener) = listener {
                 listener.connected(&mut socket).await?;
             }
-            Ok(Wire { socket, confirmed: Arc::new(Confirmed::nothing().into()) })
+            Ok(ReplicatedSocket { socket, confirmed: Arc::new(Confirmed::nothing().into()) })
         });
         task.map(|joined| joined.map_err(io::Error::from)?).boxed().shared()
     }
 }
 
-impl Wire {
+impl ReplicatedSocket {
     /// Sends `ASKING` and the command in one pipeline, so that no other command comes between them.
     async fn ask<T: FromRedisValue>(&mut self, command: &Cmd) -> RedisResult<T> {
         let mut both = redis::pipe();

@@ -10,7 +10,7 @@ use tokio::{net::lookup_host, runtime::Handle};
 
 use super::{
     Address,
-    address::{moved, place},
+    address::{host_port, with_host_port},
 };
 
 #[derive(Clone)]
@@ -37,15 +37,15 @@ impl Dialer {
             Client::open(server)?.get_multiplexed_async_connection_with_config(&config).await
         };
         let (error, (host, port)) =
-            match (open(server.clone(), config.clone()).await, place(&server)) {
+            match (open(server.clone(), config.clone()).await, host_port(&server)) {
                 (Err(error), Some(at)) if error.to_string().contains("not valid for name") => {
                     (error, at)
                 }
                 (opened, _) => return opened,
             };
         for name in self.names.iter().filter(|&name| *name != host) {
-            let config = config.clone().set_dns_resolver(Always(host.clone()));
-            match open(moved(&server, (name.clone(), port)), config).await {
+            let config = config.clone().set_dns_resolver(FixedResolver(host.clone()));
+            match open(with_host_port(&server, (name.clone(), port)), config).await {
                 Err(other) if other.to_string().contains("not valid for name") => {}
                 opened => return opened,
             }
@@ -55,9 +55,9 @@ impl Dialer {
 }
 
 /// A DNS resolver that resolves every name to one host.
-struct Always(String);
+struct FixedResolver(String);
 
-impl AsyncDNSResolver for Always {
+impl AsyncDNSResolver for FixedResolver {
     fn resolve<'a, 'b: 'a>(
         &'a self,
         _: &'b str,

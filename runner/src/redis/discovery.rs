@@ -11,7 +11,7 @@ use tokio::time::timeout;
 
 use super::{
     Address,
-    address::{Kind, Place, place},
+    address::{HostPort, Kind, host_port},
     connection::{Connection, TIMEOUT},
     dialer::Dialer,
     errors::outage,
@@ -23,7 +23,7 @@ const SENTINEL_TIMEOUT: Duration = Duration::from_secs(1);
 
 pub(super) struct SlotMap {
     /// Which primary has which slots.
-    pub ranges: Vec<(RangeInclusive<u16>, Place)>,
+    pub ranges: Vec<(RangeInclusive<u16>, HostPort)>,
     /// Whether the Sentinel or node that answered can reach a majority of its peers.
     pub has_majority: bool,
 }
@@ -33,7 +33,7 @@ pub(super) struct SlotMap {
 struct SentinelView {
     epoch: u64,
     has_majority: bool,
-    primary: Place,
+    primary: HostPort,
 }
 
 pub(super) struct Discovery {
@@ -93,7 +93,8 @@ impl Discovery {
         let ranges = select_ok(answers).await?.0;
 
         let named = Vec::from_iter(ranges.iter().flat_map(|(_, nodes)| nodes));
-        let is_at = |node: &Connection, at: &Place| place(&node.address).as_ref() == Some(at);
+        let is_at =
+            |node: &Connection, at: &HostPort| host_port(&node.address).as_ref() == Some(at);
         let is_gone = |node: &mut Arc<Connection>| !named.iter().any(|at| is_at(node, at));
         self.contacts.extract_if(seeds.., is_gone).for_each(drop);
         for at in named {
@@ -103,7 +104,7 @@ impl Discovery {
                     .push(Connection::new(server, TIMEOUT, None, self.dialer.clone()).into());
             }
         }
-        let owned = |(slots, nodes): (_, Vec<Place>)| Some((slots, nodes.into_iter().next()?));
+        let owned = |(slots, nodes): (_, Vec<HostPort>)| Some((slots, nodes.into_iter().next()?));
         Ok(SlotMap { ranges: ranges.into_iter().filter_map(owned).collect(), has_majority: true })
     }
 }
@@ -119,13 +120,13 @@ async fn view_of(sentinel: &Connection, name: &str) -> RedisResult<SentinelView>
 }
 
 /// Each range of slots with its nodes, the primary first.
-async fn slots(node: &Connection) -> RedisResult<Vec<(RangeInclusive<u16>, Vec<Place>)>> {
+async fn slots(node: &Connection) -> RedisResult<Vec<(RangeInclusive<u16>, Vec<HostPort>)>> {
     let info: InfoDict = node.query(redis::cmd("CLUSTER").arg("INFO")).await?;
     if info.get::<String>("cluster_state").is_none_or(|state| state != "ok") {
         return Err(outage("the cluster is down"));
     }
     let ranges: Vec<Vec<Value>> = node.query(redis::cmd("CLUSTER").arg("SLOTS")).await?;
-    let (own_host, _) = place(&node.address).unwrap_or_default();
+    let (own_host, _) = host_port(&node.address).unwrap_or_default();
     let holder = |holder: &Value| {
         let [host, port, ..] = holder.as_sequence()? else { return None };
         // An empty host means the node that was asked.

@@ -55,7 +55,7 @@ impl Profile {
     }
 
     /// A warning of what a crash of Redis would lose. `None` if every write is fsynced.
-    pub fn forgets(&self) -> Option<&'static str> {
+    pub fn durability_warning(&self) -> Option<&'static str> {
         match (self.append_only, self.fsync.as_deref()) {
             (true, Some("always")) => None,
             (true, Some(_)) => Some(

@@ -9,7 +9,7 @@ use redis::{Cmd, FromRedisValue, RedisResult};
 use tokio::time::sleep;
 
 use super::{
-    connection::{Connection, TIMEOUT, Wire},
+    connection::{Connection, ReplicatedSocket, TIMEOUT},
     node::Node,
     topology::Topology,
 };
@@ -28,19 +28,19 @@ pub struct Link {
 }
 
 /// The reply to a write that a failover could still lose. [`Self::replicated`] waits until it is safe.
-pub struct Answer<'a, T> {
+pub struct UnconfirmedReply<'a, T> {
     pub reply: T,
     topology: &'a Topology,
     node: Arc<Node>,
-    wire: Wire,
+    socket: ReplicatedSocket,
 }
 
-impl<T> Answer<'_, T> {
+impl<T> UnconfirmedReply<'_, T> {
     /// Returns the reply once a replica has the write. With no replicas, it checks instead that the
     /// server is still the primary.
     pub async fn replicated(self) -> RedisResult<T> {
         match self.node.has_replicas().await? {
-            true => self.node.wait_for_replica(self.wire).await?,
+            true => self.node.wait_for_replica(self.socket).await?,
             false => self.topology.confirm_primary(&self.node).await?,
         }
         Ok(self.reply)
@@ -79,13 +79,18 @@ impl Link {
         self.send(command).await?.replicated().await
     }
 
-    pub async fn send<T: FromRedisValue>(&self, command: &Cmd) -> RedisResult<Answer<'_, T>> {
+    pub async fn send<T: FromRedisValue>(
+        &self,
+        command: &Cmd,
+    ) -> RedisResult<UnconfirmedReply<'_, T>> {
         let Self { topology, slot, connection, redirect_for } = self;
         let (mut node, mut asking) = (topology.owner(*slot).await?, false);
         let mut refused_since = None;
         loop {
             let error = match connection(&node).send(command, asking).await {
-                Ok((reply, wire)) => return Ok(Answer { reply, topology, node, wire }),
+                Ok((reply, socket)) => {
+                    return Ok(UnconfirmedReply { reply, topology, node, socket });
+                }
                 Err(error) => error,
             };
             let is_repeat = refused_since.is_some();

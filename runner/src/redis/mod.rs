@@ -58,7 +58,7 @@ impl Redis {
     }
 
     /// A handle for a key's slot, and so for all keys with its hash tag. Handles share connections.
-    pub fn at(&self, key: &str) -> Self {
+    pub fn for_key(&self, key: &str) -> Self {
         let hashed = hash_tag(key).unwrap_or(key).as_bytes();
         let slot = crc16::State::<crc16::XMODEM>::calculate(hashed) % discovery::SLOTS;
         Self::of_slot(self.topology.clone(), slot)

@@ -12,7 +12,7 @@ use redis::{ConnectionInfo, RedisResult};
 
 use super::{
     Watcher,
-    connection::{Connection, TIMEOUT, Wire},
+    connection::{Connection, ReplicatedSocket, TIMEOUT},
     dialer::Dialer,
     errors::outage,
     replication::Replication,
@@ -31,7 +31,7 @@ pub(super) struct Node {
     pub guests: Connection,
     pub bulk: Connection,
     /// Set once the server has been demoted or replaced as primary.
-    pub former: AtomicBool,
+    pub demoted: AtomicBool,
     replicas: Mutex<Replicas>,
     lagging: AtomicBool,
 }
@@ -55,7 +55,7 @@ impl Node {
             guests: open(TIMEOUT, None),
             bulk: open(BULK_TIMEOUT, None),
             replicas: Mutex::new(Replicas::Unknown),
-            former: AtomicBool::new(false),
+            demoted: AtomicBool::new(false),
             lagging: AtomicBool::new(false),
         })
     }
@@ -92,8 +92,8 @@ impl Node {
     }
 
     /// Waits until a replica has what was written on the socket. An outage if none confirms in time.
-    pub async fn wait_for_replica(&self, mut wire: Wire) -> RedisResult<()> {
-        let (confirmed, redis) = (wire.is_replicated().await?, self.address().addr());
+    pub async fn wait_for_replica(&self, mut socket: ReplicatedSocket) -> RedisResult<()> {
+        let (confirmed, redis) = (socket.is_replicated().await?, self.address().addr());
         match (self.lagging.swap(!confirmed, Relaxed), confirmed) {
             (false, false) => {
                 tracing::warn!(%redis, "no replica confirms writes; jobs wait for one")

@@ -2,7 +2,7 @@ use std::sync::OnceLock;
 
 use redis::{Cmd, FromRedisValue, RedisResult, ToRedisArgs};
 
-use super::{Link, link::Answer};
+use super::{Link, link::UnconfirmedReply};
 
 /// A Lua script. It is sent by its digest, and in full only after a `NOSCRIPT` error.
 pub struct Script {
@@ -49,7 +49,10 @@ impl Call {
         self.send(link).await?.replicated().await
     }
 
-    pub async fn send<'a, T: FromRedisValue>(&self, link: &'a Link) -> RedisResult<Answer<'a, T>> {
+    pub async fn send<'a, T: FromRedisValue>(
+        &self,
+        link: &'a Link,
+    ) -> RedisResult<UnconfirmedReply<'a, T>> {
         match link.send(&self.command).await {
             Err(error) if error.code() == Some("NOSCRIPT") => {
                 let mut whole = redis::cmd("EVAL");

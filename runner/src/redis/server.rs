@@ -20,7 +20,7 @@ impl Redis {
 
     /// The servers that hold this slot's keys: its primary and, while a cluster migrates the slot,
     /// the target, which gets all new keys. `absent` is a key of the slot that does not exist.
-    pub async fn holders(&self, absent: &str) -> RedisResult<Vec<Server>> {
+    pub async fn servers_with_keys(&self, absent: &str) -> RedisResult<Vec<Server>> {
         let owner = self.server().await?;
         if !self.is_cluster() {
             return Ok(vec![owner]);
@@ -36,12 +36,12 @@ impl Redis {
 impl Server {
     /// Whether both are the same primary. A demoted one differs from its successor at the same address.
     pub fn is(&self, other: &Self) -> bool {
-        self.0.address().addr() == other.0.address().addr() && !self.is_former()
+        self.0.address().addr() == other.0.address().addr() && !self.is_demoted()
     }
 
     /// Whether the server has stopped being a primary.
-    pub fn is_former(&self) -> bool {
-        self.0.former.load(Relaxed)
+    pub fn is_demoted(&self) -> bool {
+        self.0.demoted.load(Relaxed)
     }
 
     pub fn subscribe(&self, listener: Arc<dyn Listener>) -> Subscription {

@@ -13,7 +13,7 @@ use tokio::sync::Mutex;
 
 use super::{
     Address, Watcher,
-    address::{Kind, Place, place},
+    address::{HostPort, Kind, host_port},
     dialer::Dialer,
     discovery::{Discovery, SLOTS, SlotMap},
     errors::outage,
@@ -106,7 +106,7 @@ impl Topology {
         let named = || {
             let (host, port) = error.redirect_node()?.0.rsplit_once(':')?;
             // An empty host means that of the node that replied.
-            let host = if host.is_empty() { place(node.address())?.0 } else { host.into() };
+            let host = if host.is_empty() { host_port(node.address())?.0 } else { host.into() };
             Some((host, port.parse().ok()?))
         };
         match error.code()? {
@@ -132,7 +132,7 @@ impl Topology {
                 .unwrap()
                 .confirmed
                 .is_some_and(|at| at.elapsed() < CONFIRMED_FOR);
-            recently && !node.former.load(Relaxed)
+            recently && !node.demoted.load(Relaxed)
         };
         if !matches!(self.address.kind, Kind::Sentinel { .. }) || is_confirmed() {
             self.doubted.store(false, Relaxed);
@@ -148,7 +148,7 @@ impl Topology {
     }
 
     /// Returns the node that a redirect names. With a `slot` (for `MOVED`), records it as the new owner.
-    fn redirect(&self, place: Place, slot: Option<u16>) -> Arc<Node> {
+    fn redirect(&self, place: HostPort, slot: Option<u16>) -> Arc<Node> {
         let mut shards = self.shards.write().unwrap();
         let index = self.index(&mut shards, self.address.at(place));
         if let Some(owner) = slot.and_then(|slot| shards.owners.get_mut(usize::from(slot)))
@@ -162,7 +162,7 @@ impl Topology {
     /// Closes all connections to a server that has become a replica. After a managed service's
     /// failover, new connections to the same address reach the new primary.
     pub fn abandon(&self, demoted: &Arc<Node>) {
-        demoted.former.store(true, Relaxed);
+        demoted.demoted.store(true, Relaxed);
         let mut shards = self.shards.write().unwrap();
         if let Some(node) = shards.nodes.iter_mut().find(|node| Arc::ptr_eq(node, demoted)) {
             *node = Node::new(demoted.address().clone(), self.watcher.clone(), &self.dialer);
@@ -183,7 +183,7 @@ impl Topology {
         let Some(SlotMap { ranges, has_majority }) = discovery.ask().await? else { return Ok(()) };
         let mut old = self.shards.write().unwrap();
         let has_slots = |node: &Arc<Node>| {
-            ranges.iter().any(|(_, at)| place(node.address()).as_ref() == Some(at))
+            ranges.iter().any(|(_, at)| host_port(node.address()).as_ref() == Some(at))
         };
         let mut new = Shards {
             nodes: old.nodes.iter().filter(|node| has_slots(node)).cloned().collect(),
@@ -191,7 +191,7 @@ impl Topology {
             confirmed: has_majority.then_some(asked),
         };
         for node in old.primaries().filter(|node| !has_slots(node)) {
-            node.former.store(true, Relaxed);
+            node.demoted.store(true, Relaxed);
         }
         for (slots, place) in ranges {
             let index = self.index(&mut new, self.address.at(place));

@@ -69,7 +69,7 @@ async fn on(
     prefixes.check(&name, &prefix)?;
     let store = registry.store_of(&name, &prefix).await?;
     let tenant = Arc::new(Tenant::new(name, grants, store, &prefixes)?);
-    tenant.database.iter().for_each(|database| database.do_without_receipts());
+    tenant.database.iter().for_each(|database| database.disable_receipts());
     let (body, stored) = match input {
         Input::Payload(payload) => (Body { metadata: Vec::new(), payload: payload.into() }, None),
         Input::Job(id) => {

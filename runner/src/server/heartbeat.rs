@@ -93,7 +93,7 @@ impl Reporter {
             concurrency,
             draining: self.draining.is_cancelled(),
         };
-        self.fleet.announce(runner).await?;
+        self.fleet.heartbeat(runner).await?;
         self.fleet.raise_layout().await.map(drop)
     }
 }

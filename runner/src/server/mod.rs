@@ -184,14 +184,14 @@ async fn check_redis(redis: &Redis) -> Result<Option<&'static str>> {
         }
         sleep(Duration::from_millis(50)).await;
     }
-    let mut forgets = None;
+    let mut durability_warning = None;
     for shard in redis.shards().await? {
         let profile = Profile::read(&shard).await;
         let profile = profile.map_err(|error| anyhow!(shard.explain(&error)))?;
         profile.check()?;
-        forgets = forgets.or(profile.forgets());
+        durability_warning = durability_warning.or(profile.durability_warning());
     }
-    Ok(forgets)
+    Ok(durability_warning)
 }
 
 /// Refuses a Redis that forbids a command that the runner needs.

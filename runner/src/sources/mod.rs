@@ -95,8 +95,8 @@ pub async fn status(source: &Source, tenant: &Tenant, queue: &Queue) -> RedisRes
     }
     match source {
         Source::SortedSet { .. } | Source::List { .. } => {
-            if let Ok(Some(feed)) = RedisSource::new(source, &tenant.keys()) {
-                status = store::status::of_redis_source(queue, &feed).await?;
+            if let Ok(Some(redis_source)) = RedisSource::new(source, &tenant.keys()) {
+                status = store::status::of_redis_source(queue, &redis_source).await?;
             }
         }
         Source::Table(table) => {

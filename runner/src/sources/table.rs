@@ -13,7 +13,7 @@ use crate::{
     config::{Source, TableSource},
     model::{Body, Effect, Effects, JobId, Name, NewJob, Record, State},
     sql::{SqlError, Table, Transaction},
-    store::{self, Found, Queue, SourceState},
+    store::{self, JobInfo, Queue, SourceState},
     tenant::Tenant,
 };
 
@@ -126,10 +126,10 @@ pub(super) async fn blocked_transfer(
     let blocked =
         store::find::list(&tenant.store.queue(&Name::transfers()), State::Blocked, BLOCKED_AT_ONCE)
             .await?;
-    let is_ours = |job: &Found| {
+    let is_ours = |job: &JobInfo| {
         Transfer::decode(job.record.body.clone()).is_some_and(|it| it.queue == *queue)
     };
-    Ok(blocked.into_iter().find(is_ours).map(|Found { record: Record { id, .. }, .. }| {
+    Ok(blocked.into_iter().find(is_ours).map(|JobInfo { record: Record { id, .. }, .. }| {
         format!(
             "rows that have left the table are held by the blocked job {id}: see `duly job {id}`"
         )

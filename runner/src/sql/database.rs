@@ -51,7 +51,7 @@ impl Database {
     }
 
     /// Keeps this process from creating the receipts table. For a dry run, which commits nothing.
-    pub fn do_without_receipts(&self) {
+    pub fn disable_receipts(&self) {
         self.pool.connector.will_commit.store(false, Relaxed);
     }
 
@@ -75,7 +75,10 @@ impl Database {
         queue: &Name,
         limit: Duration,
     ) -> Result<Connection> {
-        self.pool.begin(queue, limit, &self.health).await.inspect_err(|error| self.notice(error))
+        self.pool
+            .begin(queue, limit, &self.health)
+            .await
+            .inspect_err(|error| self.record_if_outage(error))
     }
 
     /// Settles a job in doubt. Returns its effects if it committed. Otherwise no attempt with a
@@ -152,7 +155,7 @@ impl Database {
             let (database, queue) = (self.clone(), queue.clone());
             let probe = tokio::spawn(async move {
                 if database.probe(&queue, Instant::now()).await {
-                    database.log_weaknesses().await;
+                    database.log_durability_warnings().await;
                 }
             });
             let _ = timeout(FIRST_PROBE_WITHIN, probe).await;
@@ -171,7 +174,7 @@ impl Database {
     }
 
     /// Begins an outage, if the error means one.
-    pub(super) fn notice(self: &Arc<Self>, error: &SqlError) {
+    pub(super) fn record_if_outage(self: &Arc<Self>, error: &SqlError) {
         if let SqlError::Down(outage) = error {
             self.begin_outage(outage);
         }
@@ -214,12 +217,11 @@ impl Database {
         tried.await.map_err(Outage::from)
     }
 
-    async fn log_weaknesses(&self) {
-        let found = async {
-            with_timeout(durability::weaknesses(&mut *self.connect().await?.session)).await
-        };
-        for weakness in found.await.unwrap_or_default() {
-            tracing::warn!(tenant = %self.tenant, "{weakness}");
+    async fn log_durability_warnings(&self) {
+        let found =
+            async { with_timeout(durability::warnings(&mut *self.connect().await?.session)).await };
+        for warning in found.await.unwrap_or_default() {
+            tracing::warn!(tenant = %self.tenant, "{warning}");
         }
     }
 }

@@ -44,14 +44,14 @@ impl Conditions {
                     "SELECT {column}, CHARSET({column}) = 'binary' FROM {table} \
                      WHERE {column} IS NOT NULL LIMIT 1"
                 );
-                Self::mysql(column, &session.host(&sample, &[]).await?.rows.concat())
+                Self::mysql(column, &session.run_trusted(&sample, &[]).await?.rows.concat())
             }
             Dialect::Postgres => {
                 // COALESCE with a bare NULL takes a domain down to its base type.
                 let kind = format!(
                     "SELECT pg_typeof(COALESCE((SELECT {column} FROM {table} LIMIT 0), NULL))::text"
                 );
-                match &session.host(&kind, &[]).await?.rows.concat()[..] {
+                match &session.run_trusted(&kind, &[]).await?.rows.concat()[..] {
                     [Value::Text(kind)] => Self::postgres(column, kind),
                     _ => Self::postgres(column, "text"),
                 }

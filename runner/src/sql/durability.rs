@@ -19,7 +19,7 @@ const POSTGRES_UNLOGGED: &str = "SELECT oid::regclass::text FROM pg_class \
 const LOSES: &str = "can lose the SQL of the latest jobs, whose Redis writes stay";
 
 /// Returns a warning for each unsafe setting, which says what can be lost and what prevents that.
-pub(super) async fn weaknesses(session: &mut (dyn Session + 'static)) -> Result<Vec<String>> {
+pub(super) async fn warnings(session: &mut (dyn Session + 'static)) -> Result<Vec<String>> {
     match session.dialect() {
         Dialect::MySql { .. } => of_mysql(session).await,
         Dialect::Postgres => of_postgres(session).await,
@@ -30,8 +30,8 @@ pub(super) async fn weaknesses(session: &mut (dyn Session + 'static)) -> Result<
 /// Fails if a commit on PostgreSQL would wait for a standby, and none is connected.
 pub(super) async fn check_standby(session: &mut (dyn Session + 'static)) -> Result<()> {
     if session.dialect() == Dialect::Postgres
-        && session.texts("SHOW synchronous_standby_names").await? != [""]
-        && session.texts(POSTGRES_REPLICAS).await.is_ok_and(|count| count == ["0"])
+        && session.query_strings("SHOW synchronous_standby_names").await? != [""]
+        && session.query_strings(POSTGRES_REPLICAS).await.is_ok_and(|count| count == ["0"])
     {
         return Err(SqlError::misconfigured(
             "commits would wait for a standby, and none is connected: start one, or empty \
@@ -43,17 +43,18 @@ pub(super) async fn check_standby(session: &mut (dyn Session + 'static)) -> Resu
 
 async fn of_postgres(session: &mut (dyn Session + 'static)) -> Result<Vec<String>> {
     let mut found = Vec::new();
-    if session.texts("SHOW fsync").await? == ["off"] {
+    if session.query_strings("SHOW fsync").await? == ["off"] {
         found
             .push(format!("a crash of the database's machine {LOSES}; `fsync = on` prevents that"));
     }
-    let has_replicas = session.texts(POSTGRES_REPLICAS).await.is_ok_and(|count| count != ["0"]);
-    if has_replicas && session.texts("SHOW synchronous_standby_names").await? == [""] {
+    let has_replicas =
+        session.query_strings(POSTGRES_REPLICAS).await.is_ok_and(|count| count != ["0"]);
+    if has_replicas && session.query_strings("SHOW synchronous_standby_names").await? == [""] {
         found.push(format!(
             "a failover to an asynchronous replica {LOSES}; `synchronous_standby_names` prevents that"
         ));
     }
-    found.extend(session.texts(POSTGRES_UNLOGGED).await?.iter().map(|table| {
+    found.extend(session.query_strings(POSTGRES_UNLOGGED).await?.iter().map(|table| {
         format!("a crash empties the unlogged table {table}: ALTER TABLE {table} SET LOGGED")
     }));
     Ok(found)
@@ -77,7 +78,7 @@ async fn of_mysql(session: &mut (dyn Session + 'static)) -> Result<Vec<String>> 
     }
     let waits =
         is("rpl_semi_sync_master_enabled", "ON") || is("rpl_semi_sync_source_enabled", "ON");
-    let replicas = session.texts(MYSQL_REPLICAS).await?.pop();
+    let replicas = session.query_strings(MYSQL_REPLICAS).await?.pop();
     if !waits && replicas.as_deref() != Some("0") {
         let if_any = if replicas.is_none() { ", if there is one," } else { "" };
         found.push(format!(
@@ -92,6 +93,6 @@ async fn of_mysql(session: &mut (dyn Session + 'static)) -> Result<Vec<String>> 
 pub(super) async fn mysql_variables(
     session: &mut (dyn Session + 'static),
 ) -> Result<impl Fn(&str, &str) -> bool + use<>> {
-    let cells = session.texts(MYSQL_VARIABLES).await?;
+    let cells = session.query_strings(MYSQL_VARIABLES).await?;
     Ok(move |name: &str, value: &str| cells.chunks(2).any(|row| row == [name, value]))
 }

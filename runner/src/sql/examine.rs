@@ -20,7 +20,7 @@ pub struct Examination {
     /// Whether a job's transaction could be opened, and its receipt written.
     pub transaction: Result<()>,
     /// A warning for each setting under which the server can lose a commit.
-    pub weaknesses: Vec<String>,
+    pub durability_warnings: Vec<String>,
     pub non_transactional: Vec<String>,
 }
 
@@ -36,12 +36,12 @@ pub(super) async fn run(engine: &dyn Engine, tenant: &Name) -> Result<Examinatio
     let way = if session.is_pooled() { ", behind a pooler" } else { "" };
     with_timeout(async {
         Ok(Examination {
-            server: session.texts(version).await?.concat() + way,
+            server: session.query_strings(version).await?.concat() + way,
             non_transactional: match non_transactional {
-                Some(query) => session.texts(query).await?,
+                Some(query) => session.query_strings(query).await?,
                 None => Vec::new(),
             },
-            weaknesses: durability::weaknesses(session).await?,
+            durability_warnings: durability::warnings(session).await?,
             transaction: try_transaction(session, tenant).await,
         })
     })
@@ -50,7 +50,7 @@ pub(super) async fn run(engine: &dyn Engine, tenant: &Name) -> Result<Examinatio
 
 async fn try_transaction(session: &mut (dyn Session + 'static), tenant: &Name) -> Result<()> {
     let (dialect, table) = (session.dialect(), session.receipts_table().to_owned());
-    let exists = session.host(&receipts::probe(&table), &[]).await.is_ok();
+    let exists = session.run_trusted(&receipts::probe(&table), &[]).await.is_ok();
     if !exists && matches!(dialect, Dialect::MySql { .. }) {
         return try_without_table(session).await;
     }
@@ -58,12 +58,12 @@ async fn try_transaction(session: &mut (dyn Session + 'static), tenant: &Name) -
     session.begin(STEP_TIMEOUT).await?;
     let tried = async {
         if !exists {
-            session.host(&receipts::create_table(dialect, &table), &[]).await?;
+            session.run_trusted(&receipts::create_table(dialect, &table), &[]).await?;
         }
         receipts::try_write(session, tenant).await?;
-        session.host(&format!("DELETE FROM {table} WHERE 1 = 0"), &[]).await
+        session.run_trusted(&format!("DELETE FROM {table} WHERE 1 = 0"), &[]).await
     };
-    let tried = tried.await.map_err(|why| receipts::unusable(session, why));
+    let tried = tried.await.map_err(|why| receipts::with_setup_hint(session, why));
     tried.and(session.rollback().await)
 }
 
@@ -72,10 +72,10 @@ async fn try_transaction(session: &mut (dyn Session + 'static), tenant: &Name) -
 async fn try_without_table(session: &mut (dyn Session + 'static)) -> Result<()> {
     const DUPLICATE_COLUMN: &str = "1060";
     // Tests the CREATE privilege: the server checks it first, and then refuses the duplicate column.
-    match session.host("CREATE TABLE duly_receipts (a INT, a INT)", &[]).await {
+    match session.run_trusted("CREATE TABLE duly_receipts (a INT, a INT)", &[]).await {
         Err(SqlError::Refused(error)) if error.code.as_deref() == Some(DUPLICATE_COLUMN) => {}
         Err(why @ SqlError::Refused(_)) => return Err(why),
-        answer => drop(answer.map_err(|why| receipts::unusable(session, why))?),
+        answer => drop(answer.map_err(|why| receipts::with_setup_hint(session, why))?),
     }
     let is = durability::mysql_variables(session).await?;
     if is("log_bin", "ON") && is("binlog_format", "STATEMENT") {

@@ -23,7 +23,7 @@ const SERVER_TABLES: [&str; 6] = [
     "SYSTEM_VARIABLES",
 ];
 /// PostgreSQL's functions that write outside the tenant's tables.
-const MAKERS: [&str; 5] =
+const WRITING_FUNCTIONS: [&str; 5] =
     ["lo_creat", "lo_create", "lo_from_bytea", "lo_import", "pg_logical_emit_message"];
 /// PostgreSQL's functions that run a string as a statement, which would bypass these checks.
 const EVALUATORS: [&str; 4] =
@@ -61,7 +61,7 @@ pub fn check(
 
 fn in_postgres(tokens: &[Token], is_call: bool) -> Option<String> {
     match tokens {
-        [function, ..] if is_call && function.names_any(&MAKERS) => {
+        [function, ..] if is_call && function.names_any(&WRITING_FUNCTIONS) => {
             Some(format!("{} is not for handlers: it writes outside the tables", function.name()))
         }
         [function, ..] if is_call && function.names_any(&EVALUATORS) => {

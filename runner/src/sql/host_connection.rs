@@ -22,7 +22,7 @@ impl HostConnection {
     pub async fn run_script(&mut self, script: &str) -> Result<Vec<QueryResult>> {
         let mut results = Vec::new();
         for statement in script::statements(script, self.session.dialect())? {
-            results.push(self.session.host(statement, &[]).await?);
+            results.push(self.session.run_trusted(statement, &[]).await?);
             self.session.forget_statements().await?;
         }
         Ok(results)
@@ -42,7 +42,7 @@ impl HostConnection {
             is_old(self.session.dialect())
         );
         let bounds = [text(&after), text(&before), text(&self.tenant)];
-        let rows = with_timeout(self.session.host(&sql, &bounds)).await?.rows;
+        let rows = with_timeout(self.session.run_trusted(&sql, &bounds)).await?.rows;
         let parse = |row: Vec<Value>| match &row[..] {
             [Value::Text(id), Value::Text(queue)] => {
                 Some((id.parse().ok()?, Name::of_queue(queue)?))
@@ -64,7 +64,7 @@ impl HostConnection {
             is_old(self.session.dialect())
         );
         let ids: Vec<_> = ids.iter().map(text).collect();
-        with_timeout(self.session.host(&sql, &ids)).await.map(drop)
+        with_timeout(self.session.run_trusted(&sql, &ids)).await.map(drop)
     }
 }
 

@@ -20,11 +20,11 @@ const POSTGRES: &str =
 /// The server's stored id would not do, since a copy that was restored from a backup shares it.
 pub(super) async fn of_server(session: &mut (dyn Session + 'static)) -> Result<Option<String>> {
     let rows = match session.dialect() {
-        Dialect::MySql { .. } => match session.host(GALERA, &[]).await?.rows {
-            cluster if cluster.is_empty() => session.host(MYSQL, &[]).await?.rows,
+        Dialect::MySql { .. } => match session.run_trusted(GALERA, &[]).await?.rows {
+            cluster if cluster.is_empty() => session.run_trusted(MYSQL, &[]).await?.rows,
             cluster => cluster,
         },
-        Dialect::Postgres => session.host(POSTGRES, &[]).await?.rows,
+        Dialect::Postgres => session.run_trusted(POSTGRES, &[]).await?.rows,
         Dialect::Sqlite => return Ok(None),
     };
     Ok(Some(digest(&format!("{rows:?} {}", session.receipts_table()))))

@@ -83,7 +83,7 @@ impl Pool {
             let opened = tokio::select! {
                 biased;
                 opened = self.open(limit) => opened,
-                () = self.could_share() => Err(SqlError::ConnectionLimit(SqlError::Queued.to_string())),
+                () = self.until_pooler_is_full() => Err(SqlError::ConnectionLimit(SqlError::Queued.to_string())),
             };
             match opened {
                 Ok(session) => {
@@ -102,7 +102,7 @@ impl Pool {
 
     /// Returns when a pooler has kept the caller waiting and this pool has other connections, so
     /// that waiting for one of those is the better choice.
-    async fn could_share(&self) {
+    async fn until_pooler_is_full(&self) {
         let (Pool { idle, transactions, quickest_pooled, .. }, start) = (self, Instant::now());
         loop {
             sleep(QUEUE_BRIEFLY).await;

@@ -77,7 +77,7 @@ pub(super) fn probe(table: &str) -> String {
 }
 
 /// Adds to an error the SQL that makes the table and the rights to grant, if those would fix it.
-pub(super) fn unusable(session: &dyn Session, why: SqlError) -> SqlError {
+pub(super) fn with_setup_hint(session: &dyn Session, why: SqlError) -> SqlError {
     let (SqlError::Refused(error) | SqlError::Suspect(error) | SqlError::Receipt(error)) = &why
     else {
         return why;
@@ -95,15 +95,15 @@ pub(super) fn unusable(session: &dyn Session, why: SqlError) -> SqlError {
 
 pub(super) async fn ensure_table(session: &mut (dyn Session + 'static)) -> Result<()> {
     let probe = probe(session.receipts_table());
-    match session.host(&probe, &[]).await {
+    match session.run_trusted(&probe, &[]).await {
         Err(why) if why.is_refusal() => {}
         found => return found.map(drop),
     }
     let created =
-        session.host(&create_table(session.dialect(), session.receipts_table()), &[]).await;
+        session.run_trusted(&create_table(session.dialect(), session.receipts_table()), &[]).await;
     // Check again even if CREATE failed: another connection may have made the table at the same moment.
-    match session.host(&probe, &[]).await {
-        Err(why) if why.is_refusal() => Err(unusable(session, created.err().unwrap_or(why))),
+    match session.run_trusted(&probe, &[]).await {
+        Err(why) if why.is_refusal() => Err(with_setup_hint(session, created.err().unwrap_or(why))),
         found => found.map(drop),
     }
 }
@@ -130,7 +130,7 @@ pub(super) async fn write(
     if !matches!(session.dialect(), Dialect::MySql { .. }) {
         sql += " ON CONFLICT (job_id) DO NOTHING";
     }
-    match session.host(&sql, &row).await {
+    match session.run_trusted(&sql, &row).await {
         Ok(answer) if answer.rows_affected == 1 => return Ok(true),
         Ok(_) => {}
         Err(SqlError::Refused(error)) if error.code.as_deref() == Some(MYSQL_DUPLICATE_KEY) => {}
@@ -140,7 +140,7 @@ pub(super) async fn write(
         "UPDATE {table} SET fence = ?, effects = ?, written_at = {now} \
          WHERE job_id = ? AND effects IS NULL AND fence <= ?"
     );
-    Ok(session.host(&take_over, &[&row[..3], &[fence]].concat()).await?.rows_affected == 1)
+    Ok(session.run_trusted(&take_over, &[&row[..3], &[fence]].concat()).await?.rows_affected == 1)
 }
 
 /// Inserts and updates a dummy receipt, to test the rights that a commit needs. The caller rolls back.
@@ -149,8 +149,8 @@ pub(super) async fn try_write(session: &mut (dyn Session + 'static), tenant: &Na
     let row = [Value::Integer(0), Value::Null, id.clone(), text(tenant), text(tenant)];
     let update = format!("UPDATE {} SET fence = 1 WHERE job_id = ?", session.receipts_table());
     let tried = async {
-        session.host(&insert(session), &row).await?;
-        session.host(&update, &[id]).await
+        session.run_trusted(&insert(session), &row).await?;
+        session.run_trusted(&update, &[id]).await
     };
     tried.await.map(drop).map_err(|error| match error {
         SqlError::Refused(error) | SqlError::Suspect(error) => SqlError::Receipt(error),
@@ -181,8 +181,8 @@ pub(super) async fn settle(
     let fence = Value::Integer(fence.0);
     let row = [fence.clone(), Value::Null, text(&id), text(tenant), text(queue), fence];
     // The upsert waits for any transaction that has written the receipt and not yet ended.
-    session.host(&raise, &row).await?;
-    let mut rows = session.host(&read, &[text(&id)]).await?.rows;
+    session.run_trusted(&raise, &row).await?;
+    let mut rows = session.run_trusted(&read, &[text(&id)]).await?.rows;
     Ok(match rows.pop().and_then(|mut row| row.pop()) {
         Some(Value::Bytes(effects)) => Some(effects),
         Some(Value::Null) => None,

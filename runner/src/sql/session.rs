@@ -79,22 +79,22 @@ pub trait Session: Send {
 
 impl dyn Session {
     /// Runs one of the host's own statements.
-    pub async fn host(&mut self, sql: &str, params: &[Value]) -> Result<QueryResult> {
-        self.answer(&Statement::trusted(sql, self.dialect())?, params, KeepRows::FOR_HOST).await
+    pub async fn run_trusted(&mut self, sql: &str, params: &[Value]) -> Result<QueryResult> {
+        self.execute(&Statement::trusted(sql, self.dialect())?, params, KeepRows::FOR_HOST).await
     }
 
     /// Runs one of the host's own statements, and returns the cells of all its rows as text.
-    pub async fn texts(&mut self, sql: &str) -> Result<Vec<String>> {
+    pub async fn query_strings(&mut self, sql: &str) -> Result<Vec<String>> {
         let text = |value| match value {
             Value::Text(text) | Value::Decimal(text) => text,
             Value::Bytes(bytes) => String::from_utf8_lossy(&bytes).into(),
             other => serde_json::Value::from(&other).to_string(),
         };
-        Ok(self.host(sql, &[]).await?.rows.into_iter().flatten().map(text).collect())
+        Ok(self.run_trusted(sql, &[]).await?.rows.into_iter().flatten().map(text).collect())
     }
 
     /// Checks the number of parameters and runs a statement. A read affects 0 rows on every engine.
-    pub async fn answer(
+    pub async fn execute(
         &mut self,
         statement: &Statement<'_>,
         params: &[Value],

@@ -80,15 +80,15 @@ impl<'a> Statement<'a> {
     /// The text with TRUE or FALSE in place of each boolean parameter. MySQL's protocol has only 1
     /// and 0 for them, which its JSON functions would store and compare as numbers.
     pub fn with_boolean_literals(&self, params: &[Value]) -> Cow<'_, str> {
-        let flags = self.tokens.iter().filter(|token| token.is("?"));
+        let placeholders = self.tokens.iter().filter(|token| token.is("?"));
         let (mut text, mut copied) = (String::new(), 0);
-        for (mark, param) in flags.zip(params) {
+        for (placeholder, param) in placeholders.zip(params) {
             if let Value::Boolean(value) = param {
-                text.push_str(&self.text[copied..mark.at]);
+                text.push_str(&self.text[copied..placeholder.at]);
                 // After `--`, a space would start a comment.
                 text.push_str(if text.ends_with('-') { "" } else { " " });
                 text.push_str(if *value { "TRUE " } else { "FALSE " });
-                copied = mark.end();
+                copied = placeholder.end();
             }
         }
         if copied == 0 { Cow::Borrowed(&self.text) } else { (text + &self.text[copied..]).into() }
@@ -109,8 +109,8 @@ impl<'a> Statement<'a> {
                     || orders(before.rsplit(|token| !is_symbol(token)).next())
                     || orders(after.split(|token| !is_symbol(token)).next()))
         };
-        let flags = (0..self.tokens.len()).filter(|&at| self.tokens[at].is("?"));
-        flags.enumerate().filter(|&(_, at)| is_ordered(at)).map(|(index, _)| index).collect()
+        let placeholders = (0..self.tokens.len()).filter(|&at| self.tokens[at].is("?"));
+        placeholders.enumerate().filter(|&(_, at)| is_ordered(at)).map(|(index, _)| index).collect()
     }
 
     pub fn writes(&self) -> bool {

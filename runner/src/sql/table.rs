@@ -127,7 +127,7 @@ impl Table<'_> {
             let sql = format!(
                 "SELECT COUNT(*) FROM (SELECT 1 FROM {table} WHERE {due} LIMIT {most}) due"
             );
-            let found = first_count(session.host(&sql, &[]).await?);
+            let found = first_count(session.run_trusted(&sql, &[]).await?);
             if wrap {
                 session.rollback().await?;
             }
@@ -154,7 +154,7 @@ impl Table<'_> {
              CASE WHEN {id} IS NULL THEN 1 END AS no_id, \
              CASE WHEN {unreadable} THEN 1 END AS no_time FROM {table} LIMIT {MAX_COUNTED}) counted"
         );
-        let counts = with_timeout(session.host(&counts, &[])).await?.rows.concat();
+        let counts = with_timeout(session.run_trusted(&counts, &[])).await?.rows.concat();
         let [rows, too_large, no_id, no_time] =
             std::array::from_fn(|n| counts.get(n).map_or(0, count));
 
@@ -169,7 +169,8 @@ impl Table<'_> {
         }
         if let (1.., Some(due), Some(column)) = (no_time, due, &self.source.due_column) {
             let example = format!("SELECT {id}, {due} FROM {table} WHERE {unreadable} LIMIT 1");
-            if let [id, value] = &with_timeout(session.host(&example, &[])).await?.rows.concat()[..]
+            if let [id, value] =
+                &with_timeout(session.run_trusted(&example, &[])).await?.rows.concat()[..]
             {
                 let (id, hint, value) = (shown(id), unit_hint(value), shown(value));
                 problems.push(format!(

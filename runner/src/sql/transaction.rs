@@ -22,7 +22,7 @@ pub struct Transaction {
     timeout: Duration,
     connection: Option<Connection>,
     /// A statement was sent and its answer was not read to the end.
-    midway: bool,
+    statement_in_flight: bool,
     /// The first failure since the last rollback.
     failure: Option<SqlError>,
     /// The last failure that was not the statement's own fault, even if it was rolled back.
@@ -47,7 +47,7 @@ impl Transaction {
             queue,
             timeout,
             connection: None,
-            midway: false,
+            statement_in_flight: false,
             failure: None,
             server_error: None,
             connection_wait,
@@ -105,7 +105,7 @@ impl Transaction {
 
     /// Records an error that forbids a commit. [`Self::run`] does this for its own errors.
     pub fn record_failure(&mut self, error: &SqlError) {
-        self.database.iter().for_each(|database| database.notice(error));
+        self.database.iter().for_each(|database| database.record_if_outage(error));
         self.failure = Some(error.clone());
         if !error.is_refusal() {
             self.server_error = Some(error.clone());
@@ -137,9 +137,10 @@ impl Transaction {
         let statement = Statement::checked(sql, self.session().await?.dialect())?;
         params.iter().try_for_each(Value::check)?;
 
-        self.midway = true;
-        let answer = self.session().await?.answer(&statement, params, keep).await;
-        self.midway = matches!(&answer, Err(SqlError::Refused(e)) if e.kind == ErrorKind::Limit);
+        self.statement_in_flight = true;
+        let answer = self.session().await?.execute(&statement, params, keep).await;
+        self.statement_in_flight =
+            matches!(&answer, Err(SqlError::Refused(e)) if e.kind == ErrorKind::Limit);
         answer
     }
 
@@ -147,9 +148,9 @@ impl Transaction {
     /// a new connection and the server cannot be reached.
     pub async fn rollback(&mut self) -> Result<()> {
         let failure = self.failure.take();
-        let midway = std::mem::take(&mut self.midway);
+        let statement_in_flight = std::mem::take(&mut self.statement_in_flight);
         match (self.connection.take(), failure) {
-            (Some(connection), _) if midway => return connection.abort().await,
+            (Some(connection), _) if statement_in_flight => return connection.abort().await,
             (None, _) | (_, Some(SqlError::Lost(_) | SqlError::Down(_))) => {}
             (Some(connection), _) => connection.rollback().await,
         }
@@ -185,7 +186,7 @@ impl Transaction {
                 Commit::Failed(SqlError::Receipt(error))
             }
             Err(error) => {
-                database.notice(&error);
+                database.record_if_outage(&error);
                 Commit::Failed(error)
             }
         }

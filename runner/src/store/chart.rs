@@ -138,7 +138,7 @@ pub async fn report(
 ) -> RedisResult<u64> {
     let charts = Range::ALL.map(|range| queue.keys.chart(range.step_ms()));
     let Activity { done, failed, run_ms, timed, late_ms } = activity;
-    let mut call = status::call_after_due(queue, &scripts::CHART, redis_sources, &charts);
+    let mut call = status::call_with_sources(queue, &scripts::CHART, redis_sources, &charts);
     call.arg((due_rows, done, failed, run_ms, timed, late_ms));
     // Each chart keeps two more points than are shown: the step under way, and one that supplies
     // the backlog before the first. `LTRIM` includes its end index, which adds the second.

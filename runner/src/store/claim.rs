@@ -7,7 +7,7 @@ use redis::{Cmd, RedisResult, Value, from_redis_value};
 
 use super::{
     Queue, RedisSource, Revision, keys,
-    scripts::{self, word},
+    scripts::{self, parse_word},
 };
 use crate::{
     model::{DecodeError, Fence, Flags, JobId, Nonce, Record},
@@ -42,7 +42,7 @@ pub struct Claim<'a> {
 /// A limit that stops claims from taking due jobs, although the queue is not paused.
 #[derive(Clone, Copy, PartialEq, Eq, serde::Deserialize, thiserror::Error, Debug)]
 #[serde(rename_all = "kebab-case")]
-pub enum Hold {
+pub enum HoldReason {
     #[error(
         "Redis is full and this queue's jobs add to it, so they wait: raise its maxmemory, or \
          purge jobs or delete keys"
@@ -64,7 +64,7 @@ pub struct Batch {
     /// How long until there may be more to claim even if no key changes, as when a job falls due.
     pub wait: Option<Duration>,
     pub jobs: Vec<ClaimedJob>,
-    pub hold: Option<Hold>,
+    pub hold: Option<HoldReason>,
 }
 
 pub struct ClaimedJob {
@@ -145,7 +145,7 @@ pub async fn take(queue: &Queue, claim: &Claim<'_>) -> RedisResult<Option<Batch>
         answered,
         wait: wait_us.try_into().ok().map(Duration::from_micros),
         jobs,
-        hold: word(&hold).ok(),
+        hold: parse_word(&hold).ok(),
     }))
 }
 

@@ -180,7 +180,7 @@ pub async fn write_now(
             Scalar::Bytes(operand) => call.arg((check.comparison, "bytes", operand)),
         };
     }
-    let (typed, restored) = precautions(writes);
+    let (typed, restored) = keys_to_check_and_back_up(writes);
     call.arg((typed.len(), typed)).arg((restored.len(), Vec::from_iter(restored)));
     call.arg(writes.len());
     for write in writes {
@@ -270,7 +270,7 @@ type TypedKey<'a> = (&'a [u8], &'static str);
 
 /// Redis has no rollback, so two precautions make a step all-or-nothing. Returns the keys whose
 /// type is checked before any write, and the keys to back up because a later write can still fail.
-fn precautions(writes: &[Command]) -> (Vec<TypedKey<'_>>, BTreeSet<&[u8]>) {
+fn keys_to_check_and_back_up(writes: &[Command]) -> (Vec<TypedKey<'_>>, BTreeSet<&[u8]>) {
     let mut typed = Vec::new();
     let mut last_type = HashMap::new();
     let mut last_risk = 0;

@@ -30,7 +30,7 @@ impl Components {
         even_if_full: bool,
     ) -> RedisResult<()> {
         let key = keys::component(digest);
-        let link = &self.0.at(&key).bulk;
+        let link = &self.0.for_key(&key).bulk;
         let set = async |field: &str, value: &[u8]| match even_if_full {
             true => write_even_if_full("HSET", &key, (field, value)).write::<()>(link).await,
             false => link.write(&Cmd::hset(&key, field, value)).await,
@@ -44,23 +44,25 @@ impl Components {
 
     pub async fn remove_use(&self, digest: &str, usage: &str) -> RedisResult<()> {
         let key = keys::component(digest);
-        scripts::REMOVE_COMPONENT_USE.call([&key]).arg(usage).run(&self.0.at(&key).bulk).await
+        scripts::REMOVE_COMPONENT_USE.call([&key]).arg(usage).run(&self.0.for_key(&key).bulk).await
     }
 
     pub async fn is_stored(&self, digest: &str) -> RedisResult<bool> {
         let key = keys::component(digest);
-        self.0.at(&key).bulk.query(&Cmd::exists(&key)).await
+        self.0.for_key(&key).bulk.query(&Cmd::exists(&key)).await
     }
 
     /// Tells every runner that a tenant was purged, so that each deletes the code compiled for it.
     pub(super) async fn announce_purge(&self) -> RedisResult<()> {
         let purge = hex::encode(rand::random::<[u8; 8]>());
-        write_even_if_full("SET", keys::PURGED, purge).write(&self.0.at(keys::PURGED).jobs).await
+        write_even_if_full("SET", keys::PURGED, purge)
+            .write(&self.0.for_key(keys::PURGED).jobs)
+            .await
     }
 
     /// A random id of the latest purge of a tenant. Reading it arms [`Self::watch_purges`].
     pub async fn last_purge(&self) -> RedisResult<Option<String>> {
-        self.0.at(keys::PURGED).claims.query(&Cmd::get(keys::PURGED)).await
+        self.0.for_key(keys::PURGED).claims.query(&Cmd::get(keys::PURGED)).await
     }
 
     pub fn watch_purges(&self) -> Watch {
@@ -69,6 +71,6 @@ impl Components {
 
     pub async fn fetch(&self, digest: &str) -> RedisResult<Option<Vec<u8>>> {
         let key = keys::component(digest);
-        self.0.at(&key).bulk.query(&Cmd::hget(&key, WASM)).await
+        self.0.for_key(&key).bulk.query(&Cmd::hget(&key, WASM)).await
     }
 }

@@ -7,7 +7,7 @@ use std::{
 
 use futures_util::future::try_join_all;
 use redis::{Cmd, RedisResult};
-use schemars::{JsonSchema, Schema};
+use schemars::Schema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
@@ -48,14 +48,17 @@ pub struct Canary {
     /// The active version's statistics when the canary began, so that both are compared over the
     /// same time.
     pub baseline: VersionStats,
+    #[serde(flatten)]
+    pub unknown: Unknown,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Setting {
     pub value: String,
     #[serde(default)]
     pub secret: bool,
+    #[serde(flatten)]
+    pub unknown: Unknown,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -164,7 +167,7 @@ fn decode(json: &str) -> Result<Deployment, DecodeError> {
 }
 
 fn encode(deployment: &Deployment) -> String {
-    let mut deployment = serde_json::to_value(deployment).expect("a release is plain data");
+    let mut deployment = serde_json::to_value(deployment).expect("a deployment is plain data");
     for version in versions(&mut deployment) {
         if let Some(Value::Object(unknown)) = version.remove(UNKNOWN_IN_MANIFEST)
             && let Some(Value::Object(manifest)) = version.get_mut("manifest")
@@ -195,7 +198,9 @@ mod tests {
             "manifest": manifest, "withdrawn": null, "later": 2,
         });
         let deployment = json!({
-            "versions": [version], "earlier": [], "active": 1, "canary": null, "settings": {}, "later": 3,
+            "versions": [version], "earlier": [], "active": 1, "later": 3,
+            "settings": { "a": { "value": "", "secret": false, "later": 4 } },
+            "canary": { "version": 1, "percent": 1, "baseline": VersionStats::default(), "later": 5 },
         });
         let stored = json!({ "format": 1, "release": deployment });
 

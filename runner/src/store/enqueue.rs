@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     NoSuchQueue, Queue, Waiter, backlog,
-    scripts::{self, word},
+    scripts::{self, parse_word},
 };
 use crate::model::{DecodeError, HostError, JobId, NewJob, Nonce};
 
@@ -14,12 +14,13 @@ use crate::model::{DecodeError, HostError, JobId, NewJob, Nonce};
 pub struct Enqueued {
     /// The job that now waits: for a duplicate, the one that holds the key.
     pub id: JobId,
-    pub status: Admission,
+    pub status: EnqueueStatus,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
-pub enum Admission {
+#[schemars(rename = "Admission")]
+pub enum EnqueueStatus {
     Queued,
     /// It took the place of a waiting job with the same key.
     Replaced,
@@ -92,7 +93,7 @@ pub fn too_many_waiting(limit: u64) -> HostError {
 fn decode(replies: Value) -> RedisResult<Vec<Enqueued>> {
     let enqueued = |(status, id): (String, Vec<u8>)| {
         let id = JobId::from_bytes(&id).ok_or(DecodeError::Malformed)?;
-        Ok(Enqueued { id, status: word(&status)? })
+        Ok(Enqueued { id, status: parse_word(&status)? })
     };
     from_redis_value::<Vec<_>>(replies)?.into_iter().map(enqueued).collect()
 }

@@ -8,7 +8,7 @@ use redis::{Cmd, RedisResult};
 
 use super::{
     ClaimedJob, Queue, Store,
-    scripts::{self, word},
+    scripts::{self, parse_word},
 };
 use crate::model::{DecodeError, JobId, Name, Record, Report, State, take};
 
@@ -19,7 +19,7 @@ const LAST_REPORT: usize = 64 * 1024;
 const PAGE: usize = 100;
 
 /// A job as a lookup returns it, in any state.
-pub struct Found {
+pub struct JobInfo {
     pub state: State,
     pub record: Record,
     /// When a waiting job is due, when a running one was claimed, or when any other entered its state.
@@ -40,7 +40,7 @@ pub(super) struct Cursor {
 }
 
 /// Finds a job in whichever queue has it.
-pub async fn in_any_queue(store: &Arc<Store>, id: JobId) -> RedisResult<Option<(Queue, Found)>> {
+pub async fn in_any_queue(store: &Arc<Store>, id: JobId) -> RedisResult<Option<(Queue, JobInfo)>> {
     for name in store.catalog().await?.into_keys().chain([Name::transfers()]) {
         let queue = store.queue(&name);
         if let Some(job) = by_id(&queue, id).await? {
@@ -50,7 +50,7 @@ pub async fn in_any_queue(store: &Arc<Store>, id: JobId) -> RedisResult<Option<(
     Ok(None)
 }
 
-pub async fn by_id(queue: &Queue, id: JobId) -> RedisResult<Option<Found>> {
+pub async fn by_id(queue: &Queue, id: JobId) -> RedisResult<Option<JobInfo>> {
     // Open jobs are searched first, so that a job which finishes between the two reads is still found.
     match open_jobs(queue, &[id], u32::MAX as usize).await?.pop().flatten() {
         Some(found) => Ok(Some(found)),
@@ -63,14 +63,14 @@ pub async fn by_id(queue: &Queue, id: JobId) -> RedisResult<Option<Found>> {
 }
 
 /// Returns the ids that are no longer open: their jobs have finished, were purged or never existed.
-pub async fn ended(queue: &Queue, ids: &[JobId]) -> RedisResult<Vec<JobId>> {
+pub async fn not_open(queue: &Queue, ids: &[JobId]) -> RedisResult<Vec<JobId>> {
     let found = look_up(queue, ids, 0).await?;
     Ok(ids.iter().zip(found).filter(|(_, found)| found.is_none()).map(|(&id, _)| id).collect())
 }
 
 /// Lists up to `limit` jobs in a state. Waiting jobs come in queue order; dead, blocked and
 /// finished ones come newest first.
-pub async fn list(queue: &Queue, state: State, limit: usize) -> RedisResult<Vec<Found>> {
+pub async fn list(queue: &Queue, state: State, limit: usize) -> RedisResult<Vec<JobInfo>> {
     let mut jobs = Vec::new();
     if matches!(state, State::Done | State::Cancelled) {
         jobs.extend(finished(queue).await?.into_iter().map(|(_, job)| job));
@@ -87,7 +87,7 @@ pub async fn list(queue: &Queue, state: State, limit: usize) -> RedisResult<Vec<
 }
 
 /// Returns the open jobs among `ids`, each with only the end of its history.
-pub async fn summaries(queue: &Queue, ids: &[JobId]) -> RedisResult<Vec<Found>> {
+pub async fn summaries(queue: &Queue, ids: &[JobId]) -> RedisResult<Vec<JobInfo>> {
     let mut jobs = Vec::new();
     for ids in ids.chunks(PAGE) {
         jobs.extend(open_jobs(queue, ids, LAST_REPORT).await?.into_iter().flatten());
@@ -151,10 +151,10 @@ pub(super) async fn open_jobs(
     queue: &Queue,
     ids: &[JobId],
     history: usize,
-) -> RedisResult<Vec<Option<Found>>> {
+) -> RedisResult<Vec<Option<JobInfo>>> {
     let found = |(state, record, time_ms, version, history): Located| {
-        Some(Found {
-            state: word(&state).ok()?,
+        Some(JobInfo {
+            state: parse_word(&state).ok()?,
             record: Record::decode(record.into()).ok()?,
             time_ms,
             version: Some(version).filter(|&version| version != 0),
@@ -175,7 +175,7 @@ async fn look_up(
 }
 
 /// The done and cancelled jobs that are still kept, each with its entry as it is stored.
-pub(super) async fn finished(queue: &Queue) -> RedisResult<Vec<(Bytes, Found)>> {
+pub(super) async fn finished(queue: &Queue) -> RedisResult<Vec<(Bytes, JobInfo)>> {
     let read = Cmd::lrange(&queue.keys.finished, 0, -1);
     let entries: Vec<Vec<u8>> = queue.redis().bulk.query(&read).await?;
     let decode = |entry: Bytes| Some((entry.clone(), decode_finished(entry).ok()?));
@@ -186,7 +186,7 @@ pub(super) async fn finished(queue: &Queue) -> RedisResult<Vec<(Bytes, Found)>> 
 type Located = (String, Vec<u8>, u64, u32, Vec<u8>);
 
 /// Reads an entry of `finished`, as `list_as_finished` in `prelude/finish.lua` writes it.
-fn decode_finished(mut bytes: Bytes) -> Result<Found, DecodeError> {
+fn decode_finished(mut bytes: Bytes) -> Result<JobInfo, DecodeError> {
     DecodeError::check_format(bytes.try_get_u8()?, FINISHED_FORMAT)?;
     let (done, time_ms) = (bytes.try_get_u8()? == b'd', bytes.try_get_uint(6)?);
     let field = |bytes: &mut Bytes| {
@@ -196,7 +196,7 @@ fn decode_finished(mut bytes: Bytes) -> Result<Found, DecodeError> {
     let (history, size, result) =
         (field(&mut bytes)?, bytes.try_get_u32()? as usize, field(&mut bytes)?);
     let ClaimedJob { version, record, .. } = ClaimedJob::decode(bytes)?;
-    Ok(Found {
+    Ok(JobInfo {
         state: if done { State::Done } else { State::Cancelled },
         record,
         time_ms,

@@ -83,7 +83,7 @@ impl Fleet {
     pub fn new(redis: Arc<Redis>) -> Self {
         Self {
             id: hex::encode(rand::random::<[u8; 6]>()),
-            link: redis.at(keys::RUNNERS).control,
+            link: redis.for_key(keys::RUNNERS).control,
             layout: watch::Sender::new(layout::FIRST),
             heartbeats: Mutex::default(),
             redis,
@@ -91,7 +91,7 @@ impl Fleet {
     }
 
     /// Writes this runner's heartbeat.
-    pub async fn announce(&self, runner: Runner) -> RedisResult<()> {
+    pub async fn heartbeat(&self, runner: Runner) -> RedisResult<()> {
         let seen_at = time::instant(self.link.now_ms().await?);
         let json = serde_json::json!(Runner { seen_at, ..runner }).to_string();
         let was_missing: bool =

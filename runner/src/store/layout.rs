@@ -18,11 +18,11 @@ pub(super) const FIRST: u32 = 1;
 
 /// The stored layout, or `None` in a Redis that no runner has used.
 pub(super) async fn read(redis: &Redis) -> RedisResult<Option<u32>> {
-    redis.at(keys::LAYOUT).control.query(&Cmd::get(keys::LAYOUT)).await
+    redis.for_key(keys::LAYOUT).control.query(&Cmd::get(keys::LAYOUT)).await
 }
 
 pub(super) async fn write(redis: &Redis, layout: u32) -> RedisResult<()> {
-    write_even_if_full("SET", keys::LAYOUT, layout).run(&redis.at(keys::LAYOUT).control).await
+    write_even_if_full("SET", keys::LAYOUT, layout).run(&redis.for_key(keys::LAYOUT).control).await
 }
 
 pub(super) fn check(found: Option<u32>) -> Result<()> {

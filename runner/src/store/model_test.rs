@@ -12,7 +12,7 @@ use crate::{
     redis::{Embedded, Redis},
 };
 
-const SEEDS: u64 = 9;
+const SEEDS: usize = 9;
 const STEPS: usize = 600;
 
 struct Job {
@@ -102,13 +102,13 @@ impl Model {
 
         match rival {
             Some(rival) if !spec.replace => {
-                return assert_eq!((status, id), (Admission::Duplicate, rival));
+                return assert_eq!((status, id), (EnqueueStatus::Duplicate, rival));
             }
             Some(rival) => {
-                assert_eq!(status, Admission::Replaced);
+                assert_eq!(status, EnqueueStatus::Replaced);
                 self.end(rival, State::Cancelled);
             }
-            None => assert_eq!(status, Admission::Queued),
+            None => assert_eq!(status, EnqueueStatus::Queued),
         }
         self.keys.extend(spec.key.clone().map(|key| (key, id)));
         let job = Job {
@@ -295,7 +295,7 @@ async fn the_scripts_agree_with_the_model() {
     let store =
         Registry::open(redis).await.unwrap().register(&Name::default_tenant(), "").await.unwrap();
 
-    for seed in 0..SEEDS {
+    for seed in (crate::seed()..).take(SEEDS) {
         println!("seed {seed}");
         let queue = store.queue(&seed.to_string().parse().unwrap());
         assert!(

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::{
     Queue, find,
     find::Cursor,
-    scripts::{self, word, write_even_if_full},
+    scripts::{self, parse_word, write_even_if_full},
     status,
 };
 use crate::model::{JobId, State, time::millis};
@@ -30,7 +30,8 @@ pub enum Action {
 /// What an action did to a job, or the state that stood in its way.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
-pub enum Response {
+#[schemars(rename = "Response")]
+pub enum ActionOutcome {
     Retried,
     Skipped,
     Cancelled,
@@ -49,7 +50,7 @@ pub enum Response {
     Missing,
 }
 
-impl Response {
+impl ActionOutcome {
     pub fn is_success(self) -> bool {
         matches!(
             self,
@@ -90,6 +91,10 @@ pub struct Condition {
 impl Condition {
     pub const ANY: Self = Self { state: None, since_ms: 0..=u64::MAX };
 
+    fn is_met_by(&self, state: State, since_ms: u64) -> bool {
+        self.state.is_none_or(|wanted| wanted == state) && self.since_ms.contains(&since_ms)
+    }
+
     /// Matches jobs in `state`, and with `before_ms` only those that entered it before that time.
     pub fn in_state(state: State, before_ms: Option<u64>) -> Self {
         let latest = before_ms.map_or(u64::MAX, |before| before.saturating_sub(1));
@@ -102,20 +107,20 @@ pub async fn on_job(
     action: Action,
     id: JobId,
     condition: Condition,
-) -> RedisResult<Response> {
+) -> RedisResult<ActionOutcome> {
     match run_script(queue, action, &[id], &condition).await?.pop() {
-        None | Some(Response::Missing) => {}
+        None | Some(ActionOutcome::Missing) => {}
         Some(response) => return Ok(response),
     }
     let Some((entry, job)) =
         find::finished(queue).await?.into_iter().find(|(_, job)| job.record.id == id)
     else {
-        return Ok(Response::Missing);
+        return Ok(ActionOutcome::Missing);
     };
     match action {
-        _ if condition.state.is_some_and(|state| state != job.state) => Ok(Response::Changed),
+        _ if !condition.is_met_by(job.state, job.time_ms) => Ok(ActionOutcome::Changed),
         Action::Purge => purge_finished(queue, &entry).await,
-        _ => Ok(Response::Finished),
+        _ => Ok(ActionOutcome::Finished),
     }
 }
 
@@ -217,7 +222,7 @@ async fn run_script(
     action: Action,
     ids: &[JobId],
     condition: &Condition,
-) -> RedisResult<Vec<Response>> {
+) -> RedisResult<Vec<ActionOutcome>> {
     let Condition { state, since_ms } = condition;
     let state = state.map(|state| state.to_string()).unwrap_or_default();
     let replies: Vec<String> = (scripts::OPERATE.call(queue.keys.all()))
@@ -225,12 +230,12 @@ async fn run_script(
         .arg(Vec::from_iter(ids.iter().map(JobId::as_bytes)))
         .write(&queue.redis().jobs)
         .await?;
-    Ok(replies.iter().map(|reply| word(reply)).collect::<Result<_, _>>()?)
+    Ok(replies.iter().map(|reply| parse_word(reply)).collect::<Result<_, _>>()?)
 }
 
-async fn purge_finished(queue: &Queue, finished: &[u8]) -> RedisResult<Response> {
+async fn purge_finished(queue: &Queue, finished: &[u8]) -> RedisResult<ActionOutcome> {
     let removed = queue.redis().jobs.query(&Cmd::lrem(&queue.keys.finished, 1, finished)).await?;
-    Ok(if removed { Response::Purged } else { Response::Missing })
+    Ok(if removed { ActionOutcome::Purged } else { ActionOutcome::Missing })
 }
 
 pub async fn set_paused(queue: &Queue, paused: bool) -> RedisResult<()> {

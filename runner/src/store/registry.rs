@@ -112,7 +112,7 @@ impl Registry {
 
     fn store(&self, tenant: &Name, tag: &str) -> Arc<Store> {
         let keys = keys::TenantKeys::new(tenant, tag);
-        Arc::new(Store::new(self.redis.at(&keys.stem), keys, self.waiters.clone()))
+        Arc::new(Store::new(self.redis.for_key(&keys.stem), keys, self.waiters.clone()))
     }
 
     /// The store of a tenant that has ever been registered.
@@ -140,7 +140,7 @@ impl Registry {
     }
 
     async fn unlink(&self, prefix: &str, chosen: impl Fn(&[u8]) -> bool) -> RedisResult<u64> {
-        let redis = self.redis.at(prefix);
+        let redis = self.redis.for_key(prefix);
         let server = redis.server().await?;
         let (mut scan, mut count) = (server.scan(glob_escape(prefix) + "*"), 0);
         while let Some(mut keys) = scan.next().await? {
@@ -157,19 +157,19 @@ impl Registry {
         if let Some(recorded) = self.recorded(hash, field).await? {
             return Ok(recorded);
         }
-        let link = &self.redis.at(hash).jobs;
+        let link = &self.redis.for_key(hash).jobs;
         write_even_if_full("HSETNX", hash, (field, value)).write::<()>(link).await?;
         link.query(&Cmd::hget(hash, field)).await
     }
 
     async fn recorded(&self, hash: &str, field: &str) -> RedisResult<Option<String>> {
-        self.redis.at(hash).jobs.query(&Cmd::hget(hash, field)).await
+        self.redis.for_key(hash).jobs.query(&Cmd::hget(hash, field)).await
     }
 
     /// Returns every prefix ever known, and records again any that Redis has lost. Reading them
     /// arms [`Self::watch_prefixes`].
     pub async fn prefixes(&self) -> RedisResult<Prefixes> {
-        let link = &self.redis.at(keys::PREFIXES).claims;
+        let link = &self.redis.for_key(keys::PREFIXES).claims;
         let found = link.query(&Cmd::hgetall(keys::PREFIXES)).await?;
         let (prefixes, forgotten) = {
             let mut prefixes = self.prefixes.lock().unwrap();

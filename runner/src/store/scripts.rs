@@ -59,7 +59,7 @@ pub fn write_even_if_full(command: &str, key: &str, args: impl ToRedisArgs) -> C
 }
 
 /// Parses a script's one-word reply into an enum.
-pub fn word<T: serde::de::DeserializeOwned>(word: &str) -> Result<T, DecodeError> {
+pub fn parse_word<T: serde::de::DeserializeOwned>(word: &str) -> Result<T, DecodeError> {
     let input = serde::de::value::StrDeserializer::<serde::de::value::Error>::new(word);
     T::deserialize(input).map_err(|_| DecodeError::Malformed)
 }

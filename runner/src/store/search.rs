@@ -2,13 +2,13 @@
 
 use redis::{Cmd, RedisResult};
 
-use super::{Action, Found, Queue, find, find::Cursor};
+use super::{Action, JobInfo, Queue, find, find::Cursor};
 use crate::model::{Flags, JobId, State};
 
 const PAGE: usize = 500;
 
 /// The jobs with this key: up to `limit` each of the waiting, running, blocked, dead and finished ones.
-pub async fn by_key(queue: &Queue, key: &str, limit: usize) -> RedisResult<Vec<Found>> {
+pub async fn by_key(queue: &Queue, key: &str, limit: usize) -> RedisResult<Vec<JobInfo>> {
     let mut ids = Vec::from_iter(holder(queue, key).await?);
     ids.extend(keyless(queue, key, limit.cast_signed()).await?);
     for state in [State::Running, State::Blocked, State::Dead] {
@@ -40,7 +40,9 @@ pub async fn for_action(
     ids.dedup();
     let resumes = matches!(action, Action::Retry | Action::Skip);
     let jobs = find::summaries(queue, &ids).await?.into_iter();
-    let meant = jobs.filter(|job| resumes || !job.record.flags.has(Flags::COMMITTED));
+    let meant = jobs.filter(|job| {
+        action.states().contains(&job.state) && (resumes || !job.record.flags.has(Flags::COMMITTED))
+    });
     Ok(meant.map(|job| (job.record.id, job.state)).collect())
 }
 

@@ -77,8 +77,8 @@ impl<'a> SourceState<'a> {
 
     /// The Redis servers that hold the tenant's keys at present. There are two while its slot is
     /// moving.
-    pub async fn holders(&self) -> RedisResult<Vec<Server>> {
-        self.queue.redis().holders(&self.queue.keys.absent).await
+    pub async fn servers_with_keys(&self) -> RedisResult<Vec<Server>> {
+        self.queue.redis().servers_with_keys(&self.queue.keys.absent).await
     }
 
     /// Updates the timers from `events` and, with `fire`, enqueues a job for each due timer. It is safe

@@ -6,7 +6,7 @@ use redis::{Cmd, RedisResult};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Hold, Queue, RedisSource, scripts};
+use super::{HoldReason, Queue, RedisSource, scripts};
 use crate::{
     config::{Source, Unit},
     model::time::{self, ONLY_MILLISECONDS, ONLY_SECONDS},
@@ -51,7 +51,7 @@ pub struct SourceStatus {
 
 /// The work that is due or in doubt.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-pub struct Survey {
+pub struct DueCounts {
     /// Jobs and source items that could run now, including jobs that wait only for their lane.
     pub due: u64,
     /// How long the oldest has been due. Items of a list and jobs behind a lane have no age.
@@ -70,36 +70,39 @@ pub async fn counts(queue: &Queue) -> RedisResult<QueueStatus> {
     let (waiting, running, dead, blocked, done, failed, paused, is_held, now_ms) =
         scripts::COUNT.call(queue.keys.all()).run(&queue.redis().jobs).await?;
     let (held, as_of) =
-        (bool::then(is_held, || Hold::RedisFull.to_string()), time::instant(now_ms));
+        (bool::then(is_held, || HoldReason::RedisFull.to_string()), time::instant(now_ms));
     Ok(QueueStatus { waiting, running, dead, blocked, done, failed, paused, held, as_of })
 }
 
 /// Counts the queue's due jobs, with those of `redis_sources`, and its jobs in doubt.
-pub async fn survey(queue: &Queue, redis_sources: &[RedisSource]) -> RedisResult<Survey> {
-    let call = call_after_due(queue, &scripts::SURVEY, redis_sources, &[]);
+pub async fn due_counts(queue: &Queue, redis_sources: &[RedisSource]) -> RedisResult<DueCounts> {
+    let call = call_with_sources(queue, &scripts::SURVEY, redis_sources, &[]);
     let (due, age_ms, in_doubt) = call.run(&queue.redis().jobs).await?;
-    Ok(Survey { due, oldest_due_ms: Some(age_ms).filter(|&ms| ms > 0), in_doubt })
+    Ok(DueCounts { due, oldest_due_ms: Some(age_ms).filter(|&ms| ms > 0), in_doubt })
 }
 
 /// Starts a call of a script that uses `due.lua`, with the keys and arguments that `due.lua` takes.
-pub(super) fn call_after_due(
+pub(super) fn call_with_sources(
     queue: &Queue,
     script: &'static Script,
     redis_sources: &[RedisSource],
     keys: &[String],
 ) -> Call {
     let (own, more) = (queue.keys.all().map(str::as_bytes), keys.iter().map(String::as_bytes));
-    let sources = redis_sources.iter().map(|feed| &feed.key[..]);
+    let sources = redis_sources.iter().map(|it| &it.key[..]);
     let mut call = script.call(own.into_iter().chain(sources).chain(more));
-    call.arg((redis_sources.len(), Vec::from_iter(redis_sources.iter().map(|feed| feed.kind))));
+    call.arg((redis_sources.len(), Vec::from_iter(redis_sources.iter().map(|it| it.kind))));
     call
 }
 
-pub async fn of_redis_source(queue: &Queue, feed: &RedisSource) -> RedisResult<SourceStatus> {
-    let (link, key) = (&queue.redis().jobs, &feed.key);
-    let mut status = SourceStatus::empty(&feed.source);
+pub async fn of_redis_source(
+    queue: &Queue,
+    redis_source: &RedisSource,
+) -> RedisResult<SourceStatus> {
+    let (link, key) = (&queue.redis().jobs, &redis_source.key);
+    let mut status = SourceStatus::empty(&redis_source.source);
     let found: String = link.query(&Cmd::key_type(key)).await?;
-    match (&feed.source, found.as_str()) {
+    match (&redis_source.source, found.as_str()) {
         (_, "none") => {}
         (Source::List { .. }, "list") => status.backlog = link.query(&Cmd::llen(key)).await?,
         (Source::SortedSet { unit, .. }, "zset") => {

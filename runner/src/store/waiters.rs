@@ -10,7 +10,7 @@ use bytes::Bytes;
 use redis::{PushInfo, PushKind, RedisResult, Value, aio::MultiplexedConnection};
 use tokio::sync::oneshot;
 
-use super::scripts::word;
+use super::scripts::parse_word;
 use crate::{
     model::{JobId, Nonce, State},
     redis::{Listener, Redis, Server, Subscription},
@@ -57,7 +57,7 @@ impl Waiters {
         if let Some(known) = subscribers.get(&place).filter(|known| known.server.is(&server)) {
             return Ok(known.clone());
         }
-        subscribers.retain(|_, subscriber| !subscriber.server.is_former());
+        subscribers.retain(|_, subscriber| !subscriber.server.is_demoted());
         let inbox = Arc::new(Inbox::default());
         let subscriber =
             Arc::new(Subscriber { link: server.subscribe(inbox.clone()), server, inbox });
@@ -90,7 +90,7 @@ impl Inbox {
         let (id, rest) = message.split_at_checked(JobId::LEN)?;
         let producer = self.waiting.lock().unwrap().remove(&JobId::from_bytes(id)?.nonce())?;
         let space = rest.iter().position(|&byte| byte == b' ')?;
-        let state = word(str::from_utf8(&rest[..space]).ok()?).ok()?;
+        let state = parse_word(str::from_utf8(&rest[..space]).ok()?).ok()?;
         producer.send((state, message.slice_ref(&rest[space + 1..]))).ok()
     }
 }

@@ -18,7 +18,7 @@ use super::{
 use crate::{
     fair::{Demand, Member, Permits},
     model::Nonce,
-    store::{self, Batch, Hold},
+    store::{self, Batch, HoldReason},
 };
 
 /// How often a busy queue with sources counts the tenant's jobs, for `max-waiting`.
@@ -152,7 +152,7 @@ impl Claimer<'_> {
         }
     }
 
-    fn log_hold(&self, before: Option<Hold>, now: Option<Hold>) {
+    fn log_hold(&self, before: Option<HoldReason>, now: Option<HoldReason>) {
         let (tenant, queue) = self.context.names();
         match now {
             _ if now == before => {}

@@ -60,7 +60,7 @@ async fn sweep_receipts(tenant: &Tenant, database: &Database) -> Result<()> {
         }
         for (queue, ids) in by_queue {
             connection
-                .delete_receipts(&store::find::ended(&tenant.store.queue(&queue), &ids).await?)
+                .delete_receipts(&store::find::not_open(&tenant.store.queue(&queue), &ids).await?)
                 .await?;
         }
     }

@@ -4,7 +4,7 @@ import assert from "node:assert/strict";
 import { execFileSync } from "node:child_process";
 import { after, before } from "node:test";
 import { chromium } from "playwright-core";
-import { PATIENCE_MS, Runner, Tenant } from "./runner.js";
+import { WAIT_LIMIT_MS, Runner, Tenant } from "./runner.js";
 
 const TENANTS = 12;
 const FLAGS = [
@@ -34,7 +34,7 @@ export function useFixture(config = "") {
      */
     async tab(t, { refusals, ...options } = {}) {
       const context = await browser.newContext({ baseURL: fixture.runner.url, ...options });
-      context.setDefaultTimeout(PATIENCE_MS);
+      context.setDefaultTimeout(WAIT_LIMIT_MS);
       const page = await context.newPage();
       const faults = [];
       page.on("pageerror", (error) => faults.push(error.stack));

@@ -17,11 +17,11 @@ const ENV = Object.fromEntries(
 );
 
 export const PROBE = join(ROOT, "tests/guests/probe/probe.wasm");
-export const PATIENCE_MS = 60_000;
+export const WAIT_LIMIT_MS = 60_000;
 
 /** Asks until the answer is truthy, and gives it. */
 export async function until(what, ask) {
-  const deadline = Date.now() + PATIENCE_MS;
+  const deadline = Date.now() + WAIT_LIMIT_MS;
   for (;;) {
     const answer = await ask();
     if (answer) return answer;

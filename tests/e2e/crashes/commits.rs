@@ -49,7 +49,10 @@ fn frozen_inside_its_transaction(engine: Engine) {
     let mut scene = Scene::new(engine, "timeout = '2s'");
     let id = scene.job_at_gate(true);
     scene.victim.process.signal(Signal::STOP);
+    let frozen_since = std::time::Instant::now();
     scene.assert_done_once(&id);
+    // The handler's timeout, and the 2 s after which the server ends its transaction.
+    assert_within((2 + 2) * SECOND, frozen_since);
 
     scene.thaw();
 

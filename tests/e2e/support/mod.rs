@@ -1,5 +1,6 @@
 //! Real servers and real runners. Each test starts its own, on loopback, and ends them with itself.
 
+mod clock;
 mod database;
 mod galera;
 mod guests;
@@ -39,6 +40,12 @@ pub use world::World;
 /// Far longer than anything should take, even on a busy machine.
 pub const WAIT_LIMIT: Duration = Duration::from_secs(90);
 
+/// What a test allows beyond a bound that the manual states, because other tests share the cores.
+pub const BUSY_MACHINE_MARGIN: Duration = Duration::from_secs(10);
+
+pub const SECOND: Duration = Duration::from_secs(1);
+pub const DAY: Duration = Duration::from_secs(86_400);
+
 /// Building and compiling a JavaScript or Python component takes both cores for a while.
 pub static HEAVY: Mutex<()> = Mutex::new(());
 
@@ -52,6 +59,18 @@ pub fn component(name: &str) -> PathBuf {
     let built = folders.map(|folder| repository().join(format!("{folder}/{name}/{name}.wasm")));
     let found = built.into_iter().find(|path| path.exists());
     found.unwrap_or_else(|| panic!("{name} is not built: run scripts/build-handlers --all"))
+}
+
+/// The seed of all that is random in a test. It is fixed, unless a long run sets `DULY_TEST_SEED`.
+pub fn seed() -> u64 {
+    std::env::var("DULY_TEST_SEED").map_or(1, |seed| seed.parse().unwrap())
+}
+
+/// Asserts that no more has passed since `start` than the manual's `bound`, with the margin.
+#[track_caller]
+pub fn assert_within(bound: Duration, start: Instant) {
+    let took = start.elapsed();
+    assert!(took < bound + BUSY_MACHINE_MARGIN, "it took {took:?}, and the bound is {bound:?}");
 }
 
 /// Waits for an event.

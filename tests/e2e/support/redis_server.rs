@@ -1,12 +1,13 @@
 use std::{
     fs::{self, File},
     process::Command,
+    time::Duration,
 };
 
 use redis::{FromRedisValue, ToRedisArgs};
 use tempfile::TempDir;
 
-use super::{Process, free_port, process::program, repository, until};
+use super::{Process, clock, free_port, process::program, repository, until};
 
 pub struct RedisServer {
     pub process: Process,
@@ -93,6 +94,14 @@ impl RedisServer {
         seconds * 1000 + micros / 1000
     }
 
+    /// Moves this server's clock ahead, and wakes the runners that sleep until a job is due.
+    pub fn advance_clock(&self, by: Duration) {
+        clock::advance(self.folder.path(), by);
+        for meta in self.ask::<Vec<String>>("KEYS duly:*:meta") {
+            self.call::<()>(("HINCRBY", meta, "sequence", 0));
+        }
+    }
+
     /// Loads one of the runner's scripts, and gives the digest that calls of it carry.
     pub fn script(&self, name: &str) -> String {
         let prelude = "base record waiting job_keys lanes finish running add".split(' ');
@@ -142,6 +151,7 @@ fn launch(folder: &TempDir, port: u16, options: &[String]) -> Process {
         true => command.arg(File::create(folder.path().join("conf")).map(|_| "conf").unwrap()),
         false => command.args(["--save", "", "--repl-diskless-sync-delay", "0"]),
     };
+    clock::install(&mut command, folder.path());
     command.args(["--bind", "127.0.0.1", "--port", &port.to_string()]);
     let mut process =
         Process::start(command.args(options).current_dir(folder), &folder.path().join("redis.log"));

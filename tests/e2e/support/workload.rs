@@ -5,7 +5,7 @@ use std::{collections::HashSet, ops::Range};
 use rand::{RngExt, SeedableRng, rngs::StdRng};
 use serde_json::{Value, json};
 
-use super::{Database, Runner};
+use super::{Database, Runner, seed};
 
 /// Its jobs are to be pushed to the list `in`. Each inserts its name into the table `runs`, and
 /// pushes it to the list `runs`. A tenth fail once, and a quarter have a follow-up that does the same.
@@ -16,13 +16,13 @@ pub struct Workload {
 }
 
 impl Workload {
-    pub fn deploy(runner: &Runner, database: &Database, seed: u64) -> Self {
+    pub fn deploy(runner: &Runner, database: &Database) -> Self {
         database.run("CREATE TABLE runs (name VARCHAR(32))");
         let manifest = "attempts = 1000\nbackoff = '5ms'\ntimeout = '5s'\n";
         runner.deploy("second", manifest);
         let source = "[[sources]]\nkind = 'list'\nkey = 'in'\npush = 'right'";
         runner.deploy("first", &format!("{manifest}{source}"));
-        Self { random: StdRng::seed_from_u64(seed), jobs: 0, expected: HashSet::new() }
+        Self { random: StdRng::seed_from_u64(seed()), jobs: 0, expected: HashSet::new() }
     }
 
     /// More payloads, and the lengths that `runs` has while they are under way.

@@ -11,7 +11,7 @@ import { current } from "./work.ts";
 type Reaction = ((value: unknown) => unknown) | null | undefined;
 
 const engineThen = Promise.prototype.then;
-const WOKEN =
+const STALE_CALLBACK =
   'the job woke code that an earlier job left waiting: with instance = "reuse", keep no pending ' +
   "promise in a global";
 const handled = new WeakSet<object>();
@@ -42,7 +42,7 @@ function report(promise: Promise<unknown>): Promise<unknown> {
   unsettled++;
   const settle = () => {
     unsettled--;
-    work?.strayCalls.delete(promise);
+    work?.unawaitedCalls.delete(promise);
   };
   observe(promise, settle, (reason) => {
     settle();
@@ -56,18 +56,18 @@ function report(promise: Promise<unknown>): Promise<unknown> {
  * because running it would use the wrong job's transaction, and dropping it would silently lose
  * work.
  */
-function confine(reaction: Reaction): Reaction {
+function bindToJob(reaction: Reaction): Reaction {
   const owner = current;
   if (!owner || typeof reaction !== "function") return reaction;
-  return (value) => (current === owner ? reaction(value) : current?.fail(new Error(WOKEN)));
+  return (value) => (current === owner ? reaction(value) : current?.fail(new Error(STALE_CALLBACK)));
 }
 
 function then(this: Promise<unknown>, onFulfilled: Reaction, onRejected: Reaction) {
   const work = current;
   handled.add(this);
   work?.rejections.delete(this);
-  work?.strayCalls.delete(this);
-  return engineThen.call(this, confine(onFulfilled), confine(onRejected));
+  work?.unawaitedCalls.delete(this);
+  return engineThen.call(this, bindToJob(onFulfilled), bindToJob(onRejected));
 }
 
 const Reported = new Proxy(Promise, {
@@ -81,7 +81,7 @@ Object.assign(Promise.prototype, { then, constructor: Reported });
 Object.assign(globalThis, {
   Promise: Reported,
   __dulyCall(promise: Promise<unknown>) {
-    current?.strayCalls.add(promise);
+    current?.unawaitedCalls.add(promise);
     return report(promise);
   },
 });

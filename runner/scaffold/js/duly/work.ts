@@ -22,7 +22,7 @@ export class Work {
   /** Rejected promises that nothing handles so far, with their reasons. */
   readonly rejections = new Map<object, unknown>();
   /** Unfinished calls of `async` functions that nothing awaits so far. */
-  readonly strayCalls = new Set<object>();
+  readonly unawaitedCalls = new Set<object>();
   /** Timers that repeat, and so might never let the job end. */
   readonly intervals = new Set<unknown>();
   /** Timers that do not keep the job waiting. They are cleared when it ends. */
@@ -104,7 +104,7 @@ export class Work {
       this.fail(this.rejections.values().next().value);
     } else if (this.intervals.size > 0) {
       this.#awaitIntervals();
-    } else if (this.strayCalls.size > 0) {
+    } else if (this.unawaitedCalls.size > 0) {
       this.fail(new Error("the handler left an async call that can never finish"));
     } else {
       for (const timer of this.deadlines) engineClear(timer);

@@ -1,6 +1,6 @@
 use duly::prelude::*;
 
-/// Its SQL and Redis writes happen once if it returns `Ok`, and not at all otherwise.
+/// The SQL and Redis writes happen once if it returns `Ok`, and not at all otherwise.
 #[handler]
 fn handle(job: Job) -> Result<String> {
     let name = Some(job.text()?).filter(|name| !name.is_empty()).unwrap_or("world");

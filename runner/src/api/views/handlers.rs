@@ -110,6 +110,15 @@ impl From<VersionStats> for Trial {
 }
 
 #[derive(Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+#[schemars(rename = "Setting")]
+pub struct NewSetting {
+    pub value: String,
+    #[serde(default)]
+    pub secret: bool,
+}
+
+#[derive(Serialize, Deserialize, JsonSchema)]
 pub struct Settings {
     pub settings: BTreeMap<String, Setting>,
 }

@@ -10,7 +10,7 @@ use serde::{
 use super::Data;
 use crate::{
     model::{JobId, LogLine, State},
-    store::Response,
+    store::ActionOutcome,
 };
 
 #[derive(Serialize, Deserialize, JsonSchema)]
@@ -112,7 +112,7 @@ pub struct Attempt {
 #[derive(Serialize, Deserialize, JsonSchema)]
 pub struct Acted {
     pub id: JobId,
-    pub status: Response,
+    pub status: ActionOutcome,
 }
 
 #[derive(Serialize, Deserialize, JsonSchema)]

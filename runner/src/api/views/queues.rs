@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use crate::{
     deploy::Share,
     model::Name,
-    store::{QueueStatus, Recent, SourceStatus, Survey},
+    store::{DueCounts, QueueStatus, Recent, SourceStatus},
 };
 
 #[derive(Serialize, Deserialize, JsonSchema)]
@@ -37,7 +37,7 @@ pub struct Queue {
     #[serde(flatten)]
     pub counts: QueueStatus,
     #[serde(flatten)]
-    pub survey: Survey,
+    pub due_counts: DueCounts,
     pub sources: Vec<SourceStatus>,
     pub recent: Recent,
 }

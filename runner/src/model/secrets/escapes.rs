@@ -18,9 +18,8 @@ pub(super) struct Reading {
 
 /// Visits the text as it is, and after each sequence of decodings. A single pass would not do,
 /// because a secret may itself contain what looks like the other kind of escape.
-pub(super) fn each_reading(text: &str, store_of: &mut impl FnMut(&Reading)) {
-    Reading { bytes: text.into(), origins: (0..=text.len()).collect() }
-        .descend(MAX_NESTING, store_of);
+pub(super) fn each_reading(text: &str, visit: &mut impl FnMut(&Reading)) {
+    Reading { bytes: text.into(), origins: (0..=text.len()).collect() }.descend(MAX_NESTING, visit);
 }
 
 impl Reading {
@@ -29,13 +28,13 @@ impl Reading {
         self.origins[span.start]..self.origins[span.end]
     }
 
-    fn descend(&self, depth: usize, store_of: &mut impl FnMut(&Self)) {
-        store_of(self);
-        for (flag, decoder) in [(b'\\', backslash as Decoder), (b'%', percent)] {
-            if depth > 0 && self.bytes.contains(&flag) {
+    fn descend(&self, depth: usize, visit: &mut impl FnMut(&Self)) {
+        visit(self);
+        for (byte, decoder) in [(b'\\', backslash as Decoder), (b'%', percent)] {
+            if depth > 0 && self.bytes.contains(&byte) {
                 let decoded = self.decode(decoder);
                 if decoded.bytes.len() < self.bytes.len() {
-                    decoded.descend(depth - 1, store_of);
+                    decoded.descend(depth - 1, visit);
                 }
             }
         }
@@ -86,7 +85,7 @@ fn backslash(text: &[u8], output: &mut Vec<u8>) -> Option<usize> {
         [b'v', ..] => (0x0b, 2),
         [b'f', ..] => (0x0c, 2),
         [b'r', ..] => (0x0d, 2),
-        [flag, ..] if flag.is_ascii_punctuation() => (u32::from(*flag), 2),
+        [byte, ..] if byte.is_ascii_punctuation() => (u32::from(*byte), 2),
         _ => return None,
     };
     output.extend(char::from_u32(code)?.encode_utf8(&mut [0; 4]).bytes());

@@ -36,7 +36,9 @@ pub(super) async fn connect<'a>(
     let stream = match tenant.proxy.as_ref().filter(|_| !tenant.config.no_proxy.allows(origin)) {
         None => Box::new(dial(&addresses?[..], &origin.host).await?),
         // Whoever chose a name that only `*` allows could give the proxy another address for it.
-        Some(proxy) if !hosts.names(origin) => tunnel(proxy, addresses?[0].to_string()).await?,
+        Some(proxy) if !hosts.lists_by_name(origin) => {
+            tunnel(proxy, addresses?[0].to_string()).await?
+        }
         Some(proxy) => match addresses {
             // Often only the proxy can resolve names.
             Err(refused @ ConnectError(Error::DestinationIpProhibited, _)) => return Err(refused),

@@ -67,7 +67,7 @@ async fn examine_settings(redis: &Redis, profile: Profile, found: &mut Diagnosis
             "a shard that is down stops all: `cluster-require-full-coverage no` prevents that";
         found.add(Severity::Note, SUBJECT, detail);
     }
-    profile.forgets().inspect(|warning| found.add(Severity::Warning, SUBJECT, warning));
+    profile.durability_warning().inspect(|warning| found.add(Severity::Warning, SUBJECT, warning));
 }
 
 async fn try_commands(store: &Store, found: &mut Diagnosis) {

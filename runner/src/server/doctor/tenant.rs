@@ -59,7 +59,7 @@ async fn examine_database(
     tenant: &TenantConfig,
     add: &mut impl FnMut(Severity, String),
 ) {
-    let Examination { server, transaction, weaknesses, non_transactional } =
+    let Examination { server, transaction, durability_warnings, non_transactional } =
         match database.examine().await {
             Ok(examination) => examination,
             Err(error @ SqlError::Lost(_)) => {
@@ -76,7 +76,7 @@ async fn examine_database(
         Ok(()) => add(Severity::Ok, "a job's transaction was opened and rolled back".into()),
         Err(error) => add(Severity::Failure, error.to_string()),
     }
-    weaknesses.into_iter().for_each(|weakness| add(Severity::Warning, weakness));
+    durability_warnings.into_iter().for_each(|warning| add(Severity::Warning, warning));
     for table in non_transactional {
         let (severity, effect) = match tenant.non_transactional_tables.contains(&table) {
             true => (Severity::Warning, "can happen more than once"),

@@ -99,7 +99,7 @@ async fn listen(
         (tenant.store.redis(), glob_escape(tenant.keys().prefix()) + &source.pattern);
     let (mut listeners, mut is_reported) = (Vec::<(Arc<Server>, _)>::new(), false);
     loop {
-        let holders = state.holders().await?;
+        let holders = state.servers_with_keys().await?;
         listeners.retain(|(server, _)| holders.iter().any(|holder| server.is(holder)));
         for holder in holders.into_iter().map(Arc::new) {
             if !listeners.iter().any(|(server, _)| server.is(&holder)) {

@@ -27,7 +27,7 @@ struct Server {
     tables: Tables,
     /// Set once the server has reached `max_prepared_stmt_count`. Sessions then close each
     /// statement after its use.
-    lacks_statements: AtomicBool,
+    at_prepared_limit: AtomicBool,
 }
 
 impl MySql {
@@ -35,7 +35,7 @@ impl MySql {
         Ok(Self(Arc::new(Server {
             options: url::options(url, config)?,
             tables: Tables::new(&config.non_transactional_tables),
-            lacks_statements: AtomicBool::new(false),
+            at_prepared_limit: AtomicBool::new(false),
         })))
     }
 }

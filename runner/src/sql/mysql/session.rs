@@ -233,13 +233,13 @@ impl Session for MySqlSession {
             let answer = self.fetch(statement, params, keep).await;
             // Only preparing fails in this way, so nothing has run.
             let is_refused = answer.as_ref().is_err_and(errors::is_out_of_statements);
-            let lacks_statements = &self.engine.0.lacks_statements;
-            if is_refused && !lacks_statements.swap(true, Relaxed) {
+            let at_prepared_limit = &self.engine.0.at_prepared_limit;
+            if is_refused && !at_prepared_limit.swap(true, Relaxed) {
                 tracing::warn!(
                     "the database is at `max_prepared_stmt_count`; none is kept any more"
                 );
             }
-            if lacks_statements.load(Relaxed) && (is_refused || answer.is_ok()) {
+            if at_prepared_limit.load(Relaxed) && (is_refused || answer.is_ok()) {
                 self.connection.clear_cached_statements().await.map_err(classify)?;
             }
             if !is_refused
