@@ -37,17 +37,16 @@ impl<E: Clone> Health<E> {
 
     /// Runs the probe, unless the answer is known: during an outage, or because a probe that began
     /// after `since` has succeeded. So a batch of attempts that fail together costs one probe.
+    /// The probe returns when it began to talk to the server.
     pub async fn probe(
         &self,
         since: Instant,
-        probe: impl Future<Output = Result<(), E>>,
+        probe: impl Future<Output = Result<Instant, E>>,
     ) -> Result<(), E> {
         let mut last_good = self.last_good_probe.lock().await;
         self.check()?;
         if last_good.is_none_or(|began| began <= since) {
-            let began = Instant::now();
-            probe.await?;
-            *last_good = Some(began);
+            *last_good = Some(probe.await?);
         }
         Ok(())
     }

@@ -95,8 +95,10 @@ fn a_database_that_restarts(engine: Engine) {
     world.unpaid_orders(1);
     let (server, call) = web_server(&mut world);
     let runners = fleet(&world, 2);
-    let id = runners[0].enqueue("probe", json!([call, restock(), { "gate": "go" }, restock()]));
-    eventually(|| server.requests().len(), 1);
+    let ready = json!({ "write-now": ["ready", [], [["SET", "ready", "1"]]] });
+    let id =
+        runners[0].enqueue("probe", json!([call, restock(), ready, { "gate": "go" }, restock()]));
+    eventually(|| world.redis.ask::<bool>("EXISTS ready"), true);
 
     world.db_mut().stop();
     world.redis.run("SET go 1");

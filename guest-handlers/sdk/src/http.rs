@@ -56,7 +56,8 @@ impl Request {
     pub fn send(self) -> Result<Response> {
         let content = self.body.transpose()?;
         let mut headers: Vec<_> = self.headers.into_iter().collect::<Result<_>>()?;
-        headers.retain(|(name, _)| content.is_none() || !name.eq_ignore_ascii_case("content-length"));
+        headers
+            .retain(|(name, _)| content.is_none() || !name.eq_ignore_ascii_case("content-length"));
         headers.extend(content.iter().map(|it| ("content-length".into(), it.len().to_bytes())));
         let request = Self::head(&self.method, &self.url, &headers)
             .ok_or_else(|| fatal("the request's URL, method or a header is malformed"))?;

@@ -64,12 +64,12 @@ pub enum FaultKind {
     /// The connection broke. The job itself may have caused that.
     Disconnected,
     /// The server failed a request through no fault of the handler, such as the receipt's INSERT.
-    Unusable,
+    RequestFailed,
     /// Other clients got in the way, as in a deadlock or at a limit on connections.
     Contended,
     /// The server refused the handler's request with an error that can also mean an outage, such as
     /// a missing grant or a full disk.
-    Suspect,
+    Ambiguous,
 }
 
 impl Fault {

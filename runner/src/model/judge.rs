@@ -66,15 +66,16 @@ pub fn judge(
 ) -> Judgment {
     // A server's fault takes precedence: whatever the handler did in response is not held against the
     // job. A lost attempt always counts, so that a job which kills its runner runs out of attempts.
-    let fault = evidence.gravest_fault().filter(|_| evidence.failure != Failure::Lost);
+    let fault = evidence.deciding_fault().filter(|_| evidence.failure != Failure::Lost);
     let failure = match fault {
-        None | Some(Fault { kind: FaultKind::Suspect, .. }) => &evidence.failure,
+        None | Some(Fault { kind: FaultKind::Ambiguous, .. }) => &evidence.failure,
         Some(Fault { kind: FaultKind::Down, server, .. }) => {
             return Judgment {
                 next: requeue(Duration::ZERO, Charge::Outage(*server)),
                 error: None,
             };
         }
+        // The other kinds are transient: a cut connection, a failed request, or contention.
         Some(transient) if evidence.may_repeat_for_free(job) => {
             let window = TRANSIENT_DELAY_STEP * (u32::from(job.transient_failures) + 1);
             let next = requeue(window.mul_f64(jitter), Charge::Transient);
@@ -109,18 +110,20 @@ impl Evidence {
     /// The server to probe before judging. One attempt's fault does not prove an outage, since the
     /// job may be what breaks its connection. If the probe fails, add a [`FaultKind::Down`].
     pub fn server_to_probe(&self) -> Option<Server> {
-        let fault = self.gravest_fault()?;
+        let fault = self.deciding_fault()?;
         match fault.kind {
             FaultKind::Down | FaultKind::Contended => None,
             // With no mail or request to repeat, the next attempt can serve as the probe.
             FaultKind::Disconnected if !self.called_out => None,
-            FaultKind::Disconnected | FaultKind::Unusable | FaultKind::Suspect => {
+            FaultKind::Disconnected | FaultKind::RequestFailed | FaultKind::Ambiguous => {
                 Some(fault.server)
             }
         }
     }
 
-    pub fn gravest_fault(&self) -> Option<&Fault> {
+    /// The gravest fault of the first server that has any. Redis comes first, because a handler that
+    /// Redis has failed may have done anything afterwards.
+    pub fn deciding_fault(&self) -> Option<&Fault> {
         self.faults.iter().min_by_key(|fault| (fault.server, fault.kind))
     }
 
@@ -206,10 +209,10 @@ mod tests {
 
             (19, 25, retry, &[(Redis, Down)],                       "called out", after(0, Outage(Redis))),
             (0,  0,  retry, &[(Database, Disconnected)],            "", after(0, Transient)),
-            (0,  0,  retry, &[(Relay, Suspect)],                    "", after(1, Attempt)),
-            (0,  0,  fatal, &[(Database, Suspect)],                 "", Next::Dead),
-            (0,  0,  fatal, &[(Database, Suspect), (Database, Down)], "", after(0, Outage(Database))),
-            (0,  0,  retry, &[(Database, Down), (Redis, Unusable)], "", after(0, Transient)),
+            (0,  0,  retry, &[(Relay, Ambiguous)],                    "", after(1, Attempt)),
+            (0,  0,  fatal, &[(Database, Ambiguous)],                 "", Next::Dead),
+            (0,  0,  fatal, &[(Database, Ambiguous), (Database, Down)], "", after(0, Outage(Database))),
+            (0,  0,  retry, &[(Database, Down), (Redis, RequestFailed)], "", after(0, Transient)),
             (0,  0,  lost,  &[(Database, Down)],                    "", after(0, Attempt)),
         ] {
             let job = Record { attempts, transient_failures, ..Record::new(JobId::random(0, 0)) };
@@ -226,9 +229,9 @@ mod tests {
             (Down, true, false, None),
             (Disconnected, false, false, servers),
             (Disconnected, true, true, servers),
-            (Unusable, false, true, servers),
+            (RequestFailed, false, true, servers),
             (Contended, true, false, servers),
-            (Suspect, false, true, own),
+            (Ambiguous, false, true, own),
         ] {
             let evidence = evidence(&Failure::retry("own"), &[(Database, kind)], called_out);
             let judgment = judge(&evidence, &Record::new(JobId::random(0, 0)), POLICY, false, 0.0);

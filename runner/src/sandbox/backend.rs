@@ -62,8 +62,8 @@ pub trait Backend: Send + Sync {
 
     async fn commit(&self, transaction: Transaction, receipt: Receipt<'_>) -> Commit;
 
-    /// Whether the server has been seen to work since that time.
-    async fn probe(&self, server: Server, since: Instant) -> bool;
+    /// Whether a probe has seen the server work since that time. It probes unless one already has.
+    async fn is_up_since(&self, server: Server, since: Instant) -> bool;
 }
 
 pub type HttpResult<T> = Result<T, wasmtime_wasi_http::Error>;

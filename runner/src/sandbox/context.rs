@@ -36,12 +36,12 @@ pub struct AttemptContext {
     pub transaction: Transaction,
     /// Set by the first mail or HTTP request, which a later attempt would repeat.
     pub called_out: Arc<AtomicBool>,
-    pub progress: Progress,
+    pub calls: CallState,
 }
 
 /// What the handler has done so far.
 #[derive(Default)]
-pub struct Progress {
+pub struct CallState {
     pub effects: Effects,
     /// The keys that staged writes name, and what those writes will cost Redis.
     pub(super) written: HashSet<Vec<u8>>,
@@ -56,20 +56,20 @@ pub struct Execution {
     pub outcome: Result<(), Failure>,
     pub log: Vec<LogLine>,
     pub transaction: Transaction,
-    pub progress: Progress,
+    pub calls: CallState,
 }
 
 impl AttemptContext {
     /// Adds to what the ack will apply, within the tenant's limits.
     pub fn stage(&mut self, effect: &Effect) -> Result<(), HostError> {
-        self.progress.effects.stage(effect, &self.tenant.config.staging_limits())?;
+        self.calls.effects.stage(effect, &self.tenant.config.staging_limits())?;
         self.backend.on_staged(effect);
         Ok(())
     }
 
     /// Ends the run, with the handler's result or failure. The context is of no use afterwards.
     pub fn finish(&mut self, returned: Result<Vec<u8>, Failure>, log: Vec<LogLine>) -> Execution {
-        let outcome = returned.and_then(|result| match self.progress.redis {
+        let outcome = returned.and_then(|result| match self.calls.redis {
             // The handler may have caught Redis's error, and its result would rest on that.
             RedisContact::Failed => Err(Failure::Interrupted),
             _ if result.is_empty() => Ok(()),
@@ -77,19 +77,21 @@ impl AttemptContext {
                 self.stage(&Effect::Result(result.into())).map_err(|it| Failure::retry(it.message))
             }
         });
-        let (transaction, progress) = (self.transaction.take(), std::mem::take(&mut self.progress));
-        Execution { outcome, log, transaction, progress }
+        let (transaction, calls) = (self.transaction.take(), std::mem::take(&mut self.calls));
+        Execution { outcome, log, transaction, calls }
     }
 }
 
 impl Execution {
     /// Rolls a failed run back, and returns what went wrong with its servers.
     pub async fn abandon(self, tenant: &Tenant) -> Vec<Fault> {
-        let Progress { redis, relay, .. } = self.progress;
+        let CallState { redis, relay, .. } = self.calls;
         let mut faults = Vec::new();
         match redis {
             RedisContact::Fine => {}
-            RedisContact::Failed => faults.push(Fault::new(Server::Redis, FaultKind::Unusable)),
+            RedisContact::Failed => {
+                faults.push(Fault::new(Server::Redis, FaultKind::RequestFailed))
+            }
             RedisContact::Unanswered => {
                 let ping = timeout(PING_WITHIN, tenant.store.redis().guests.ping()).await;
                 if !matches!(ping, Ok(Ok(()))) {
@@ -98,7 +100,7 @@ impl Execution {
             }
         }
         if relay.may_be_out && !relay.has_answered {
-            faults.push(Fault::new(Server::Relay, FaultKind::Suspect));
+            faults.push(Fault::new(Server::Relay, FaultKind::Ambiguous));
         }
         faults.extend(self.transaction.abandon().await);
         faults

@@ -159,7 +159,9 @@ impl Database {
                 }
             });
             let _ = timeout(FIRST_PROBE_WITHIN, probe).await;
-            self.health.until(|outage| !outage.as_ref().is_some_and(|it| it.is_refusal)).await;
+            self.health
+                .until(|outage| !outage.as_ref().is_some_and(|it| it.is_misconfigured))
+                .await;
         };
         self.is_set_up.get_or_init(check).await;
     }
@@ -167,8 +169,8 @@ impl Database {
     /// Whether a test receipt could be written at some time after `since`. If not, an outage begins.
     pub async fn probe(self: &Arc<Self>, queue: &Name, since: Instant) -> bool {
         let probe = async {
-            let _permit = self.pool.member(queue).take(1).await;
-            self.try_receipt().await.inspect_err(|outage| self.begin_outage(outage))
+            let (_permit, began) = (self.pool.member(queue).take(1).await, Instant::now());
+            self.try_receipt().await.map(|()| began).inspect_err(|outage| self.begin_outage(outage))
         };
         self.health.probe(since, probe).await.is_ok()
     }

@@ -41,7 +41,7 @@ pub struct Outage {
     pub cause: String,
     /// True if the server answers and refuses, so that its set-up is at fault. False if it is
     /// unreachable or busy.
-    pub is_refusal: bool,
+    pub is_misconfigured: bool,
 }
 
 impl SqlError {
@@ -49,9 +49,9 @@ impl SqlError {
     pub fn fault(&self) -> Option<Fault> {
         let kind = match self {
             Self::Refused(_) => return None,
-            Self::Suspect(_) => FaultKind::Suspect,
+            Self::Suspect(_) => FaultKind::Ambiguous,
             Self::Conflict(_) | Self::ConnectionLimit(_) | Self::Queued => FaultKind::Contended,
-            Self::Receipt(_) => FaultKind::Unusable,
+            Self::Receipt(_) => FaultKind::RequestFailed,
             Self::Lost(_) => FaultKind::Disconnected,
             Self::Down(_) => FaultKind::Down,
         };
@@ -60,7 +60,7 @@ impl SqlError {
 
     /// An outage of a server that is up, but whose set-up lets no job run.
     pub(super) fn misconfigured(cause: impl Into<String>) -> Self {
-        Self::Down(Outage { cause: cause.into(), is_refusal: true })
+        Self::Down(Outage { cause: cause.into(), is_misconfigured: true })
     }
 
     /// Whether the server or the runner's guard refused the statement itself.
@@ -79,12 +79,12 @@ impl From<SqlError> for Outage {
     fn from(error: SqlError) -> Self {
         match error {
             SqlError::Down(outage) => outage,
-            SqlError::Lost(cause) => Self { cause, is_refusal: false },
+            SqlError::Lost(cause) => Self { cause, is_misconfigured: false },
             SqlError::Conflict(_) | SqlError::ConnectionLimit(_) | SqlError::Queued => {
-                Self { cause: error.to_string(), is_refusal: false }
+                Self { cause: error.to_string(), is_misconfigured: false }
             }
             SqlError::Refused(_) | SqlError::Suspect(_) | SqlError::Receipt(_) => {
-                Self { cause: error.to_string(), is_refusal: true }
+                Self { cause: error.to_string(), is_misconfigured: true }
             }
         }
     }

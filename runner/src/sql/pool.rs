@@ -73,7 +73,7 @@ impl Pool {
     pub async fn begin(
         self: &Arc<Self>,
         queue: &Name,
-        limit: Duration,
+        timeout: Duration,
         health: &Health<Outage>,
     ) -> Result<Connection> {
         let mut has_waited = false;
@@ -82,7 +82,7 @@ impl Pool {
             health.check().map_err(SqlError::Down)?;
             let opened = tokio::select! {
                 biased;
-                opened = self.open(limit) => opened,
+                opened = self.open(timeout) => opened,
                 () = self.until_pooler_is_full() => Err(SqlError::ConnectionLimit(SqlError::Queued.to_string())),
             };
             match opened {
@@ -140,10 +140,10 @@ impl Pool {
     }
 
     /// Opens a transaction on an idle connection, or else on a new one. It takes no permit.
-    pub async fn open(self: &Arc<Self>, limit: Duration) -> Result<Box<dyn Session>> {
+    pub async fn open(self: &Arc<Self>, timeout: Duration) -> Result<Box<dyn Session>> {
         let idle = self.idle.lock().unwrap().pop();
         if let Some((mut session, _)) = idle {
-            match with_timeout(session.begin(limit)).await {
+            match with_timeout(session.begin(timeout)).await {
                 Ok(()) => return Ok(session),
                 Err(SqlError::Queued) => return Err(SqlError::Queued),
                 // Whatever broke this connection has probably broken the other idle ones.
@@ -152,7 +152,7 @@ impl Pool {
         }
         let start = Instant::now();
         let mut session = self.connector.connect_for_jobs().await?;
-        with_timeout(session.begin(limit)).await?;
+        with_timeout(session.begin(timeout)).await?;
         if session.is_pooled() {
             self.note_pooler(start.elapsed());
         }

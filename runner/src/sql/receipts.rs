@@ -25,13 +25,13 @@ pub struct Receipt<'a> {
     pub fence: Fence,
     pub effects: &'a Effects,
     /// When the job was claimed, by the wall clock, which keeps counting while a machine is suspended.
-    pub claimed_at: SystemTime,
+    pub claimed_wall: SystemTime,
 }
 
 impl Receipt<'_> {
     /// Whether the attempt is too old to commit, because a row that fences it out may have been deleted.
     pub(super) fn is_too_old(&self) -> bool {
-        self.claimed_at.elapsed().is_ok_and(|age| age > RETENTION - Duration::from_secs(3600))
+        self.claimed_wall.elapsed().is_ok_and(|age| age > RETENTION - Duration::from_secs(3600))
     }
 }
 

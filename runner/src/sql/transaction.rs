@@ -139,6 +139,7 @@ impl Transaction {
 
         self.statement_in_flight = true;
         let answer = self.session().await?.execute(&statement, params, keep).await;
+        // At a limit on rows or bytes, the rest of the answer is left unread.
         self.statement_in_flight =
             matches!(&answer, Err(SqlError::Refused(e)) if e.kind == ErrorKind::Limit);
         answer

@@ -20,7 +20,7 @@ impl Backlog {
     }
 
     /// How many jobs `queue` may hold: `limit`, less the jobs of the tenant's other queues.
-    pub fn capacity(&self, queue: &Name, limit: u64) -> u64 {
+    pub fn limit_for(&self, queue: &Name, limit: u64) -> u64 {
         limit.saturating_sub(self.total() - self.kept.get(queue).unwrap_or(&0))
     }
 }

@@ -36,7 +36,7 @@ pub struct Claim<'a> {
     pub redis_sources: &'a [RedisSource],
     /// `redis_sources` are read only while the queue has fewer waiting, dead and blocked jobs than
     /// this.
-    pub capacity: u64,
+    pub backlog_limit: u64,
 }
 
 /// A limit that stops claims from taking due jobs, although the queue is not paused.
@@ -121,7 +121,7 @@ pub async fn take(queue: &Queue, claim: &Claim<'_>) -> RedisResult<Option<Batch>
             claim.canary.unwrap_or_default(),
             claim.concurrency.unwrap_or(0),
         ))
-        .arg((claim.interval.unwrap_or_default().as_secs_f64() * 1e6, claim.capacity));
+        .arg((claim.interval.unwrap_or_default().as_secs_f64() * 1e6, claim.backlog_limit));
     for source in claim.redis_sources {
         call.arg((source.kind, &source.body));
     }

@@ -70,7 +70,7 @@ pub type Comparison = &'static str;
 pub enum Verdict {
     Applied(Vec<Reply>),
     /// The index of the check that did not hold.
-    Refused(u32),
+    CheckFailed(u32),
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -195,7 +195,7 @@ pub async fn write_now(
     call.arg(job);
     Ok(match limits.outcome(call.write(&queue.redis().guests).await?, &variants)? {
         Value::Array(replies) => Verdict::Applied(replies.into_iter().map(Reply::from).collect()),
-        index => Verdict::Refused(redis::from_redis_value(index).map_err(RedisError::from)?),
+        index => Verdict::CheckFailed(redis::from_redis_value(index).map_err(RedisError::from)?),
     })
 }
 

@@ -51,9 +51,9 @@ pub async fn add(
     waiter: Option<&Waiter>,
     max_waiting: u64,
 ) -> Result<Vec<Enqueued>, EnqueueError> {
-    let capacity =
-        backlog::count(&queue.store, max_waiting).await?.capacity(&queue.name, max_waiting);
-    match run_script(queue, jobs, waiter, Some(capacity)).await? {
+    let backlog_limit =
+        backlog::count(&queue.store, max_waiting).await?.limit_for(&queue.name, max_waiting);
+    match run_script(queue, jobs, waiter, Some(backlog_limit)).await? {
         Value::BulkString(refusal) if refusal == b"full" => {
             Err(EnqueueError::Full(too_many_waiting(max_waiting)))
         }
@@ -75,11 +75,15 @@ async fn run_script(
     queue: &Queue,
     jobs: &[NewJob],
     waiter: Option<&Waiter>,
-    capacity: Option<u64>,
+    backlog_limit: Option<u64>,
 ) -> RedisResult<Value> {
     let nonce: Nonce = waiter.map_or_else(rand::random, Waiter::nonce);
     let mut call = scripts::ENQUEUE.call(queue.keys.all());
-    call.arg((&nonce[..], waiter.is_some(), capacity.map_or(String::new(), |it| it.to_string())));
+    call.arg((
+        &nonce[..],
+        waiter.is_some(),
+        backlog_limit.map_or(String::new(), |it| it.to_string()),
+    ));
     for job in jobs {
         call.arg(JobId::rank(job.priority)).arg(&job.fields()[..]);
     }

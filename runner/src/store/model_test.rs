@@ -136,7 +136,7 @@ impl Model {
             concurrency,
             interval: None,
             redis_sources: &[],
-            capacity: u64::MAX,
+            backlog_limit: u64::MAX,
         };
         let batch = claim::take(&self.queue, &claim).await.unwrap().unwrap();
         let has_slots_left = batch.jobs.len() < slots;

@@ -60,7 +60,8 @@ impl Relay {
     /// begins.
     pub async fn probe(&self, since: Instant) -> bool {
         let greet = async {
-            self.greet().await.inspect_err(|cause| {
+            let began = Instant::now();
+            self.greet().await.map(|()| began).inspect_err(|cause| {
                 let tenant = &self.tenant;
                 tracing::warn!(%tenant, cause, "the relay takes no mail; jobs that send any wait");
                 self.health.set(Some(cause.clone()));

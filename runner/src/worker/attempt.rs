@@ -10,12 +10,10 @@ use std::{
 
 use tokio::time::{sleep, sleep_until};
 
-use super::{
-    context::QueueContext, lease::Lease, scheduler::ThreadWait, settle, version::LoadedVersion,
-};
+use super::{context::QueueContext, lease::Lease, scheduler::ThreadWait, version::LoadedVersion};
 use crate::{
     model::{
-        Body, Effects, Evidence, Failure, Fault, FaultKind, Flags, HostError, LogLine, RetryPolicy,
+        Body, Effects, Evidence, Failure, Fault, FaultKind, HostError, LogLine, RetryPolicy,
         TraceContext, time::Span,
     },
     sandbox::{AttemptContext, Job},
@@ -55,19 +53,9 @@ impl From<Failure> for AttemptError {
 impl Attempt<'_> {
     /// Returns the effects for the ack to apply, and leaves the handler's lines in `log`.
     pub async fn run(&self, log: &mut Vec<LogLine>) -> Result<Effects, AttemptError> {
-        let flags = self.job.record.flags;
-        if flags.has(Flags::COMMITTED) {
-            return Ok(Box::pin(settle::resume(self.context, self.job.record.id)).await?);
-        }
-        if flags.has(Flags::IN_DOUBT) {
-            // The job was taken over from a lost runner. Only SQL leaves a receipt to look for.
-            return Err(match self.version.is_none_or(LoadedVersion::can_run_sql) {
-                true => AttemptError::InDoubt(Failure::Lost.into()),
-                false => Failure::Lost.into(),
-            });
-        }
-        if let Some(server) = flags.awaited_server()
-            && !self.context.backend.probe(server, self.lease.claimed).await
+        // After an outage, the handler does not run again until its server is known to be back.
+        if let Some(server) = self.job.record.flags.awaited_server()
+            && !self.context.backend.is_up_since(server, self.lease.claimed_instant).await
         {
             let faults = vec![Fault::new(server, FaultKind::Down)];
             return Err(AttemptError::Failed(Evidence { faults, ..Failure::Interrupted.into() }));
@@ -92,7 +80,7 @@ impl Attempt<'_> {
             return Err(AttemptError::Failed(self.investigate(failure, faults).await));
         }
 
-        let effects = execution.progress.effects;
+        let effects = execution.calls.effects;
         if !execution.transaction.is_unused() {
             Box::pin(self.commit(execution.transaction, &effects)).await?;
         }
@@ -107,8 +95,8 @@ impl Attempt<'_> {
         effects: &Effects,
     ) -> Result<(), AttemptError> {
         let FencedId { id, fence } = self.fenced_id();
-        let (queue, claimed_at) = (self.context.queue.name(), self.lease.claimed_at);
-        let receipt = Receipt { id, queue, fence, effects, claimed_at };
+        let (queue, claimed_wall) = (self.context.queue.name(), self.lease.claimed_wall);
+        let receipt = Receipt { id, queue, fence, effects, claimed_wall };
         let evidence = async |error: SqlError| {
             let failure = Failure::retry(format!("the job's SQL did not commit: {error}"));
             self.investigate(failure, Vec::from_iter(error.fault())).await
@@ -124,7 +112,7 @@ impl Attempt<'_> {
     async fn investigate(&self, failure: Failure, faults: Vec<Fault>) -> Evidence {
         let mut evidence = Evidence { failure, faults, called_out: self.called_out.load(Relaxed) };
         if let Some(server) = evidence.server_to_probe()
-            && !self.context.backend.probe(server, Instant::now()).await
+            && !self.context.backend.is_up_since(server, Instant::now()).await
         {
             evidence.faults.push(Fault::new(server, FaultKind::Down));
         }
@@ -142,7 +130,7 @@ impl Attempt<'_> {
             let error = HostError::limit("the payload", "max-payload", version.max_payload);
             return Err(Failure::Fatal(error.message));
         }
-        Ok(Job::new(record, queue.name(), body, self.policy, self.lease.claimed_ms))
+        Ok(Job::new(record, queue.name(), body, self.policy, self.lease.claimed_redis_ms))
     }
 
     fn attempt_context(&self, version: &LoadedVersion, job: &Job) -> AttemptContext {
@@ -153,11 +141,11 @@ impl Attempt<'_> {
             tenant: tenant.clone(),
             job: self.fenced_id(),
             settings: version.settings.clone(),
-            claimed: (self.lease.claimed_ms, self.lease.claimed),
+            claimed: (self.lease.claimed_redis_ms, self.lease.claimed_instant),
             trace_context: TraceContext::of(&job.metadata),
             transaction: Transaction::new(database, queue.name().clone(), timeout),
             called_out: self.called_out.clone(),
-            progress: Default::default(),
+            calls: Default::default(),
         }
     }
 
@@ -175,8 +163,9 @@ impl Attempt<'_> {
                 sleep_until((start + timeout.0 + waited()).into()).await;
             }
         };
-        // A stopping runner does not sit out those waits. An attempt that has called out still gets
-        // its whole timeout, since another attempt would repeat the call.
+        // A stopping runner does not wait for those. It interrupts an attempt that is stuck without a
+        // connection, unless that would repeat a mail or a request. Any other gets its timeout, and a
+        // little more so that it ends as timed out and not as interrupted.
         let runner_stops = async {
             self.context.stop.cancelled().await;
             let end = Instant::now() + timeout.0 + 2 * CONNECTION_WAIT_WHILE_STOPPING;

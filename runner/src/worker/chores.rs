@@ -23,12 +23,18 @@ pub(super) async fn run(
     deployment: &LoadedDeployment,
     metrics: &QueueMetrics,
 ) {
-    let rows = DueRows::new(&context.tenant, deployment.stored.sources());
+    let report_to_charts = async {
+        // A queue that has never had a handler has no chart.
+        if deployment.stored != Default::default() {
+            let rows = DueRows::new(&context.tenant, deployment.stored.sources());
+            metrics.report(&context.queue, &deployment.redis_sources, rows).await;
+        }
+    };
     tokio::join!(
         check_canary(context, deployment),
         free_idle_instances(deployment),
         raise_layout(worker, context, deployment),
-        metrics.report(&context.queue, &deployment.redis_sources, rows),
+        report_to_charts,
         pending::<()>(),
     );
 }

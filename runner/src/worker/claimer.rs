@@ -1,6 +1,7 @@
 //! Claims a queue's due jobs as far as the runner has slots for them, and sleeps while none is due.
 
 use std::{
+    convert::Infallible,
     sync::Arc,
     time::{Duration, Instant},
 };
@@ -28,30 +29,38 @@ pub(super) struct Claimer<'a> {
     pub context: &'a QueueContext,
     pub deployment: &'a Arc<LoadedDeployment>,
     pub batching: &'a Batching,
-    /// The queue's share of the runner's slots.
+    /// The queue's share of the runner's slots. Its demand tells the pool how many to keep free for it.
     pub slots: &'a Arc<Member>,
     pub leases: &'a Leases,
-    pub lease: Duration,
+    pub lease_length: Duration,
     pub processor: &'a Arc<Processor>,
 }
 
+/// Why a claimer has stopped.
+pub(super) enum Exit {
+    Stopping,
+    /// The deployment has changed in Redis, or is due to be loaded again.
+    Reload,
+}
+
 impl Claimer<'_> {
-    /// Returns when the deployment must be loaded again, or the runner stops.
-    pub async fn run(&self) -> Option<()> {
-        let Self { context: QueueContext { tenant, queue, stop, .. }, deployment, .. } = self;
+    /// Claims until the deployment must be loaded again, or the runner stops.
+    pub async fn run(&self) -> Result<Infallible, Exit> {
+        let Self { context: QueueContext { tenant, queue, .. }, deployment, .. } = self;
         self.slots.set_demand(deployment.idle_demand());
         if let Some(database) = tenant.database.as_ref().filter(|_| deployment.imports_sql()) {
-            stop.run_until_cancelled(database.until_set_up(queue.name())).await?;
+            self.unless_stopping(database.until_set_up(queue.name())).await?;
         }
         let watch = store::claim::watch(queue, &deployment.redis_sources);
-        let (mut backoff, mut capacity, mut hold) = (Backoff::default(), Capacity::default(), None);
-        self.recount(&mut capacity).await;
+        let (mut backoff, mut backlog_limit, mut hold) =
+            (Backoff::default(), BacklogLimit::default(), None);
+        self.recount(&mut backlog_limit).await;
 
-        while deployment.time_left(tenant) != Some(Duration::ZERO) {
-            let slots = stop.run_until_cancelled(self.reserve_slots()).await?;
+        while deployment.reload_in(tenant) != Some(Duration::ZERO) {
+            let slots = self.unless_stopping(self.reserve_slots()).await?;
             let (token, asked) = (rand::random(), slots.count());
-            let batch = match self.claim(token, asked, capacity.jobs).await {
-                Ok(batch) => batch?,
+            let batch = match self.claim(token, asked, backlog_limit.jobs).await {
+                Ok(batch) => batch.ok_or(Exit::Reload)?,
                 Err(error) => {
                     // In a cluster, the tenants of other shards can use the slots meanwhile.
                     self.give_back(slots);
@@ -62,7 +71,7 @@ impl Claimer<'_> {
             };
             backoff = Backoff::default();
             let (got, wait) = (batch.jobs.len(), batch.wait);
-            self.log_hold(std::mem::replace(&mut hold, batch.hold), batch.hold);
+            self.log_if_held(std::mem::replace(&mut hold, batch.hold), batch.hold);
             self.batching.after_claim(asked, got);
             self.slots.set_demand(if got == asked {
                 Demand::Backlog
@@ -71,16 +80,20 @@ impl Claimer<'_> {
             });
             self.start(token, batch, Some(slots)).await;
             if got > 0 || hold.is_some() {
-                self.recount(&mut capacity).await;
+                self.recount(&mut backlog_limit).await;
             }
 
             // Nothing more is due until a key changes, or until the time that the claim has named.
-            let limit = wait.into_iter().chain(deployment.time_left(tenant)).min();
+            let limit = wait.into_iter().chain(deployment.reload_in(tenant)).min();
             if got < asked && limit != Some(Duration::ZERO) {
-                stop.run_until_cancelled(watch.changed(limit)).await?;
+                self.unless_stopping(watch.changed(limit)).await?;
             }
         }
-        Some(())
+        Err(Exit::Reload)
+    }
+
+    async fn unless_stopping<T>(&self, wait: impl Future<Output = T>) -> Result<T, Exit> {
+        self.context.stop.run_until_cancelled(wait).await.ok_or(Exit::Stopping)
     }
 
     async fn reserve_slots(&self) -> Permits {
@@ -100,30 +113,35 @@ impl Claimer<'_> {
     }
 
     /// `None` if the deployment has changed in Redis.
-    async fn claim(&self, token: Nonce, slots: usize, capacity: u64) -> RedisResult<Option<Batch>> {
-        let claim = self.deployment.claim(token, slots, self.lease, capacity);
+    async fn claim(
+        &self,
+        token: Nonce,
+        slots: usize,
+        backlog_limit: u64,
+    ) -> RedisResult<Option<Batch>> {
+        let claim = self.deployment.claim(token, slots, self.lease_length, backlog_limit);
         store::claim::take(&self.context.queue, &claim).await
     }
 
     /// A claim that got no answer may have taken jobs. Repeated with the same token and no slots, it
-    /// returns those and no others. `None` if the deployment has changed, or the runner stops first.
+    /// returns those and no others.
     async fn repeat_claim(
         &self,
         token: Nonce,
         mut error: RedisError,
         backoff: &mut Backoff,
-    ) -> Option<Batch> {
+    ) -> Result<Batch, Exit> {
         while !self.context.stop.is_cancelled() {
             backoff.after(&error, self.context, "claim").await;
             match self.claim(token, 0, 0).await {
-                Ok(batch) => return batch,
+                Ok(batch) => return batch.ok_or(Exit::Reload),
                 Err(again) => error = again,
             }
         }
-        None
+        Err(Exit::Stopping)
     }
 
-    /// Hands each job to the processor with a slot, and waits for the slots that are lacking.
+    /// Hands each job to the processor with a slot. A repeated claim has reserved none, so it waits.
     async fn start(&self, token: Nonce, batch: Batch, mut slots: Option<Permits>) {
         if batch.jobs.is_empty() {
             return;
@@ -140,19 +158,20 @@ impl Claimer<'_> {
     }
 
     /// Counts after a claim and not before it, so that a lone job does not wait for the count.
-    async fn recount(&self, capacity: &mut Capacity) {
+    async fn recount(&self, backlog_limit: &mut BacklogLimit) {
         let QueueContext { tenant, queue, .. } = self.context;
         let limit = tenant.config.max_waiting;
         if !self.deployment.redis_sources.is_empty()
-            && capacity.counted.is_none_or(|at| at.elapsed() >= RECOUNT_EVERY)
+            && backlog_limit.counted.is_none_or(|at| at.elapsed() >= RECOUNT_EVERY)
             && let Ok(backlog) = store::backlog::count(&tenant.store, limit).await
         {
-            let jobs = backlog.capacity(queue.name(), limit);
-            *capacity = Capacity { jobs, counted: Some(Instant::now()) };
+            let jobs = backlog.limit_for(queue.name(), limit);
+            *backlog_limit = BacklogLimit { jobs, counted: Some(Instant::now()) };
         }
     }
 
-    fn log_hold(&self, before: Option<HoldReason>, now: Option<HoldReason>) {
+    /// Logs when a full Redis or `max-waiting` begins or ceases to hold the claims back.
+    fn log_if_held(&self, before: Option<HoldReason>, now: Option<HoldReason>) {
         let (tenant, queue) = self.context.names();
         match now {
             _ if now == before => {}
@@ -162,9 +181,10 @@ impl Claimer<'_> {
     }
 }
 
-/// How many jobs the queue may keep before claims leave its sources' items where they are.
+/// The queue's part of the tenant's `max-waiting`. At this many jobs, claims take no more items from
+/// its lists and sorted sets.
 #[derive(Default)]
-struct Capacity {
+struct BacklogLimit {
     jobs: u64,
     counted: Option<Instant>,
 }

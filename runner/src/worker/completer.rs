@@ -21,7 +21,7 @@ pub(super) async fn run(
     batching: &Batching,
     metrics: &QueueMetrics,
     mut acks: UnboundedReceiver<Ack>,
-    lease: Duration,
+    lease_length: Duration,
 ) {
     while let Some(batch) = batching.next_acks(&mut acks).await {
         // An ack carries its job's fence, so it is safe to repeat.
@@ -34,7 +34,7 @@ pub(super) async fn run(
         // A stopping runner does not wait for Redis for ever: the jobs' next owner settles them.
         let give_up = async {
             context.stop.cancelled().await;
-            sleep(lease).await;
+            sleep(lease_length).await;
         };
         tokio::select! {
             biased;
@@ -44,7 +44,8 @@ pub(super) async fn run(
     }
 }
 
-/// Failures go first, because the second call deletes leases, and a lease must outlast its jobs.
+/// Failures go first, because `complete` deletes the leases that have ended, and a lease must outlast
+/// its jobs. The jobs' slots are free already: `Batching::next_acks` has dropped them.
 async fn send(batch: &AckBatch, context: &QueueContext, metrics: &QueueMetrics) -> RedisResult<()> {
     let AckBatch { completed, failed, ended_leases, timings, .. } = batch;
     if !failed.is_empty() {
@@ -61,6 +62,7 @@ async fn send(batch: &AckBatch, context: &QueueContext, metrics: &QueueMetrics) 
             "the job committed, and one of its effects is refused; it is blocked"
         );
     }
+    // The metrics count a blocked job with the dead ones, since both wait for an operator.
     for (job, next, timing) in timings {
         metrics.record(if blocked.contains(job) { Some(Next::Dead) } else { *next }, *timing);
     }

@@ -67,7 +67,7 @@ impl LoadedDeployment {
     }
 
     /// How long until this must be loaded again even if nothing is deployed, if there is such a time.
-    pub fn time_left(&self, tenant: &Tenant) -> Option<Duration> {
+    pub fn reload_in(&self, tenant: &Tenant) -> Option<Duration> {
         if !Arc::ptr_eq(&self.keys, &tenant.keys()) {
             return Some(Duration::ZERO);
         }
@@ -77,7 +77,13 @@ impl LoadedDeployment {
     }
 
     /// The arguments of a claim. The queue's limits come from the active version, never a canary.
-    pub fn claim(&self, token: Nonce, slots: usize, lease: Duration, capacity: u64) -> Claim<'_> {
+    pub fn claim(
+        &self,
+        token: Nonce,
+        slots: usize,
+        lease: Duration,
+        backlog_limit: u64,
+    ) -> Claim<'_> {
         let canary = self.stored.canary.as_ref().filter(|_| self.runs_a_canary());
         Claim {
             revision: &self.revision,
@@ -89,7 +95,7 @@ impl LoadedDeployment {
             concurrency: self.manifest().and_then(|it| it.concurrency).map(Into::into),
             interval: self.manifest().and_then(|it| it.rate).map(|rate| rate.interval()),
             redis_sources: &self.redis_sources,
-            capacity,
+            backlog_limit,
         }
     }
 

@@ -86,7 +86,7 @@ fn describe(error: AttemptError) -> (&'static str, Option<String>) {
         Failure::Fatal(_) => "fatal",
         Failure::Retry { .. } | Failure::Lost | Failure::Interrupted => "retry",
     };
-    let fault = evidence.gravest_fault().map(|fault| fault.message.clone());
+    let fault = evidence.deciding_fault().map(|fault| fault.message.clone());
     (name, evidence.failure.describe().or(fault))
 }
 

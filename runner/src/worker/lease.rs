@@ -28,10 +28,10 @@ pub(super) struct Lease {
     /// Its name in Redis.
     pub token: Nonce,
     pub fence: Fence,
-    /// The time of the claim: by Redis's clock, by this machine's monotonic one, and by its wall clock.
-    pub claimed_ms: u64,
-    pub claimed: Instant,
-    pub claimed_at: SystemTime,
+    /// The time of the claim: by Redis's clock, and by this machine's monotonic and wall clocks.
+    pub claimed_redis_ms: u64,
+    pub claimed_instant: Instant,
+    pub claimed_wall: SystemTime,
     unacked: AtomicUsize,
     /// The jobs that were still owned and not cancelled at the last renewal.
     live: watch::Sender<Option<Vec<JobId>>>,
@@ -42,9 +42,9 @@ impl Lease {
         Self {
             token,
             fence: batch.fence,
-            claimed_ms: batch.now_ms,
-            claimed: batch.answered,
-            claimed_at: SystemTime::now(),
+            claimed_redis_ms: batch.now_ms,
+            claimed_instant: batch.answered,
+            claimed_wall: SystemTime::now(),
             unacked: AtomicUsize::new(batch.jobs.len()),
             live: watch::Sender::new(None),
         }

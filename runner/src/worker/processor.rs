@@ -16,11 +16,14 @@ use super::{
     lease::Lease,
     metrics::Timing,
     scheduler::{RunQueue, ThreadWait},
-    settle::settle,
+    settle::{resume, settle},
 };
 use crate::{
     fair::Permits,
-    model::{Charge, Effects, Flags, Judgment, Level, LogLine, Next, Report, judge, time},
+    model::{
+        Charge, Effects, Evidence, Failure, Flags, Judgment, Level, LogLine, Next, Report, judge,
+        time,
+    },
     store::{ClaimedJob, Completed, Failed},
 };
 
@@ -61,34 +64,57 @@ impl Processor {
 
     async fn process(&self, attempt: &Attempt<'_>, on_canary: bool, slot: Permits) {
         let (start, mut slot, mut log) = (Instant::now(), Some(slot), Vec::new());
-        let outcome = attempt.run(&mut log).await;
-        self.copy_to_log(attempt, &log);
+        // If the runner stops while it settles, the lease runs out and another runner takes over.
+        let Some(outcome) = self.run_and_settle(attempt, &mut slot, &mut log).await else { return };
 
-        let outcome = match outcome {
-            Ok(effects) => Ok(effects),
-            Err(AttemptError::Failed(evidence)) => Err(evidence),
-            Err(AttemptError::InDoubt(evidence)) => {
-                // Settling needs no instance, and lasts as long as the database is away.
-                slot = None;
-                let settled = Box::pin(settle(&self.context, attempt.fenced_id(), evidence)).await;
-                // If the runner stops first, the lease runs out and another runner settles the job.
-                let Some(settled) = settled else { return };
-                settled
-            }
-        };
         let (job, policy) = (&attempt.job.record, attempt.policy);
-        let mut outcome =
+        let judged =
             outcome.map_err(|evidence| judge(&evidence, job, policy, on_canary, rand::random()));
-        if let Some(version) = attempt.version {
-            outcome = version.conclude(&self.context, job, outcome).await;
-        }
+        // Only the built-in handler of table transfers does anything here: it never retries.
+        let judged = match attempt.version {
+            Some(version) => version.override_outcome(&self.context, job, judged).await,
+            None => judged,
+        };
 
         let timing = Timing { late: lateness(attempt, start), took: start.elapsed() };
-        let outcome = match outcome {
+        let outcome = match judged {
             Ok(effects) => Ok(completed(attempt, effects, timing.took, log)),
             Err(judgment) => Err(self.failed(attempt, judgment, log)),
         };
+        // The slot goes along, so that the slots of a batch of acks are freed at once for one claim.
         let _ = self.acks.send(Ack { outcome, timing, lease: attempt.lease.clone(), slot });
+    }
+
+    /// Returns the effects to apply, or the evidence of a failure. `None` if the runner stops first.
+    async fn run_and_settle(
+        &self,
+        attempt: &Attempt<'_>,
+        slot: &mut Option<Permits>,
+        log: &mut Vec<LogLine>,
+    ) -> Option<Result<Effects, Evidence>> {
+        let (context, record) = (&*self.context, &attempt.job.record);
+        // The rare paths are boxed, to keep the future of the common job small.
+        let evidence = if record.flags.has(Flags::COMMITTED) {
+            // An operator has retried a blocked job. Only its remaining effects are to be applied.
+            return Some(Box::pin(resume(context, record.id)).await.map_err(Into::into));
+        } else if record.flags.has(Flags::IN_DOUBT) {
+            // The job was taken over from a lost runner. Only SQL leaves a receipt to look for.
+            if attempt.version.is_some_and(|version| !version.can_run_sql()) {
+                return Some(Err(Failure::Lost.into()));
+            }
+            Failure::Lost.into()
+        } else {
+            let outcome = attempt.run(log).await;
+            self.copy_to_log(attempt, log);
+            match outcome {
+                Ok(effects) => return Some(Ok(effects)),
+                Err(AttemptError::Failed(evidence)) => return Some(Err(evidence)),
+                Err(AttemptError::InDoubt(evidence)) => evidence,
+            }
+        };
+        // Settling needs no instance, and lasts as long as the database is away.
+        *slot = None;
+        Box::pin(settle(context, attempt.fenced_id(), evidence)).await
     }
 
     fn failed(&self, attempt: &Attempt, judgment: Judgment, log: Vec<LogLine>) -> Failed {
@@ -136,6 +162,7 @@ fn completed(attempt: &Attempt, effects: Effects, took: Duration, log: Vec<LogLi
         fenced_id: attempt.fenced_id(),
         version: attempt.job.version,
         took,
+        // If Redis refuses an effect, its error may quote it, and the script must then mask it.
         holds_secret: secrets.is_none_or(|secrets| secrets.are_in(|| effects.quotable())),
         effects,
         report: report(attempt, None, log),
@@ -148,14 +175,14 @@ fn report(attempt: &Attempt, error: Option<String>, log: Vec<LogLine>) -> Vec<u8
     if error.is_none() && log.is_empty() {
         return Vec::new();
     }
-    let (ClaimedJob { record, version, .. }, at_ms) = (attempt.job, attempt.lease.claimed_ms);
+    let (ClaimedJob { record, version, .. }, at_ms) = (attempt.job, attempt.lease.claimed_redis_ms);
     Report { attempt: record.attempt(), version: *version, at_ms, error, log }.encode()
 }
 
 /// How long after its due time the attempt started. A job that was taken over has no such time, nor
-/// has an item of a sorted set whose score is a rank.
+/// has a sorted set's item whose score is too low to be a time.
 fn lateness(Attempt { job, lease, .. }: &Attempt, start: Instant) -> Option<Duration> {
-    let at_claim = Duration::from_millis(lease.claimed_ms.saturating_sub(job.due_ms));
+    let at_claim = Duration::from_millis(lease.claimed_redis_ms.saturating_sub(job.due_ms));
     (job.due_ms >= time::EARLIEST_MS && !job.record.flags.has(Flags::IN_DOUBT))
-        .then(|| at_claim + (start - lease.claimed))
+        .then(|| at_claim + (start - lease.claimed_instant))
 }

@@ -38,9 +38,9 @@ pub(super) async fn serve(
         while let Some(deployment) = context.stop.run_until_cancelled(loader.load()).await {
             sources.set(deployment.stored.sources(), &context.tenant, &context.queue);
             let (deployment, processor, slots) = (&Arc::new(deployment), &processor, &slots);
-            let lease = worker.lease;
+            let lease_length = worker.lease;
             let claimer =
-                Claimer { context, deployment, batching, slots, leases, lease, processor };
+                Claimer { context, deployment, batching, slots, leases, lease_length, processor };
             tokio::select! {
                 _ = claimer.run() => {}
                 () = chores::run(worker, context, deployment, metrics) => {}

@@ -35,7 +35,10 @@ pub(super) async fn settle(
             {
                 tracing::error!(%tenant, %queue, job = %job.id, %error, "cannot settle; trying again");
             }
-            Err(outage @ SqlError::Down(_)) => evidence.faults = Vec::from_iter(outage.fault()),
+            // What looked like a cut connection turns out to be an outage.
+            Err(outage @ SqlError::Down(_)) if !evidence.faults.is_empty() => {
+                evidence.faults = Vec::from_iter(outage.fault());
+            }
             Err(_) => {}
         }
         is_marked = is_marked || store::claim::mark_in_doubt(&context.queue, job).await.is_ok();

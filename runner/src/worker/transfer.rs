@@ -4,7 +4,7 @@
 
 use super::context::QueueContext;
 use crate::{
-    model::{Charge, Effects, Failure, Judgment, Next, Record, time::Span},
+    model::{Charge, Effects, Failure, Flags, Judgment, Next, Record, time::Span},
     sandbox::{AttemptContext, Execution, Job},
     sources::table::Transfer,
     store,
@@ -26,7 +26,7 @@ pub(super) async fn run(
 }
 
 async fn take_rows(job: &Job, context: &mut AttemptContext) -> Result<(), Failure> {
-    let AttemptContext { tenant, transaction, progress, .. } = context;
+    let AttemptContext { tenant, transaction, calls, .. } = context;
     let Some(transfer) = Transfer::from_payload(&job.payload) else { return Ok(()) };
     if !transfer.is_wanted(tenant).await.map_err(|_| Failure::Interrupted)? {
         return Ok(());
@@ -34,7 +34,7 @@ async fn take_rows(job: &Job, context: &mut AttemptContext) -> Result<(), Failur
     match transfer.take(tenant, transaction, job.now_ms).await {
         // Another runner got the rows, and an empty transaction needs no receipt.
         Ok(effects) if effects.count() == 0 => drop(transaction.rollback().await),
-        Ok(effects) => progress.effects = effects,
+        Ok(effects) => calls.effects = effects,
         // The commit then fails with this error.
         Err(error) => transaction.record_failure(&error),
     }
@@ -43,13 +43,18 @@ async fn take_rows(job: &Job, context: &mut AttemptContext) -> Result<(), Failur
 
 /// A transfer that fails is not retried, since its rows stay in the table for the next one. Its error
 /// becomes the source's, which `status` shows until a transfer succeeds.
-pub(super) async fn conclude(
+pub(super) async fn override_outcome(
     context: &QueueContext,
     job: &Record,
     outcome: Result<Effects, Judgment>,
 ) -> Result<Effects, Judgment> {
     let (effects, error) = match outcome {
-        Ok(effects) => (effects, None),
+        Ok(effects) if effects.count() > 0 => (effects, None),
+        // Neither an empty transfer nor the death of its runner says anything about the source.
+        Ok(nothing) => return Ok(nothing),
+        Err(Judgment { next: Next::Requeue { .. }, .. }) if job.flags.has(Flags::IN_DOUBT) => {
+            return Ok(Effects::default());
+        }
         Err(Judgment { next: Next::Requeue { charge: Charge::Attempt, .. }, error }) => {
             (Effects::default(), error)
         }

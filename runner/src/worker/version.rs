@@ -81,8 +81,8 @@ impl LoadedVersion {
         }
     }
 
-    /// Gives the program the last word on a judged attempt, before its ack.
-    pub async fn conclude(
+    /// Lets a built-in program replace the outcome of a judged attempt.
+    pub async fn override_outcome(
         &self,
         context: &QueueContext,
         job: &Record,
@@ -90,7 +90,9 @@ impl LoadedVersion {
     ) -> Result<Effects, Judgment> {
         match self.program {
             Program::Component { .. } => outcome,
-            Program::TableTransfer => Box::pin(transfer::conclude(context, job, outcome)).await,
+            Program::TableTransfer => {
+                Box::pin(transfer::override_outcome(context, job, outcome)).await
+            }
         }
     }
 

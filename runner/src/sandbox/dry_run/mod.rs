@@ -81,7 +81,7 @@ impl Backend for DryRun {
         self.recording().steps.push(recording::Step {
             name: step.name.clone(),
             writes: step.writes.iter().map(words).collect(),
-            refused: if let Verdict::Refused(check) = verdict { Some(check) } else { None },
+            refused: if let Verdict::CheckFailed(check) = verdict { Some(check) } else { None },
         });
         Ok(verdict)
     }
@@ -154,7 +154,7 @@ impl Backend for DryRun {
     }
 
     /// A real probe writes a receipt, whose table may not exist. No job waits for this answer.
-    async fn probe(&self, _: Server, _: Instant) -> bool {
+    async fn is_up_since(&self, _: Server, _: Instant) -> bool {
         true
     }
 }

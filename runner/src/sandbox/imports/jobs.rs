@@ -7,9 +7,9 @@ use crate::{
 impl jobs::Host for Guest {
     async fn enqueue(&mut self, mut job: jobs::NewJob) -> Result<String> {
         let queue = name(&job.queue)?;
-        let AttemptContext { backend, progress, .. } = &mut self.context;
-        progress.redis.track(backend.check_deployed(&queue)).await?;
-        progress.redis.track(backend.check_max_waiting(progress.effects.follow_ups())).await?;
+        let AttemptContext { backend, calls, .. } = &mut self.context;
+        calls.redis.track(backend.check_deployed(&queue)).await?;
+        calls.redis.track(backend.check_max_waiting(calls.effects.follow_ups())).await?;
 
         // The id needs a time now. The true due time is set at the ack, and is never before this.
         let (claimed_ms, since) = self.context.claimed;

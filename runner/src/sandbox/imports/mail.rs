@@ -8,15 +8,15 @@ use crate::{
 
 impl mail::Host for Guest {
     async fn send(&mut self, message: mail::Message) -> Result<()> {
-        let AttemptContext { backend, tenant, job, called_out, progress, .. } = &mut self.context;
+        let AttemptContext { backend, tenant, job, called_out, calls, .. } = &mut self.context;
         let limit = tenant.config.max_mails;
-        if progress.mails >= limit {
+        if calls.mails >= limit {
             return Err(HostError::limit("the number of mails", "max-mails", limit).into());
         }
-        progress.mails += 1;
-        called_out.store(true, Relaxed);
+        calls.mails += 1;
+        called_out.fetch_or(tenant.relay.is_some(), Relaxed);
         // The same on every attempt, so that a receiver can drop a repeat.
-        let id = format!("{}.{}", job.id, progress.mails);
-        Ok(backend.send_mail(message, &id, &mut progress.relay).await?)
+        let id = format!("{}.{}", job.id, calls.mails);
+        Ok(backend.send_mail(message, &id, &mut calls.relay).await?)
     }
 }

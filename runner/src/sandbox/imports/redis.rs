@@ -12,17 +12,17 @@ const MAX_OPERAND: usize = 4096;
 impl redis::Host for Guest {
     async fn read(&mut self, command: redis::Command) -> Result<redis::Reply> {
         let command = self.read_command(command)?;
-        let AttemptContext { backend, progress, .. } = &mut self.context;
-        Ok(progress.redis.track(backend.read_redis(&command)).await?.into())
+        let AttemptContext { backend, calls, .. } = &mut self.context;
+        Ok(calls.redis.track(backend.read_redis(&command)).await?.into())
     }
 
     async fn write(&mut self, command: redis::Command) -> Result<()> {
-        let AttemptContext { backend, tenant, progress, .. } = &mut self.context;
+        let AttemptContext { backend, tenant, calls, .. } = &mut self.context;
         let command = Command::write(&command.name, command.args, &tenant.keys())?;
-        progress.redis.track(backend.check_write(&command, &mut progress.cost)).await?;
+        calls.redis.track(backend.check_write(&command, &mut calls.cost)).await?;
         let keys: Vec<_> = command.keys().map(Vec::from).collect();
         self.context.stage(&Effect::Write(command))?;
-        self.context.progress.written.extend(keys);
+        self.context.calls.written.extend(keys);
         Ok(())
     }
 
@@ -55,12 +55,12 @@ impl redis::Host for Guest {
         let writes: Vec<_> = writes.into_iter().map(write).collect::<Result<_>>()?;
 
         let step = Step { name: step, checks, writes };
-        let AttemptContext { backend, job, progress, .. } = &mut self.context;
-        Ok(match progress.redis.track(backend.run_step(*job, &step)).await? {
+        let AttemptContext { backend, job, calls, .. } = &mut self.context;
+        Ok(match calls.redis.track(backend.run_step(*job, &step)).await? {
             Verdict::Applied(replies) => {
                 redis::Verdict::Applied(replies.into_iter().map(Into::into).collect())
             }
-            Verdict::Refused(check) => redis::Verdict::Refused(check),
+            Verdict::CheckFailed(check) => redis::Verdict::Refused(check),
         })
     }
 }
@@ -76,7 +76,7 @@ impl Guest {
 
     /// A command that runs now would not see a write that the handler believes it has made.
     fn check_unstaged(&self, command: Command) -> Result<Command> {
-        if command.keys().any(|key| self.context.progress.written.contains(key)) {
+        if command.keys().any(|key| self.context.calls.written.contains(key)) {
             return Err(HostError::invalid(format!(
                 "{} names a key with a staged write, which is applied only when the job completes",
                 command.name()

@@ -104,7 +104,7 @@ impl Backend for Live {
         transaction.commit(receipt).await
     }
 
-    async fn probe(&self, server: Server, since: Instant) -> bool {
+    async fn is_up_since(&self, server: Server, since: Instant) -> bool {
         match (server, &self.tenant.database, &self.tenant.relay) {
             (Server::Redis, ..) => store::claim::probe(&self.queue).await.is_ok(),
             (Server::Database, Some(database), _) => database.probe(self.queue.name(), since).await,

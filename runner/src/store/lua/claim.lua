@@ -18,7 +18,7 @@ local version = tonumber(next_arg()) -- 0 if this runner cannot run the handler
 local canary, canary_percent = tonumber(next_arg()), tonumber(next_arg())
 local concurrency = tonumber(next_arg()) -- 0 for no limit
 local interval_us = tonumber(next_arg()) -- between starts; 0 for no limit
-local capacity = tonumber(next_arg()) -- sources are read only while the queue keeps fewer jobs
+local backlog_limit = tonumber(next_arg()) -- sources are read only while the queue keeps fewer jobs
 local token_number = struct.unpack('>I4', token)
 
 local MAX_SKIPPED = 1000 -- jobs parked or quarantined in one call
@@ -156,7 +156,7 @@ local function take_member(member)
   end
   local job = decode(member, POSITION)
   local holder = job.lane ~= '' and lane_holder(q, job.lane)
-  if holder and holder ~= OPEN and holder ~= job.id then
+  if holder and holder ~= NEXT_IS_WAITING and holder ~= job.id then
     park(q, sub(member, 1, POSITION), job)
     return false
   end
@@ -239,7 +239,7 @@ take_over_expired()
 apply_limits()
 local taken_over, sources = count, #KEYS - QUEUE_KEYS
 take_queue_holder()
-if slots > 0 and sources > 0 and count_kept(q) >= capacity then
+if slots > 0 and sources > 0 and count_kept(q) >= backlog_limit then
   held, sources = 'max-waiting', 0
   wake_at(now + WHILE_HELD)
 end

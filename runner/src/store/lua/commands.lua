@@ -1,7 +1,8 @@
 -- Comes before the scripts that run a handler's own commands, and keeps those within bounds.
 --
 -- ARGV   the tenant's max-elements and max-reply, then what the script takes. A command is a count
---        and that many words, then likewise a command that counts the elements it would visit.
+--        and that many words, then likewise its extent: a command, such as LLEN, that counts the
+--        elements it would visit, or none.
 -- Each script may reply {'error', Redis's message} or {'limit', the setting that was passed}.
 
 local max_elements, max_reply = tonumber(next_arg()), tonumber(next_arg())

@@ -20,6 +20,20 @@ local versions = {}
 for i = 1, tonumber(next_arg()) do
   versions[i] = { version = next_arg(), done = next_arg(), micros = next_arg() }
 end
+local fences = next_arg()
+local first_id, count = cursor + 1, #fences / FENCE
+local entries = count > 0 and call('HMGET', q.running, unpack(ARGV, first_id, cursor + count))
+cursor = cursor + count
+
+local acks = {} -- by place in the list, for the jobs that have effects or a report
+while more_args() do
+  local place = tonumber(next_arg())
+  acks[place] = {
+    effects = next_arg(), refused = next_arg(), why = next_arg(),
+    holds_secret = next_arg() == '1', report = next_arg(),
+  }
+end
+
 local is_full = proceed_when_full(q)
 
 local function apply(verb, fields)
@@ -46,7 +60,7 @@ end
 
 -- Returns the job's result; or nil, the effects that remain, and why the first of them was refused.
 local function apply_all(effects, holds_secret)
-  local result, at = '', 2
+  local result, at = '', 2 -- past the byte that names the format
   while at <= #effects do
     local verb, fields, following = read_effect(effects, at)
     local ok, refusal = pcall(apply, verb, fields)
@@ -63,10 +77,10 @@ local function apply_all(effects, holds_secret)
   return result
 end
 
-local function block(entry, rest, why)
+local function block(entry, remaining, why)
   local job = decode(entry, STAMP)
   set_flag(job, COMMITTED)
-  call('HSET', q.details, 'rest' .. job.id, rest)
+  call('HSET', q.details, 'rest' .. job.id, remaining)
   local report = host_report(job.attempts + 1, (struct.unpack('>I4', entry, FENCE + 1)),
     'the job committed, but ' .. why .. '. Fix the cause and retry the job, or skip this write: '
     .. 'it resumes there and does not run the handler again')
@@ -78,40 +92,27 @@ local function growth(id, entry, effects)
   return #effects - #entry - call('HSTRLEN', q.details, 'body' .. id)
 end
 
-local fences = next_arg()
-local first_id, count = cursor + 1, #fences / FENCE
-local entries = count > 0 and call('HMGET', q.running, unpack(ARGV, first_id, cursor + count))
-cursor = cursor + count
-
-local details = {}
-while more_args() do
-  local place = tonumber(next_arg())
-  details[place] = {
-    effects = next_arg(), refused = next_arg(), why = next_arg(),
-    holds_secret = next_arg() == '1', report = next_arg(),
-  }
-end
-
 local ended_under = {} -- how many jobs, by fence
 local ended, blocked, overshoot = {}, {}, 0
-local no_details = { effects = '', refused = '', report = '' }
+local empty_ack = { effects = '', refused = '', report = '' }
 -- Most jobs have no flag, key or lane. Their records are not decoded, and they share these tables.
 local plain_job, done = { flags = 0, key = '', lane = '' }, { state = 'done', batch = {} }
 
-local function complete(id, entry, is_plain, detail)
-  local result, rest, why = apply_all(detail.effects, detail.holds_secret)
+local function complete(id, entry, is_plain, ack)
+  local result, remaining, why = apply_all(ack.effects, ack.holds_secret)
   if is_full then
-    overshoot = overshoot + growth(id, entry, detail.effects) - #(result or '')
+    overshoot = overshoot + growth(id, entry, ack.effects) - #(result or '')
   end
-  if not result or detail.refused ~= '' then
-    why = why or detail.why
-    rest = sub(detail.effects, 1, 1) .. (rest or '') .. detail.refused
-    block(entry, rest, detail.holds_secret and unquoted(why) or why)
+  if not result or ack.refused ~= '' then
+    why = why or ack.why
+    local format = sub(ack.effects, 1, 1)
+    remaining = format .. (remaining or '') .. ack.refused
+    block(entry, remaining, ack.holds_secret and unquoted(why) or why)
     blocked[#blocked + 1] = id
     return
   end
   local job = is_plain and plain_job or decode(entry, STAMP)
-  job.entry, done.result, done.report = entry, result, detail.report
+  job.entry, done.result, done.report = entry, result, ack.report
   finish(q, job, done)
 end
 
@@ -120,7 +121,7 @@ for i = 1, count do
   local is_plain = entry and find(entry, PLAIN_HEADER, STAMP + ID + 1) and sub(entry, 1, FENCE) == fence
   if is_plain or is_owned(q, id, entry, fence) then
     ended[#ended + 1], ended_under[fence] = id, (ended_under[fence] or 0) + 1
-    complete(id, entry, is_plain, details[i] or no_details)
+    complete(id, entry, is_plain, acks[i] or empty_ack)
   end
 end
 
@@ -156,7 +157,7 @@ local function has_job_left(batch)
 end
 
 -- A lease that stays runs out, and its jobs are then settled.
-for token in string.gmatch(ended_leases, '......') do
+for token in string.gmatch(ended_leases, string.rep('.', TOKEN)) do
   local batch = call('HGET', q.holders, 'batch' .. token)
   if not (batch and has_job_left(batch)) then
     delete_lease(q, token)

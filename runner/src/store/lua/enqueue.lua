@@ -10,11 +10,11 @@
 local q = queue(1)
 local nonce = next_arg()
 local flags = next_arg() == '1' and AWAITED or 0
-local capacity = tonumber(next_arg())
+local backlog_limit = tonumber(next_arg())
 
-if capacity and call('HGET', q.meta, 'deployed') ~= '1' then
+if backlog_limit and call('HGET', q.meta, 'deployed') ~= '1' then
   return 'undeployed'
-elseif capacity and count_kept(q) + (#ARGV - cursor) / 6 > capacity then
+elseif backlog_limit and count_kept(q) + (#ARGV - cursor) / 6 > backlog_limit then
   return 'full'
 end
 

@@ -1,10 +1,14 @@
 -- Tests a running job's checks and applies its writes: all or none, and once for each step.
 --
+-- It comes after commands.lua (`read`, `try`, `refuse`, `guarded`) and permission.lua (`scratch`,
+-- `check_acl`), which take their arguments first.
+--
 -- KEYS   the queue
--- ARGV   the step; five lists, each after its length:
+-- ARGV   the step's name; five lists, each after its length:
 --        checks (a command, a comparison, the operand's type, the operand); keys, each with the type
---        that it must have or ''; keys to restore if a write fails; writes; a sample of each
---        variant of them; then the job's id and fence, without which nothing is written
+--        that it must have or ''; keys to restore if a write fails; writes; each kind of write again
+--        as a harmless sample on the scratch key, to try on Redis 6.2;
+--        then the job's id and fence, without which nothing is written
 -- Reply  {'applied', replies}, {'refused', the check's index from 0}, or {'stale'} without the fence
 
 local MAX_STEPS = 64
@@ -69,7 +73,7 @@ local function holds(check)
   return string.find(check.comparison, order < 0 and '<' or order > 0 and '>' or '=', 1, true)
 end
 
--- No write may fail for want of a right once another has been made.
+-- Checks the account's ACL first, because a write that it refused would leave the earlier ones made.
 local function require_rights()
   if check_acl then
     for _, write in ipairs(writes) do

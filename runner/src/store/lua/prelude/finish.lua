@@ -40,7 +40,7 @@ local function finished_header(state, history, result)
     math.min(#result, KEPT_RESULT), sub(result, 1, KEPT_RESULT))
 end
 
--- That of a done job with no history and no result, as most are.
+-- The header of a done job with no history and no result. Most are like that, so it is built once.
 local bare_header
 
 -- Lists a done or cancelled job among the latest finished ones.
@@ -62,6 +62,7 @@ end
 -- Frees the job's key and lanes, tells its waiter, and keeps what its last state keeps. A waiting
 -- job is taken out of its set here. For any other, the caller does that.
 --
+--   job         a decoded record. A waiting one has its `set` and `member`, and a done one its `entry`
 --   how.state   'done', 'cancelled', 'dead', 'blocked', or 'purged' to keep nothing
 --   how.result  a done job's
 --   how.report  that of the last attempt

@@ -1,11 +1,11 @@
 -- Lanes. A job holds its lanes from its first claim until it finishes, and no other job of those
--- lanes starts meanwhile. A lane's field in `holders` is its holder's id, or OPEN while its next job
--- is in `waiting`. Its other due jobs are parked, so that claims need not step over them.
+-- lanes starts meanwhile. A lane's field in `holders` is its holder's id, or NEXT_IS_WAITING
+-- between two holders. Its other due jobs are parked, so that claims need not step over them.
 --
 -- With `concurrency = 1` every job is also in the queue's own lane. Nothing is parked behind that
--- one, since no job could overtake, so its jobs stay in the order of their priorities.
+-- one, because claims take no job at all while it is held. So priorities still order its jobs.
 
-local OPEN = ''
+local NEXT_IS_WAITING = ''
 local QUEUE_LANE = '' -- no job can name this lane
 
 local function lane_field(lane)
@@ -33,10 +33,11 @@ local function advance_lane(q, lane)
   local member = first_with(q.parked, prefix)
   if member then
     call('ZREM', q.parked, member)
+    -- What follows the lane, the due time and the sequence number is the member of `waiting`.
     member = sub(member, #prefix + POSITION)
     call('ZADD', q.waiting, 0, member)
     call('HSET', q.details, 'place' .. sub(member, POSITION + 1, POSITION + ID), sub(member, 1, POSITION))
-    call('HSET', q.holders, lane_field(lane), OPEN)
+    call('HSET', q.holders, lane_field(lane), NEXT_IS_WAITING)
   else
     call('HDEL', q.holders, lane_field(lane))
   end
@@ -53,7 +54,7 @@ local function free_lanes(q, job)
   local is_due = job.set == q.waiting and due_of(job.position) <= now
   for _, lane in ipairs(lanes_of(job)) do
     local holder = lane_holder(q, lane)
-    if holder == job.id or holder == OPEN and is_due then
+    if holder == job.id or holder == NEXT_IS_WAITING and is_due then
       advance_lane(q, lane)
     end
   end
@@ -62,7 +63,7 @@ end
 -- Makes a job wait that holds no lane yet. If it is due and its lane is in use, it is parked.
 local function schedule(q, position, job)
   local behind_another = job.lane ~= '' and due_of(position) <= now
-    and call('HSETNX', q.holders, lane_field(job.lane), OPEN) == 0
+    and call('HSETNX', q.holders, lane_field(job.lane), NEXT_IS_WAITING) == 0
   if behind_another then
     park(q, position, job)
   else

@@ -1,6 +1,6 @@
 -- A job's record, which model/job.rs describes, and the details that are kept beside it.
 
-local ID, POSITION, HEADER, FENCE, STAMP = 18, 12, 25, 7, 11 -- lengths in bytes
+local ID, POSITION, HEADER, FENCE, STAMP, TOKEN = 18, 12, 25, 7, 11, 6 -- lengths in bytes
 local NORMAL_RANK = 127 -- that of priority 0. A lower rank runs first
 
 -- A record's flags.

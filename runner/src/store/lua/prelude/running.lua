@@ -2,7 +2,7 @@
 -- version) and the job's record. A lease's field in `holders` is its fence and its jobs' ids.
 
 -- A damaged record cannot say which lane it holds, so every lane whose holder's id is found in its
--- bytes is advanced. That includes the open ones.
+-- bytes is advanced. That includes those between two holders.
 local function advance_lanes_of_damaged(q, bytes)
   local scan = '0'
   for _ = 1, 20 do
