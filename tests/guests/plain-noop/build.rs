@@ -1,0 +1,4 @@
+fn main() {
+    // The workspace's configuration sets a smaller stack, and the linker takes the last size given.
+    println!("cargo::rustc-link-arg=-zstack-size=1048576");
+}
