@@ -93,6 +93,16 @@ export async function startMariaDb() {
   return { port, url: `mysql://root@127.0.0.1:${port}/shop` };
 }
 
+/** Puts a server from `startMariaDb` further away. `directUrl` still reaches it without delay. */
+export async function startDelayProxy(database, roundTripMicros) {
+  const [port, program, url] = [await freePort(), `${folder()}/delay-proxy`, new URL(database.url)];
+  execFileSync("cc", ["-O2", "-o", program, new URL("delay-proxy.c", import.meta.url).pathname]);
+  start(program, [port, database.port, roundTripMicros]);
+  url.port = port;
+  await (await until("the delay proxy", () => mysql.createConnection(url.href))).end();
+  return { port, url: url.href, directUrl: database.url };
+}
+
 export async function startPostgres() {
   const [port, data, debian] = [await freePort(), folder(), "/usr/lib/postgresql"];
   const bin = existsSync(debian) ? `${debian}/${readdirSync(debian).sort().at(-1)}/bin/` : "";
