@@ -1,6 +1,7 @@
 // Measures duly under a huge backlog and sudden bursts.
 
-import { duly } from "./contenders.mjs";
+import { drain } from "./drain.mjs";
+import { duly } from "./duly.mjs";
 import {
   chunks,
   header,
@@ -14,7 +15,7 @@ import {
 } from "./measure.mjs";
 import { Runner } from "./runner.mjs";
 import { startRedis } from "./servers.mjs";
-import { drain, noop, payload } from "./work.mjs";
+import { noop, payload } from "./workloads.mjs";
 
 export async function run() {
   const redis = await startRedis();

@@ -2,6 +2,7 @@
 
 import { readFileSync } from "node:fs";
 import { setTimeout as sleep } from "node:timers/promises";
+import { runs } from "./options.mjs";
 
 export { sleep };
 
@@ -32,10 +33,11 @@ export function percentile(values, share) {
   return sorted[Math.min(sorted.length - 1, Math.floor(share * sorted.length))];
 }
 
-/** Runs three times, and returns the result whose `figure` is the median. */
+/** Runs RUNS times, and returns the result whose `figure` is the median. */
 export async function medianRun(run, figure = "rate") {
-  const runs = [await run(), await run(), await run()];
-  return runs.toSorted((a, b) => a[figure] - b[figure])[1];
+  const results = [];
+  for (const _ of range(runs)) results.push(await run());
+  return results.toSorted((a, b) => a[figure] - b[figure])[Math.floor(runs / 2)];
 }
 
 export async function seconds(action) {
@@ -56,6 +58,8 @@ export function cpuSeconds(pid) {
 }
 
 export const show = (value) => value.toLocaleString("en", { maximumSignificantDigits: 3 });
+
+export const showRatio = (ratio) => `${ratio.toFixed(2)}x`;
 
 /** Prints a row of a Markdown table. */
 export const row = (...cells) => console.log(`| ${cells.join(" | ")} |`);

@@ -1,8 +1,9 @@
-// Measures duly alone, with other handler languages, database engines and ways to enqueue.
+// Measures duly alone, with other handler languages, servers and ways to enqueue.
 
 import { execFileSync } from "node:child_process";
 import { writeFileSync } from "node:fs";
-import { duly } from "./contenders.mjs";
+import { drain } from "./drain.mjs";
+import { duly } from "./duly.mjs";
 import {
   chunks,
   header,
@@ -16,7 +17,8 @@ import {
 } from "./measure.mjs";
 import { cli, Runner } from "./runner.mjs";
 import { connectRedis, folder, startPgBouncer, startPostgres, startRedis } from "./servers.mjs";
-import { cancelOrder, drain, noop, payload } from "./work.mjs";
+import { cancelOrder } from "./shop.mjs";
+import { noop, payload } from "./workloads.mjs";
 
 const NOOPS = {
   js: ["handler.ts", "export function handle() {}", 4000],
@@ -41,6 +43,7 @@ export async function run() {
     );
   header("duly alone", "figure");
 
+  await report("no-op in Rust, reused", { ...noop, manifest: { instance: "reuse" } }, 320_000);
   for (const [language, [, , count]] of Object.entries(NOOPS)) {
     const cwd = folder();
     const work = { handler: build(language, cwd), cwd };
@@ -71,14 +74,8 @@ export async function run() {
     { ...noop, add, manifest: { sources: [{ kind: "list", key: "in", push: "right" }] } },
     160_000,
   );
-  const postgres = await startPostgres();
-  await report("cancel-order on PostgreSQL", cancelOrder(postgres), 4000);
-  await report("the same behind PgBouncer", cancelOrder(await startPgBouncer(postgres)), 4000);
-  await report(
-    "cancel-order on SQLite",
-    cancelOrder({ url: `sqlite://${folder()}/shop.db` }),
-    3000,
-  );
+  const pooler = await startPgBouncer(await startPostgres());
+  await report("cancel-order on PostgreSQL behind PgBouncer", cancelOrder(pooler), 4000);
 
   const embedded = await Runner.start("");
   const socket = await connectRedis({ path: `${embedded.cwd}/.duly/redis.sock` });

@@ -1,63 +1,76 @@
-// duly against BullMQ and a plain PHP loop.
+// Compares duly with its peers on each row, prints the tables and draws the chart.
 
+import assert from "node:assert/strict";
 import { writeFileSync } from "node:fs";
+import { bullmq } from "./bullmq.mjs";
 import { chart } from "./chart.mjs";
-import { bullmq, duly, php } from "./contenders.mjs";
-import { header, medianRun, row, show } from "./measure.mjs";
-import { startMariaDb, startRedis } from "./servers.mjs";
-import { best, bytesPerDelayedJob, cancelOrder, lateness, noop, push } from "./work.mjs";
+import { printCosts } from "./costs.mjs";
+import { best } from "./drain.mjs";
+import { duly } from "./duly.mjs";
+import { graphile } from "./graphile.mjs";
+import { header, row, show, showRatio } from "./measure.mjs";
+import { isFullRun, only, withPeers } from "./options.mjs";
+import { php } from "./php.mjs";
+import { rows } from "./rows.mjs";
+import { startRedis } from "./servers.mjs";
 
-const contenders = [duly, bullmq, php];
+const PEERS = withPeers ? [bullmq, graphile, php] : [];
+const RATIOS = withPeers ? [bullmq, graphile] : [];
 
-async function each(measure) {
-  const results = [];
-  for (const contender of contenders) results.push(await measure(contender));
-  return results;
+const isChosen = (id) => !only || only.includes(id);
+
+/** Returns a function that measures each contender on each workload only once. */
+function measurer(redis) {
+  const results = new Map([duly, ...PEERS].map((contender) => [contender, new Map()]));
+  return async (contender, work) => {
+    const known = results.get(contender);
+    if (!known.has(work)) known.set(work, await best(contender, redis, work));
+    return known.get(work);
+  };
+}
+
+function cell({ rate, settings: { workers, concurrency } }) {
+  return workers ? `${show(rate)} (${workers} × ${concurrency})` : show(rate);
+}
+
+/** Prints the table of rates, and returns the chart's bars. */
+async function printRates(chosen, measure) {
+  header(
+    "id",
+    "jobs a second (workers × concurrency)",
+    ...[duly, ...PEERS].map(({ name }) => name),
+    ...RATIOS.map(({ name }) => `duly to ${name}`),
+  );
+  const bars = [];
+  for (const { id, title, peers, peerWork, isSynthetic, work: setUp } of chosen) {
+    const work = await setUp();
+    const ours = await measure(duly, work);
+    const theirs = new Map();
+    for (const peer of PEERS.filter((peer) => peers.includes(peer))) {
+      theirs.set(peer, await measure(peer, peerWork ?? work));
+    }
+    const ratio = (peer) => ours.rate / theirs.get(peer).rate;
+    row(
+      id,
+      title,
+      cell(ours),
+      ...PEERS.map((peer) => (theirs.has(peer) ? cell(theirs.get(peer)) : "")),
+      ...RATIOS.map((peer) => (theirs.has(peer) ? showRatio(ratio(peer)) : "")),
+    );
+    if (theirs.has(bullmq) && !isSynthetic) bars.push({ title, ratio: ratio(bullmq) });
+  }
+  return bars;
 }
 
 export async function run() {
+  const ids = [...rows.map(({ id }) => id), "costs"];
+  for (const id of only ?? []) {
+    assert(ids.includes(id), `ONLY names "${id}", which is not one of: ${ids.join(", ")}`);
+  }
   const redis = await startRedis();
-  const groups = [];
-  const report = (title, results) => {
-    const [ours, theirs] = results.map(({ rate }) => rate);
-    const cell = ({ rate, settings }) =>
-      [show(rate), ...Object.entries(settings).map(([name, n]) => `${name} ${n}`)].join(", ");
-    row(`${title}, jobs a second`, ...results.map(cell), `${(ours / theirs).toFixed(1)}x`);
-    groups.push({
-      title,
-      bars: results.map(({ rate }, n) => ({ name: contenders[n].name, rate })),
-    });
-    return results;
-  };
-  const compare = async (title, work, count, ours = count) =>
-    report(
-      title,
-      await each((contender) => best(contender, redis, work, contender === duly ? ours : count)),
-    );
-
-  header("work", ...contenders.map(({ name }) => name), "duly to BullMQ");
-  const idle = await compare("no-op", noop, 40_000, 160_000);
-  const reused = await best(duly, redis, { ...noop, manifest: { instance: "reuse" } }, 320_000);
-  report("no-op, instance reused", [reused, ...idle.slice(1)]);
-  await compare("one RPUSH", push, 40_000, 160_000);
-  await compare("cancel-order on MariaDB", cancelOrder(await startMariaDb()), 6000);
-
-  const late = async (contender) => {
-    const { p99, early } = await medianRun(() => lateness(contender, redis), "p99");
-    return `${show(p99)} ms, ${early} early`;
-  };
-  const stock = await each(late);
-  await redis.config("SET", "hz", 500);
-  stock[1] += `; with hz 500, ${await late(bullmq)}`;
-  await redis.config("SET", "hz", 10);
-  row("lateness at p99", ...stock, "");
-  row(
-    "Redis bytes for a delayed job",
-    ...(await each((contender) => bytesPerDelayedJob(contender, redis))).map(show),
-    "",
-  );
-  row("Redis CPU for a no-op job, µs", ...idle.map(({ redisMicros }) => show(redisMicros)), "");
-  row("peak memory, MB", ...idle.map(({ peak }) => show(peak)), "");
-
-  writeFileSync(`${process.env.ROOT}/docs/performance.svg`, chart(groups));
+  const measure = measurer(redis);
+  const chosen = rows.filter(({ id }) => isChosen(id));
+  const bars = chosen.length > 0 ? await printRates(chosen, measure) : [];
+  if (isFullRun) writeFileSync(`${process.env.ROOT}/docs/performance.svg`, chart(bars));
+  if (isChosen("costs")) await printCosts(withPeers ? [duly, bullmq, php] : [duly], redis, measure);
 }

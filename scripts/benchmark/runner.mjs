@@ -22,9 +22,12 @@ export function cli(cwd, config, args, input) {
 }
 
 export class Runner {
-  static async start(config, cwd = folder()) {
+  static async start(config, cwd = folder(), env = {}) {
     writeFileSync(`${cwd}/duly.toml`, config);
-    const child = start(DULY, ["serve", "--listen", "127.0.0.1:0"], { cwd });
+    const child = start(DULY, ["serve", "--listen", "127.0.0.1:0"], {
+      cwd,
+      env: { ...process.env, ...env },
+    });
     const read = (name) => readFileSync(`${cwd}/.duly/${name}`, "utf8").trim();
     const url = await until("the runner", () => read("url"));
     return Object.assign(new Runner(), {
