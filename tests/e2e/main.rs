@@ -24,6 +24,7 @@ mod hostile;
 mod http;
 mod http_proxy;
 mod jobs;
+mod keep_alive;
 mod languages;
 mod layouts;
 mod mail;

@@ -58,7 +58,7 @@ pub trait Backend: Send + Sync {
         request: Request<WasiBody>,
         options: &RequestOptions,
         console: &Console,
-    ) -> HttpResult<(Response<WasiBody>, HttpDriver)>;
+    ) -> HttpResult<Response<WasiBody>>;
 
     async fn commit(&self, transaction: Transaction, receipt: Receipt<'_>) -> Commit;
 
@@ -67,8 +67,6 @@ pub trait Backend: Send + Sync {
 }
 
 pub type HttpResult<T> = Result<T, wasmtime_wasi_http::Error>;
-/// Drives a request's connection, for as long as the response's body is being read.
-pub type HttpDriver = Box<dyn Future<Output = HttpResult<()>> + Send>;
 
 /// How an attempt's mails have gone.
 #[derive(Default)]

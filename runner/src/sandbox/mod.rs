@@ -22,4 +22,4 @@ pub use context::{AttemptContext, Execution};
 pub use dry_run::{DryRun, Recording};
 pub use engine::{MemoryLayout, Sandbox, precompile};
 pub use handler::{Handler, Instance, Instantiation, Job};
-pub use live::Live;
+pub use live::{HttpClient, Live};

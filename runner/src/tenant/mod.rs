@@ -3,6 +3,7 @@
 mod proxy;
 mod relay;
 mod smtp;
+mod smtp_pool;
 
 use std::{
     collections::BTreeMap,

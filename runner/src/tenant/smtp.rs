@@ -1,13 +1,14 @@
 //! The SMTP conversation, step by step, so that each step has a deadline and an error names its step.
 //!
-//! Each message gets a connection of its own: one that a deadline cut off midway must never be used
-//! again.
+//! A connection is used again only after a mail that the relay has accepted. After an error or a
+//! deadline, nobody knows where its conversation stands.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use anyhow::{Context, Result, bail};
 use lettre::{
     Address, Message,
+    address::Envelope,
     transport::smtp::{
         self,
         authentication::{Credentials, DEFAULT_MECHANISMS},
@@ -20,6 +21,7 @@ use percent_encoding::percent_decode_str;
 use tokio::time::timeout;
 use url::{Host, Url};
 
+use super::smtp_pool::{Pool, quit};
 use crate::{
     config::parameters,
     model::{ErrorKind, HostError},
@@ -29,8 +31,6 @@ use crate::{
 const STEP: Duration = Duration::from_secs(20);
 /// The deadline for sending a message grows by a second for each this many bytes.
 const BYTES_A_SECOND: usize = 100_000;
-/// How long to wait for the answer to QUIT. Short, because the relay has already taken the mail.
-const QUIT: Duration = Duration::from_millis(500);
 
 const MALFORMED: &str = "`smtp.url` is written like smtps://USER:PASSWORD@HOST or \
      smtp://HOST:587?tls=required (special characters in a password need %XX)";
@@ -42,6 +42,7 @@ pub(super) struct Server {
     login: Option<Credentials>,
     /// The runner's name in EHLO.
     name: ClientId,
+    pool: Arc<Pool>,
 }
 
 #[derive(Clone, Copy)]
@@ -84,7 +85,7 @@ impl Server {
             given => given,
         };
         let (port, name) = (url.port().unwrap_or(port), ClientId::Domain(name.into()));
-        Ok(Self { host, port, tls, login, name })
+        Ok(Self { host, port, tls, login, name, pool: Arc::default() })
     }
 
     /// Starts a mail from the sender to itself and quits before `DATA`, so that nothing is sent.
@@ -94,7 +95,7 @@ impl Server {
         Step::Sender(sender).take(connection.command(mail)).await?;
         let recipient = Rcpt::new(sender.clone(), Vec::new());
         let named = Step::Recipient(sender).take(connection.command(recipient)).await;
-        let _ = timeout(QUIT, connection.quit()).await;
+        quit(connection).await;
         named.err().filter(is_about_client).map_or(Ok(()), Err)
     }
 
@@ -103,22 +104,7 @@ impl Server {
     pub async fn send(&self, message: &Message, may_be_out: &mut bool) -> Result<(), HostError> {
         *may_be_out = true;
         let (envelope, bytes) = (message.envelope(), message.formatted());
-        let sender = envelope.from().expect("the runner gives each mail a sender");
-        let mut connection = self.connect().await?;
-        let mut options = Vec::new();
-        let mut addresses = envelope.to().iter().chain([sender]);
-        if let Some(address) = addresses.find(|address| !address.user().is_ascii()) {
-            if !connection.server_info().supports_feature(Extension::SmtpUtfEight) {
-                let why = format!("the relay lacks SMTPUTF8, which {address} needs");
-                return Err(HostError::invalid(why));
-            }
-            options.push(MailParameter::SmtpUtfEight);
-        }
-        if !bytes.is_ascii() {
-            options.push(MailParameter::Body(MailBodyParameter::EightBitMime));
-        }
-        let mail = Mail::new(Some(sender.clone()), options);
-        Step::Sender(sender).take(connection.command(mail)).await?;
+        let mut connection = self.begin_mail(envelope, bytes.is_ascii()).await?;
         *may_be_out = false;
         for recipient in envelope.to() {
             let command = Rcpt::new(recipient.clone(), Vec::new());
@@ -127,12 +113,29 @@ impl Server {
         }
         Step::Data.take(connection.command(Data)).await?;
         Step::Message(bytes.len()).take(connection.message(&bytes)).await?;
-        let _ = timeout(QUIT, connection.quit()).await;
+        self.pool.keep(connection);
         Ok(())
     }
 
+    /// Returns a connection on which the relay has accepted the sender. The relay may have closed a
+    /// kept one, or take no more mail on it. Nothing has been sent yet, so a new one is then tried.
+    async fn begin_mail(
+        &self,
+        envelope: &Envelope,
+        is_ascii: bool,
+    ) -> Result<AsyncSmtpConnection, HostError> {
+        if let Some(mut kept) = self.pool.take()
+            && name_sender(&mut kept, envelope, is_ascii).await.is_ok()
+        {
+            return Ok(kept);
+        }
+        let mut new = self.connect().await?;
+        name_sender(&mut new, envelope, is_ascii).await?;
+        Ok(new)
+    }
+
     async fn connect(&self) -> Result<AsyncSmtpConnection, HostError> {
-        let Self { host, port, tls, login, name } = self;
+        let Self { host, port, tls, login, name, .. } = self;
         let greeted = async {
             let wrapper = if let Tls::Wrapper(tls) = tls { Some(tls.clone()) } else { None };
             let mut connection =
@@ -153,6 +156,29 @@ impl Server {
         }
         Ok(connection)
     }
+}
+
+/// Sends `MAIL FROM`, with the extensions that the mail needs.
+async fn name_sender(
+    connection: &mut AsyncSmtpConnection,
+    envelope: &Envelope,
+    is_ascii: bool,
+) -> Result<(), HostError> {
+    let sender = envelope.from().expect("the runner gives each mail a sender");
+    let mut options = Vec::new();
+    let mut addresses = envelope.to().iter().chain([sender]);
+    if let Some(address) = addresses.find(|address| !address.user().is_ascii()) {
+        if !connection.server_info().supports_feature(Extension::SmtpUtfEight) {
+            let why = format!("the relay lacks SMTPUTF8, which {address} needs");
+            return Err(HostError::invalid(why));
+        }
+        options.push(MailParameter::SmtpUtfEight);
+    }
+    if !is_ascii {
+        options.push(MailParameter::Body(MailBodyParameter::EightBitMime));
+    }
+    let mail = Mail::new(Some(sender.clone()), options);
+    Step::Sender(sender).take(connection.command(mail)).await.map(drop)
 }
 
 impl Step<'_> {

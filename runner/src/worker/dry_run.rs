@@ -17,7 +17,7 @@ use super::{
 use crate::{
     config::Manifest,
     model::{Body, Failure, Fence, Flags, JobId, LogLine, Record, Secrets},
-    sandbox::{DryRun, Handler, Live, Recording},
+    sandbox::{DryRun, Handler, HttpClient, Live, Recording},
     store::{self, Batch, ClaimedJob},
     tenant::Tenant,
 };
@@ -52,7 +52,9 @@ pub async fn dry_run(
     let jobs = vec![ClaimedJob { version: 0, record, due_ms: now_ms }];
     let batch = Batch { fence: Fence(0), now_ms, answered: start, wait: None, jobs, hold: None };
 
-    let backend = Arc::new(DryRun::new(Live { tenant: tenant.clone(), queue: queue.clone() }));
+    let http = HttpClient::new(tenant.clone());
+    let backend =
+        Arc::new(DryRun::new(Live { tenant: tenant.clone(), queue: queue.clone(), http }));
     let stop = CancellationToken::new();
     let attempt = Attempt {
         context: &QueueContext { tenant, queue, backend: backend.clone(), stop },

@@ -9,16 +9,22 @@ use super::{
     backoff::Backoff, context::QueueContext, janitor, queue, resources::Worker,
     version::LoadedVersion,
 };
-use crate::{fair::Demand, model::Name, sandbox::Live, tenant::Tenant};
+use crate::{
+    fair::Demand,
+    model::Name,
+    sandbox::{HttpClient, Live},
+    tenant::Tenant,
+};
 
 /// Returns after `stop`, when the tenant's attempts have ended.
 pub async fn serve(worker: Arc<Worker>, tenant: Arc<Tenant>, stop: CancellationToken) {
     let slots = worker.slots.group(tenant.config.weight, tenant.config.max_concurrency);
     let threads = worker.scheduler.share(tenant.config.weight);
-    let mut queues = JoinSet::new();
+    let (http, mut queues) = (HttpClient::new(tenant.clone()), JoinSet::new());
     let mut start_queue = |name: &Name, built_in| {
         let queue = Arc::new(tenant.store.queue(name));
-        let backend = Arc::new(Live { tenant: tenant.clone(), queue: queue.clone() });
+        let backend =
+            Arc::new(Live { tenant: tenant.clone(), queue: queue.clone(), http: http.clone() });
         let context = QueueContext { tenant: tenant.clone(), queue, backend, stop: stop.clone() };
         let (slots, run_queue) = (slots.member(Demand::Rare), threads.run_queue());
         queues.spawn(queue::serve(worker.clone(), context, slots, run_queue, built_in));

@@ -88,12 +88,12 @@ impl SmtpServer {
     }
 
     /// `closed` greets with 554, `silent` does not greet, and `sender` refuses that at each recipient.
-    /// A mail to `last@` closes it too.
+    /// A mail to `last@` closes it too. `one-mail` takes no second mail on a connection.
     pub fn set_fault(&self, fault: &str) {
         fs::write(self.folder.path().join("fault"), fault).unwrap();
     }
 
-    /// Each mail's recipients, `to`, and its whole `text`.
+    /// Each mail's recipients, `to`, its whole `text`, and a number for its `connection`.
     pub fn inbox(&self) -> Vec<Value> {
         let inbox = fs::read_to_string(self.folder.path().join("inbox")).unwrap_or_default();
         inbox.lines().filter_map(|line| serde_json::from_str(line).ok()).collect()

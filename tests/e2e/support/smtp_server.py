@@ -41,6 +41,14 @@ class Inbox:
         session.host_name = name
         return responses
 
+    async def handle_MAIL(self, server, session, envelope, address, options):
+        if fault() == "closed":
+            return "421 Shutting down"
+        if fault() == "one-mail" and hasattr(session, "has_sent"):
+            return "450 Too many mails on this connection"
+        envelope.mail_from = address
+        return "250 OK"
+
     async def handle_RCPT(self, server, session, envelope, address, options):
         if fault() == "sender":
             return "553 5.7.1 Sender address rejected: not owned by user"
@@ -54,7 +62,9 @@ class Inbox:
         return "250 OK"
 
     async def handle_DATA(self, server, session, envelope):
-        mail = {"to": envelope.rcpt_tos, "text": envelope.content.decode()}
+        session.has_sent = True
+        text = envelope.content.decode()
+        mail = {"to": envelope.rcpt_tos, "text": text, "connection": session.peer[1]}
         with Path(folder, "inbox").open("a") as inbox:
             inbox.write(json.dumps(mail) + "\n")
         if envelope.rcpt_tos[0].startswith("silent@"):

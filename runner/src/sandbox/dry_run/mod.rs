@@ -16,7 +16,7 @@ use wasmtime_wasi_http::{RequestOptions, WasiBody};
 pub use self::recording::Recording;
 use self::recording::{FollowUp, Mail, Statement};
 use super::{
-    backend::{Backend, HttpDriver, HttpResult, RelayContact},
+    backend::{Backend, HttpResult, RelayContact},
     console::Console,
     live::{Live, http, mail},
     wit::mail::Message,
@@ -139,11 +139,11 @@ impl Backend for DryRun {
         mut request: Request<WasiBody>,
         _: &RequestOptions,
         console: &Console,
-    ) -> HttpResult<(Response<WasiBody>, HttpDriver)> {
+    ) -> HttpResult<Response<WasiBody>> {
         let _ = http::allowed_origin(&self.live.tenant, request.uri(), console);
         self.recording().http.push(format!("{} {}", request.method(), request.uri()));
         while let Some(Ok(_)) = request.body_mut().frame().await {}
-        Ok((Response::default(), Box::new(async { Ok(()) })))
+        Ok(Response::default())
     }
 
     /// Rolls back, and says how the commit would have gone.

@@ -1,78 +1,103 @@
-//! Sends a request to one of the tenant's `http-hosts`, and nowhere else. Redirects are not followed.
+//! Sends requests to a tenant's `http-hosts`, and nowhere else. Redirects are not followed.
 
-use std::time::Duration;
+use std::{error::Error as _, future::pending, sync::Arc, time::Duration};
 
-use futures_util::{
-    FutureExt,
-    future::{Either, FusedFuture, select},
-};
 use http_body_util::BodyExt;
 use hyper::{Request, Response, StatusCode, Uri, header};
+use hyper_util::{
+    client::legacy::{self, Client, connect::capture_connection},
+    rt::{TokioExecutor, TokioTimer},
+};
 use tokio::time::timeout;
-use wasmtime_wasi_http::{Error, RequestOptions, WasiBody, io::TokioIo};
+use wasmtime_wasi_http::{Error, RequestOptions, WasiBody};
 
-use super::connect::{ConnectError, connect};
+use super::connect::{ConnectError, Connector, forwarder};
 use crate::{
     config::Origin,
     model::Level,
-    sandbox::{
-        backend::{HttpDriver, HttpResult},
-        console::Console,
-    },
+    sandbox::{backend::HttpResult, console::Console},
     tenant::Tenant,
 };
 
-/// The attempt's own timeout bounds every step for which the guest has set none.
-pub async fn send(
-    tenant: &Tenant,
-    mut request: Request<WasiBody>,
-    options: &RequestOptions,
-    console: &Console,
-) -> HttpResult<(Response<WasiBody>, HttpDriver)> {
-    let origin = allowed_origin(tenant, request.uri(), console)?;
-    let limit = |limit: Option<Duration>| limit.unwrap_or(Duration::MAX);
-    let connected = timeout(limit(options.connect_timeout), connect(tenant, &origin)).await;
-    let connected = connected.map_err(|_| Error::ConnectionTimeout)?;
-    let (stream, forwarder) = connected.map_err(|ConnectError(code, cause)| {
-        explain(console, cause);
-        code
-    })?;
+/// Below the shortest keep-alive of the usual servers, which is 2 s. A request fails if the server
+/// closes its connection just as it is sent.
+const KEEP_IDLE: Duration = Duration::from_secs(1);
 
-    let path = request.uri().path_and_query().map_or("/", |path| path.as_str());
-    // A proxy is given the origin that was checked, whatever it would make of the guest's spelling.
-    let target = match forwarder {
-        Some(_) if !path.starts_with('/') => return Err(Error::HttpRequestUriInvalid),
-        Some(_) if origin.port == 80 => format!("http://{}{path}", origin.host),
-        Some(_) => format!("http://{}:{}{path}", origin.host, origin.port),
-        None => path.into(),
-    };
-    *request.uri_mut() = target.parse().map_err(|_| Error::HttpRequestUriInvalid)?;
-    if let Some(login) = forwarder.and_then(|proxy| proxy.login.clone()) {
-        request.headers_mut().insert(header::PROXY_AUTHORIZATION, login);
+/// One tenant's pool of connections, so that none ever serves two tenants.
+///
+/// A request that has been written to a connection is never sent again, whatever its method.
+#[derive(Clone)]
+pub struct HttpClient {
+    tenant: Arc<Tenant>,
+    pool: Client<Connector, WasiBody>,
+}
+
+impl HttpClient {
+    pub fn new(tenant: Arc<Tenant>) -> Self {
+        let mut pool = Client::builder(TokioExecutor::new());
+        pool.pool_timer(TokioTimer::new()).pool_idle_timeout(KEEP_IDLE);
+        Self { pool: pool.build(Connector(tenant.clone())), tenant }
     }
-    let (mut sender, connection) =
-        hyper::client::conn::http1::handshake(TokioIo::new(stream)).await?;
-    let mut driver = Box::pin(connection.fuse());
-    let response = async {
-        match select(std::pin::pin!(sender.send_request(request)), &mut driver).await {
-            Either::Left((response, _)) => response,
-            Either::Right((_, response)) => response.await,
+
+    /// The attempt's own timeout bounds every step for which the guest has set none.
+    pub(super) async fn send(
+        &self,
+        mut request: Request<WasiBody>,
+        options: &RequestOptions,
+        console: &Console,
+    ) -> HttpResult<Response<WasiBody>> {
+        let origin = allowed_origin(&self.tenant, request.uri(), console)?;
+        *request.uri_mut() = checked_uri(&origin, request.uri())?;
+        let forwarder = forwarder(&self.tenant, &origin);
+        if let Some(login) = forwarder.and_then(|proxy| proxy.login.clone()) {
+            request.headers_mut().insert(header::PROXY_AUTHORIZATION, login);
         }
-    };
-    let response = timeout(limit(options.first_byte_timeout), response).await;
-    let response = response.map_err(|_| Error::ConnectionReadTimeout)??;
-    if forwarder.is_some() && response.status() == StatusCode::PROXY_AUTHENTICATION_REQUIRED {
-        explain(console, "the `http-proxy` did not take the login".into());
-        return Err(Error::ConnectionRefused);
+
+        let mut connection = capture_connection(&mut request);
+        let timed_out = async {
+            let limit = |limit: Option<Duration>| limit.unwrap_or(Duration::MAX);
+            let connected = async { drop(connection.wait_for_connection_metadata().await) };
+            if timeout(limit(options.connect_timeout), connected).await.is_err() {
+                return Error::ConnectionTimeout;
+            }
+            let _ = timeout(limit(options.first_byte_timeout), pending::<()>()).await;
+            Error::ConnectionReadTimeout
+        };
+        let response = tokio::select! {
+            biased;
+            response = self.pool.request(request) => response.map_err(|it| code_of(&it, console))?,
+            error = timed_out => return Err(error),
+        };
+        if forwarder.is_some() && response.status() == StatusCode::PROXY_AUTHENTICATION_REQUIRED {
+            explain(console, "the `http-proxy` did not take the login".into());
+            return Err(Error::ConnectionRefused);
+        }
+        Ok(response.map(|body| body.map_err(Error::from).boxed_unsync()))
     }
-    let driver = async move {
-        if !driver.is_terminated() {
-            // An error here reaches the guest through the body.
-            let _ = driver.await;
-        }
-        Ok(())
+}
+
+/// The URI with the origin as it was checked, whatever the pool or a proxy would make of the guest's
+/// spelling.
+fn checked_uri(Origin { tls, host, port }: &Origin, uri: &Uri) -> HttpResult<Uri> {
+    let path = uri.path_and_query().map_or("/", |path| path.as_str());
+    let uri = match (tls, port) {
+        _ if !path.starts_with('/') => return Err(Error::HttpRequestUriInvalid),
+        (true, _) => format!("https://{host}:{port}{path}"),
+        (false, 80) => format!("http://{host}{path}"),
+        (false, _) => format!("http://{host}:{port}{path}"),
     };
-    Ok((response.map(|body| body.map_err(Error::from).boxed_unsync()), Box::new(driver)))
+    uri.parse().map_err(|_| Error::HttpRequestUriInvalid)
+}
+
+fn code_of(error: &legacy::Error, console: &Console) -> Error {
+    let causes = || std::iter::successors(error.source(), |&cause| cause.source());
+    if let Some(ConnectError(code, cause)) = causes().find_map(|cause| cause.downcast_ref()) {
+        explain(console, cause.clone());
+        return (*code).into();
+    }
+    let cause = causes().last().map_or(error.to_string(), ToString::to_string);
+    explain(console, format!("the request got no answer: {cause}"));
+    Error::HttpProtocolError
 }
 
 pub fn allowed_origin(tenant: &Tenant, uri: &Uri, console: &Console) -> HttpResult<Origin> {

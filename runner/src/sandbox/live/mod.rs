@@ -4,6 +4,7 @@ mod connect;
 pub(super) mod http;
 pub(super) mod mail;
 mod mail_header;
+mod socket;
 
 use std::{sync::Arc, time::Instant};
 
@@ -11,8 +12,9 @@ use async_trait::async_trait;
 use hyper::{Request, Response};
 use wasmtime_wasi_http::{RequestOptions, WasiBody};
 
+pub use self::http::HttpClient;
 use super::{
-    backend::{Backend, HttpDriver, HttpResult, RelayContact},
+    backend::{Backend, HttpResult, RelayContact},
     console::Console,
     wit::mail::Message,
 };
@@ -26,6 +28,7 @@ use crate::{
 pub struct Live {
     pub tenant: Arc<Tenant>,
     pub queue: Arc<Queue>,
+    pub http: HttpClient,
 }
 
 impl Live {
@@ -96,8 +99,8 @@ impl Backend for Live {
         request: Request<WasiBody>,
         options: &RequestOptions,
         console: &Console,
-    ) -> HttpResult<(Response<WasiBody>, HttpDriver)> {
-        http::send(&self.tenant, request, options, console).await
+    ) -> HttpResult<Response<WasiBody>> {
+        self.http.send(request, options, console).await
     }
 
     async fn commit(&self, transaction: Transaction, receipt: Receipt<'_>) -> Commit {

@@ -1,4 +1,4 @@
-//! A response's body, under the guest's limit on the time between its bytes.
+//! A response's body: read one part ahead of the guest, under its limit on the time between parts.
 
 use std::{
     pin::Pin,
@@ -8,8 +8,12 @@ use std::{
 };
 
 use bytes::Bytes;
-use hyper::body::{Body, Frame, SizeHint};
-use tokio::time::{Sleep, sleep};
+use http_body_util::BodyExt;
+use hyper::body::{Body, Frame};
+use tokio::{
+    sync::mpsc,
+    time::{Sleep, sleep},
+};
 use wasmtime_wasi_http::{Error, WasiBody};
 
 /// Counts an instance's waits for a server. Each lasts until its token is dropped.
@@ -26,18 +30,36 @@ impl Waits {
     }
 }
 
+/// `None` at the end of the body.
+type Part = Option<Result<Frame<Bytes>, Error>>;
+
+/// Returns the guest's body, and the future that fills it. That ends without the guest's help if the
+/// body is small, so a response that is never read still frees its connection.
+pub(super) fn read_ahead(
+    mut body: WasiBody,
+    limit: Duration,
+    waits: Waits,
+) -> (TimedBody, impl Future<Output = ()>) {
+    // There is space for one part and the end.
+    let (sender, parts) = mpsc::channel(2);
+    let reading = async move {
+        loop {
+            let part = body.frame().await;
+            let is_last = !matches!(part, Some(Ok(_)));
+            if sender.send(part).await.is_err() || is_last {
+                return;
+            }
+        }
+    };
+    (TimedBody { parts, limit, waits, wait: None }, reading)
+}
+
 pub(super) struct TimedBody {
-    incoming: WasiBody,
+    parts: mpsc::Receiver<Part>,
     limit: Duration,
     waits: Waits,
     /// The deadline runs only while the guest is waiting, so a slow reader is not blamed on the server.
     wait: Option<(Pin<Box<Sleep>>, Weak<()>)>,
-}
-
-impl TimedBody {
-    pub fn new(incoming: WasiBody, limit: Duration, waits: Waits) -> Self {
-        Self { incoming, limit, waits, wait: None }
-    }
 }
 
 impl Body for TimedBody {
@@ -48,9 +70,11 @@ impl Body for TimedBody {
         mut self: Pin<&mut Self>,
         context: &mut Context,
     ) -> Poll<Option<Result<Frame<Bytes>, Error>>> {
-        let Self { incoming, limit, waits, wait } = &mut *self;
-        let frame = match Pin::new(incoming).poll_frame(context) {
-            Poll::Ready(frame) => frame,
+        let Self { parts, limit, waits, wait } = &mut *self;
+        let frame = match parts.poll_recv(context) {
+            Poll::Ready(Some(part)) => part,
+            // The reading was dropped before the end.
+            Poll::Ready(None) => Some(Err(Error::HttpResponseIncomplete)),
             Poll::Pending => {
                 let (deadline, _) =
                     wait.get_or_insert_with(|| (Box::pin(sleep(*limit)), waits.begin()));
@@ -60,13 +84,5 @@ impl Body for TimedBody {
         };
         *wait = None;
         Poll::Ready(frame)
-    }
-
-    fn is_end_stream(&self) -> bool {
-        self.incoming.is_end_stream()
-    }
-
-    fn size_hint(&self) -> SizeHint {
-        self.incoming.size_hint()
     }
 }

@@ -12,9 +12,9 @@ use hyper::{
 use tokio::sync::Semaphore;
 use wasmtime_wasi_http::{Error, RequestOptions, WasiBody, WasiHttpHooks};
 
-use self::body::{TimedBody, Waits};
+use self::body::Waits;
 use super::{
-    backend::{Backend, HttpDriver, HttpResult},
+    backend::{Backend, HttpResult},
     console::Console,
     context::AttemptContext,
 };
@@ -23,6 +23,9 @@ use crate::model::TraceContext;
 /// Requests that one instance may have open.
 const MAX_OPEN: usize = 64;
 const USER_AGENT: &str = concat!("duly/", env!("CARGO_PKG_VERSION"));
+
+/// wasmtime runs this in a task for as long as the guest keeps the response.
+type HttpDriver = Box<dyn Future<Output = HttpResult<()>> + Send>;
 
 #[derive(Clone)]
 pub(super) struct Outgoing {
@@ -79,14 +82,16 @@ impl Outgoing {
         let permit =
             self.open.clone().acquire_owned().await.map_err(|_| Error::ConnectionLimitReached)?;
         self.add_headers(request.headers_mut());
-        let (response, driver) = self.backend.send_http(request, &options, &self.console).await?;
-        let driver = async move {
-            let _permit = permit;
-            Box::into_pin(driver).await
-        };
+        let (head, body) =
+            self.backend.send_http(request, &options, &self.console).await?.into_parts();
         let between_bytes = options.between_bytes_timeout.unwrap_or(Duration::MAX);
-        let timed = |body| TimedBody::new(body, between_bytes, self.waits).boxed_unsync();
-        Ok((response.map(timed), Box::new(driver)))
+        let (body, reading) = body::read_ahead(body, between_bytes, self.waits);
+        let driver = async move {
+            reading.await;
+            drop(permit);
+            Ok(())
+        };
+        Ok((Response::from_parts(head, body.boxed_unsync()), Box::new(driver)))
     }
 
     /// Adds `User-Agent` and the trace context, unless the handler has set its own.

@@ -30,7 +30,7 @@ end
 -- Moves the lane's first parked job to `waiting`, or deletes the lane if it has none.
 local function advance_lane(q, lane)
   local prefix = with_length(lane)
-  local member = first_with(q.parked, prefix)
+  local member = lane ~= QUEUE_LANE and first_with(q.parked, prefix)
   if member then
     call('ZREM', q.parked, member)
     -- What follows the lane, the due time and the sequence number is the member of `waiting`.
