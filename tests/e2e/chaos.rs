@@ -72,6 +72,15 @@ fn every_effect_happens_once(engine: Engine) {
     let runners =
         Vec::from_iter((0..3).map(|_| world.runner_via(Some(redis.port), Some(database.port))));
     let mut workload = Workload::deploy(&runners[0], world.db());
+    // Beside them run jobs that only read, and so have no receipt.
+    let steps = serde_json::json!([
+        { "query": ["SELECT COUNT(*) FROM stock", []] }, { "write": ["RPUSH", "read", "$payload"] },
+    ]);
+    let source = "[[sources]]\nkind = 'list'\nkey = 'to-read'\npush = 'right'";
+    runners[0].deploy(
+        "reader",
+        &format!("attempts = 1000\nbackoff = '5ms'\n{source}\n[config]\nsteps = '{steps}'"),
+    );
     let mut fleet = Fleet { world, redis, database, runners };
 
     // SQLite has no server to cut off or restart.
@@ -79,8 +88,9 @@ fn every_effect_happens_once(engine: Engine) {
     let mut inflicted = BTreeMap::new();
     for round in 0..faults {
         // Each fault strikes when a round of jobs is partly done.
-        let (payloads, under_way) =
-            workload.more((round + 1) * jobs / faults - round * jobs / faults);
+        let numbers = round * jobs / faults..(round + 1) * jobs / faults;
+        let (payloads, under_way) = workload.more(numbers.end - numbers.start);
+        fleet.world.redis.call::<()>(("RPUSH", "to-read", Vec::from_iter(numbers)));
         let partly = random.random_range(under_way);
         fleet.world.redis.call::<()>(("RPUSH", "in", payloads));
         until("the round to be under way", || (fleet.done() >= partly).then_some(()));
@@ -93,6 +103,10 @@ fn every_effect_happens_once(engine: Engine) {
 
     let runner = &fleet.runners[0];
     workload.assert_once(runner, fleet.world.db(), || fleet.world.redis.list("runs"));
+    runner.until_done("reader", jobs);
+    let mut read: Vec<u64> = fleet.world.redis.ask("LRANGE read 0 -1");
+    read.sort_unstable();
+    assert!(read.into_iter().eq(0..jobs), "a reader's write was lost or doubled");
     eventually(|| fleet.world.redis.leftovers(), [""; 0]);
     let failed = &runner.queue("first")["failed"];
     println!(

@@ -40,6 +40,7 @@ fn it_shows_everything_and_commits_nothing(engine: Engine) {
             "to a@example.org",
             "POST http",
             "a line",
+            "would fail: no handler is deployed for the queue \"later\"",
             "done in",
         ],
     );
@@ -68,6 +69,9 @@ fn it_works_on_the_embedded_defaults_with_or_without_a_runner_and_on_a_dead_lett
         json!([failed.status.success(), report["outcome"], report["error"]]),
         json!([false, "fatal", "no"])
     );
+
+    let snoozed = setup.piped(&["try", probe, r#"[{"snooze": ["later", 3000]}]"#], b"");
+    assert_says(String::from_utf8(snoozed.stdout).unwrap(), &["snoozed: later (again in 3s)"]);
 
     let runner = setup.serve();
     runner.deploy("probe", "attempts = 1");

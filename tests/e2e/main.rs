@@ -37,6 +37,7 @@ mod outages;
 mod outside_calls;
 mod pgbouncer;
 mod postgres_setups;
+mod read_only;
 mod readers;
 mod receipts;
 mod redis_import;

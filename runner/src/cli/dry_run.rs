@@ -55,8 +55,8 @@ impl Try {
 }
 
 fn describe(report: &DryRunReport) -> String {
-    let DryRunReport { outcome, result, error, ms, recording, log } = report;
-    let Recording { sql, writes, steps, follow_ups, cancels, mail, http, .. } = recording;
+    let DryRunReport { outcome, result, error, after_ms, ms, recording, log } = report;
+    let Recording { sql, writes, steps, follow_ups, cancels, mail, http, warnings, .. } = recording;
     let json =
         |values: &[serde_json::Value]| brief(&serde_json::Value::from(values).to_string(), 200);
     let statements = sql.iter().flat_map(|it| {
@@ -84,10 +84,14 @@ fn describe(report: &DryRunReport) -> String {
             .filter(|&ms| ms > 0)
             .map(|ms| format!(" in {}", Span(std::time::Duration::from_millis(ms))));
         let when = after.or(job.at_ms.map(|ms| format!(" at {ms} ms"))).unwrap_or_default();
-        format!("{}{when}: {}", job.queue, brief(&job.payload, 200))
+        let label = |name, value: &Option<String>| {
+            value.iter().map(|it| format!(", {name} {it}")).collect::<String>()
+        };
+        let labels = label("key", &job.key) + &label("lane", &job.lane);
+        format!("{}{when}{labels}: {}", job.queue, brief(&job.payload, 200))
     });
     let cancels = cancels.iter().map(|(queue, key)| format!("{queue}: cancel the key {key}"));
-    let sections: [(&str, Vec<String>); 7] = [
+    let sections: [(&str, Vec<String>); 8] = [
         ("SQL, rolled back", statements.collect()),
         ("Redis steps, not applied", steps.collect()),
         (
@@ -108,13 +112,17 @@ fn describe(report: &DryRunReport) -> String {
                 .map(|line| format!("{:<5} {}", line.level.to_string(), line.message))
                 .collect(),
         ),
+        ("Warnings", warnings.clone()),
     ];
     let sections = sections.iter().filter(|(_, lines)| !lines.is_empty());
     let text: String =
         sections.map(|(title, lines)| format!("{title}\n  {}\n\n", lines.join("\n  "))).collect();
     let detail = result.as_ref().or(error.as_ref()).filter(|detail| !detail.is_empty());
+    let delay =
+        after_ms.map(|ms| format!(" (again in {})", Span(std::time::Duration::from_millis(ms))));
+    let delay = delay.unwrap_or_default();
     format!(
-        "{text}{outcome} in {ms:.1} ms{}",
+        "{text}{outcome} in {ms:.1} ms{}{delay}",
         detail.map(|detail| format!(": {detail}")).unwrap_or_default()
     )
 }

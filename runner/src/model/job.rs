@@ -223,6 +223,11 @@ impl Record {
         }
     }
 
+    /// Whether an earlier run has failed, since the job was enqueued or an operator retried it.
+    pub fn has_failed(&self) -> bool {
+        self.attempts > 0 || self.transient_failures > 0 || self.flags.awaited_server().is_some()
+    }
+
     /// The number of the attempt that is running or is next, from 1.
     pub fn attempt(&self) -> u32 {
         u32::from(self.attempts) + 1

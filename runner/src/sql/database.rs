@@ -1,12 +1,13 @@
 //! A tenant's database: its pool of connections, and whether it is up.
 
 use std::{
+    collections::HashMap,
     sync::{Arc, Weak, atomic::Ordering::Relaxed},
     time::{Duration, Instant},
 };
 
 use tokio::{
-    sync::{Mutex, OnceCell, watch},
+    sync::{Mutex, OnceCell, oneshot, watch},
     time::{sleep, timeout},
 };
 
@@ -16,7 +17,9 @@ use super::{
     error::{Outage, Result, SqlError},
     examine::{self, Examination},
     host_connection::HostConnection,
-    pool::{Connection, Pool},
+    lexer::Dialect,
+    pool::{Connection, Pool, Purpose},
+    readers::Readers,
     receipts,
     session::{STEP_TIMEOUT, with_timeout},
 };
@@ -36,6 +39,7 @@ pub struct Database {
     pub(super) tenant: Name,
     pool: Arc<Pool>,
     health: Health<Outage>,
+    readers: std::sync::Mutex<HashMap<Name, Arc<Readers>>>,
     /// The one connection that all of the tenant's table sources poll through.
     polling: Mutex<Option<HostConnection>>,
     /// Set once the first probe has found nothing wrong with the set-up.
@@ -46,8 +50,8 @@ impl Database {
     /// Connects on first use.
     pub fn new(tenant: Name, url: &Secret, config: &TenantConfig) -> anyhow::Result<Arc<Self>> {
         let pool = Arc::new(Pool::new(tenant.clone(), Connector::new(url.expose(), config)?));
-        let (polling, is_set_up) = Default::default();
-        Ok(Arc::new(Self { tenant, pool, health: Health::new(), polling, is_set_up }))
+        let (readers, polling, is_set_up) = Default::default();
+        Ok(Arc::new(Self { tenant, pool, health: Health::new(), readers, polling, is_set_up }))
     }
 
     /// Keeps this process from creating the receipts table. For a dry run, which commits nothing.
@@ -69,16 +73,15 @@ impl Database {
         self.pool.close_idle();
     }
 
-    /// Waits for a connection, and opens a transaction that the server ends by itself after `limit`.
+    /// Waits for a connection. The server ends its transaction or statement by itself after `timeout`.
     pub(super) async fn begin(
         self: &Arc<Self>,
         queue: &Name,
-        limit: Duration,
+        purpose: Purpose,
+        timeout: Duration,
     ) -> Result<Connection> {
-        self.pool
-            .begin(queue, limit, &self.health)
-            .await
-            .inspect_err(|error| self.record_if_outage(error))
+        let connection = self.pool.begin(queue, purpose, timeout, &self.health).await;
+        connection.inspect_err(|error| self.record_if_outage(error))
     }
 
     /// Settles a job in doubt. Returns its effects if it committed. Otherwise no attempt with a
@@ -89,11 +92,60 @@ impl Database {
         queue: &Name,
         fence: Fence,
     ) -> Result<Option<Vec<u8>>> {
-        let mut connection = self.begin(queue, SETTLE_TIMEOUT).await?;
+        let mut connection = self.begin(queue, Purpose::Transaction, SETTLE_TIMEOUT).await?;
         let settle = receipts::settle(&mut *connection.session, &self.tenant, queue, id, fence);
         let effects = with_timeout(settle).await?;
         connection.commit().await?;
         Ok(effects)
+    }
+
+    pub(super) fn readers(&self, queue: &Name) -> Arc<Readers> {
+        self.readers.lock().unwrap().entry(queue.clone()).or_default().clone()
+    }
+
+    pub(super) fn dialect_for_reads(&self) -> Option<Dialect> {
+        self.pool.dialect_for_reads()
+    }
+
+    /// Whether the job has a receipt with effects, as of some moment after this call. The calls of one
+    /// queue's jobs share a query.
+    pub(super) async fn has_committed(
+        self: &Arc<Self>,
+        id: JobId,
+        queue: &Name,
+        timeout: Duration,
+    ) -> Result<bool> {
+        let (readers, (sender, answer)) = (self.readers(queue), oneshot::channel());
+        if readers.add_lookup((id, sender)) {
+            tokio::spawn(self.clone().answer_lookups(readers, queue.clone(), timeout));
+        }
+        answer.await.unwrap_or_else(|_| Err(SqlError::Lost("the runner is stopping".into())))
+    }
+
+    async fn answer_lookups(
+        self: Arc<Self>,
+        readers: Arc<Readers>,
+        queue: Name,
+        timeout: Duration,
+    ) {
+        while readers.has_more_lookups() {
+            // The lookups are taken after the wait for a connection, so a busy pool makes large batches.
+            let connection = self.begin(&queue, Purpose::Read, timeout).await;
+            let lookups = readers.take_lookups();
+            let ids = Vec::from_iter(lookups.iter().map(|&(id, _)| id));
+            let committed = async {
+                let mut connection = connection?;
+                let found =
+                    with_timeout(receipts::committed_among(&mut *connection.session, &ids)).await?;
+                connection.end_read().await;
+                Ok(found)
+            };
+            let committed: Result<_> = committed.await;
+            for (id, sender) in lookups {
+                let _ = sender
+                    .send(committed.as_ref().map(|it| it.contains(&id)).map_err(Clone::clone));
+            }
+        }
     }
 
     pub async fn connect(&self) -> Result<HostConnection> {
@@ -212,7 +264,8 @@ impl Database {
     async fn try_receipt(&self) -> Result<(), Outage> {
         self.close_idle();
         let tried = async {
-            let mut session = self.pool.open(STEP_TIMEOUT).await?;
+            let mut session =
+                self.pool.open(Purpose::Transaction, STEP_TIMEOUT, Instant::now()).await?;
             with_timeout(receipts::try_write(&mut *session, &self.tenant)).await?;
             with_timeout(session.rollback()).await
         };

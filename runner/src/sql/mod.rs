@@ -1,6 +1,7 @@
 //! The three SQL engines, the transaction that a handler cannot leave, and receipts.
 
 mod codes;
+mod commit;
 mod connector;
 mod database;
 mod due;
@@ -15,6 +16,7 @@ mod lexer;
 mod mysql;
 mod pool;
 mod postgres;
+mod readers;
 mod receipts;
 mod script;
 mod session;
@@ -24,6 +26,7 @@ mod table;
 mod transaction;
 mod value;
 
+pub use commit::Commit;
 pub use database::Database;
 pub use error::SqlError;
 pub use examine::Examination;
@@ -31,5 +34,5 @@ pub use host_connection::HostConnection;
 pub use instant::instant_as_text;
 pub use receipts::{RETENTION, Receipt};
 pub use table::Table;
-pub use transaction::{Commit, ConnectionWait, Transaction};
+pub use transaction::{ConnectionWait, Transaction};
 pub use value::{KeepRows, QueryResult, Value};

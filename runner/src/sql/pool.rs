@@ -3,7 +3,7 @@
 use std::{
     collections::HashMap,
     sync::{
-        Arc, Mutex, Weak,
+        Arc, Mutex, OnceLock, Weak,
         atomic::{AtomicBool, Ordering::Relaxed},
     },
     time::{Duration, Instant},
@@ -14,7 +14,9 @@ use tokio::time::sleep;
 use super::{
     connector::Connector,
     error::{Outage, Result, SqlError},
-    session::{Session, with_timeout},
+    lexer::Dialect,
+    session::{Pipelined, Session, with_timeout},
+    value::Value,
 };
 use crate::{
     fair::{self, Demand, Group, Member, Permits},
@@ -32,6 +34,14 @@ const QUEUE_BRIEFLY: Duration = Duration::from_millis(500);
 /// connection that other clients need.
 const POOLED_IDLE: Duration = Duration::from_secs(2);
 
+/// What a connection is wanted for.
+#[derive(Clone, Copy)]
+pub(super) enum Purpose {
+    Transaction,
+    /// One statement that needs no transaction.
+    Read,
+}
+
 pub(super) struct Pool {
     tenant: Name,
     pub connector: Connector,
@@ -46,6 +56,8 @@ pub(super) struct Pool {
     met_limit: AtomicBool,
     /// Behind a pooler, the least time that a new connection has taken to open a transaction.
     quickest_pooled: Mutex<Option<Duration>>,
+    /// The dialect of the first connection.
+    dialect: OnceLock<Dialect>,
 }
 
 impl Pool {
@@ -60,6 +72,7 @@ impl Pool {
             transactions: Arc::default(),
             met_limit: AtomicBool::new(false),
             quickest_pooled: Mutex::default(),
+            dialect: OnceLock::new(),
         }
     }
 
@@ -69,20 +82,27 @@ impl Pool {
         queues.entry(queue.clone()).or_insert_with(|| self.permits.member(Demand::Rare)).clone()
     }
 
-    /// Waits for a connection, and opens a transaction on it. Any error is an outage.
+    /// The dialect in which to check a statement for [`Purpose::Read`]. `None` until it is known, and
+    /// behind a pooler, where each read would need a transaction of its own.
+    pub fn dialect_for_reads(&self) -> Option<Dialect> {
+        self.dialect.get().copied().filter(|_| self.quickest_pooled.lock().unwrap().is_none())
+    }
+
+    /// Waits for a connection, and makes it ready for its purpose. Any error is an outage.
     pub async fn begin(
         self: &Arc<Self>,
         queue: &Name,
+        purpose: Purpose,
         timeout: Duration,
         health: &Health<Outage>,
     ) -> Result<Connection> {
-        let mut has_waited = false;
+        let (mut has_waited, since) = (false, Instant::now());
         loop {
             let permit = self.member(queue).take(1).await;
             health.check().map_err(SqlError::Down)?;
             let opened = tokio::select! {
                 biased;
-                opened = self.open(timeout) => opened,
+                opened = self.open(purpose, timeout, since) => opened,
                 () = self.until_pooler_is_full() => Err(SqlError::ConnectionLimit(SqlError::Queued.to_string())),
             };
             match opened {
@@ -139,11 +159,19 @@ impl Pool {
         true
     }
 
-    /// Opens a transaction on an idle connection, or else on a new one. It takes no permit.
-    pub async fn open(self: &Arc<Self>, timeout: Duration) -> Result<Box<dyn Session>> {
-        let idle = self.idle.lock().unwrap().pop();
-        if let Some((mut session, _)) = idle {
-            match with_timeout(session.begin(timeout)).await {
+    /// Readies an idle connection, or else a new one. It takes no permit.
+    pub async fn open(
+        self: &Arc<Self>,
+        purpose: Purpose,
+        timeout: Duration,
+        since: Instant,
+    ) -> Result<Box<dyn Session>> {
+        let begin = async |session: &mut Box<dyn Session>| match purpose {
+            Purpose::Transaction => with_timeout(session.begin_for_waiter(timeout, since)).await,
+            Purpose::Read => with_timeout(session.begin_read(timeout)).await,
+        };
+        if let Some(mut session) = self.take_idle(purpose) {
+            match begin(&mut session).await {
                 Ok(()) => return Ok(session),
                 Err(SqlError::Queued) => return Err(SqlError::Queued),
                 // Whatever broke this connection has probably broken the other idle ones.
@@ -152,11 +180,22 @@ impl Pool {
         }
         let start = Instant::now();
         let mut session = self.connector.connect_for_jobs().await?;
-        with_timeout(session.begin(timeout)).await?;
-        if session.is_pooled() {
+        let begun = begin(&mut session).await;
+        // A pooler may take the server's place at any time, and then refuses a read.
+        if session.is_pooled() && (begun.is_ok() || matches!(purpose, Purpose::Read)) {
             self.note_pooler(start.elapsed());
         }
+        begun?;
+        self.dialect.get_or_init(|| session.dialect());
         Ok(session)
+    }
+
+    /// The connection that was used last for the same purpose, or else the one that was used last.
+    fn take_idle(&self, purpose: Purpose) -> Option<Box<dyn Session>> {
+        let (mut idle, is_read) = (self.idle.lock().unwrap(), matches!(purpose, Purpose::Read));
+        let fitting = idle.iter().rposition(|(session, _)| session.is_reading() == is_read);
+        let index = fitting.or(idle.len().checked_sub(1))?;
+        Some(idle.remove(index).0)
     }
 
     fn note_pooler(self: &Arc<Self>, took: Duration) {
@@ -180,7 +219,7 @@ impl Pool {
     }
 }
 
-/// A session with an open transaction. Dropping it closes the session, which rolls back.
+/// A session that is in use. Dropping it closes the session, which rolls back.
 pub(super) struct Connection {
     pub session: Box<dyn Session>,
     pool: Arc<Pool>,
@@ -197,6 +236,19 @@ impl Connection {
         Ok(())
     }
 
+    /// See [`Session::insert_and_commit`]. After a commit, call [`Self::return_to_pool`].
+    pub async fn insert_and_commit(&mut self, insert: &str, row: &[Value]) -> Option<Pipelined> {
+        let for_next = self.pool.permits.is_contended();
+        let sent = async { Ok(self.session.insert_and_commit(insert, row, for_next).await) };
+        with_timeout(sent).await.unwrap_or_else(|silent| Some(Pipelined::Unknown(silent)))
+    }
+
+    pub async fn end_read(mut self) {
+        if with_timeout(self.session.end_read()).await.is_ok() {
+            self.return_to_pool();
+        }
+    }
+
     pub async fn rollback(mut self) {
         if with_timeout(self.session.rollback()).await.is_ok() {
             self.return_to_pool();
@@ -208,7 +260,7 @@ impl Connection {
         with_timeout(self.session.abort()).await
     }
 
-    fn return_to_pool(self) {
+    pub fn return_to_pool(self) {
         if self.session.is_clean() {
             self.pool.idle.lock().unwrap().push((self.session, Instant::now()));
         }

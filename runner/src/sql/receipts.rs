@@ -17,6 +17,9 @@ use crate::model::{Effects, ErrorKind, Fence, HostError, JobId, Name};
 pub const RETENTION: Duration = Duration::from_secs(24 * 3600);
 
 const MYSQL_DUPLICATE_KEY: &str = "1062";
+const POSTGRES_DUPLICATE_KEY: &str = "23505";
+/// A larger receipt is sent ahead of its COMMIT, since MySQL would get it as hex.
+const MAX_PIPELINED: usize = 16 << 10;
 
 /// What an attempt writes to `duly_receipts` as the last statement of its transaction.
 pub struct Receipt<'a> {
@@ -26,9 +29,22 @@ pub struct Receipt<'a> {
     pub effects: &'a Effects,
     /// When the job was claimed, by the wall clock, which keeps counting while a machine is suspended.
     pub claimed_wall: SystemTime,
+    /// The receipt may travel with the COMMIT. Any row of this job then fails the attempt, so this is
+    /// for a job that is unlikely to have one, and that is harmless to run again.
+    pub may_pipeline: bool,
 }
 
 impl Receipt<'_> {
+    pub(super) fn is_pipelined(&self) -> bool {
+        self.may_pipeline && self.effects.size() <= MAX_PIPELINED && !self.is_too_old()
+    }
+
+    /// The parameters of [`insert`].
+    pub(super) fn row(&self, tenant: &Name) -> [Value; 5] {
+        let (fence, effects) = (Value::Integer(self.fence.0), Value::Bytes(self.effects.encode()));
+        [fence, effects, text(&self.id), text(tenant), text(self.queue)]
+    }
+
     /// Whether the attempt is too old to commit, because a row that fences it out may have been deleted.
     pub(super) fn is_too_old(&self) -> bool {
         self.claimed_wall.elapsed().is_ok_and(|age| age > RETENTION - Duration::from_secs(3600))
@@ -59,7 +75,7 @@ pub(super) fn now(dialect: Dialect) -> &'static str {
     }
 }
 
-fn insert(session: &dyn Session) -> String {
+pub(super) fn insert(session: &dyn Session) -> String {
     format!(
         "INSERT INTO {} (fence, effects, job_id, tenant, queue, written_at) \
          VALUES (?, ?, ?, ?, ?, {})",
@@ -116,14 +132,7 @@ pub(super) async fn write(
     receipt: &Receipt<'_>,
 ) -> Result<bool> {
     let (table, now) = (session.receipts_table().to_owned(), now(session.dialect()));
-    let fence = Value::Integer(receipt.fence.0);
-    let row = [
-        fence.clone(),
-        Value::Bytes(receipt.effects.encode()),
-        text(&receipt.id),
-        text(tenant),
-        text(receipt.queue),
-    ];
+    let (row, fence) = (receipt.row(tenant), Value::Integer(receipt.fence.0));
     // MySQL's upsert reports one row for an insert and a conflict alike, so there a plain INSERT is
     // used and its duplicate-key error is caught.
     let mut sql = insert(session);
@@ -133,7 +142,7 @@ pub(super) async fn write(
     match session.run_trusted(&sql, &row).await {
         Ok(answer) if answer.rows_affected == 1 => return Ok(true),
         Ok(_) => {}
-        Err(SqlError::Refused(error)) if error.code.as_deref() == Some(MYSQL_DUPLICATE_KEY) => {}
+        Err(error) if is_duplicate(&error) => {}
         Err(error) => return Err(error),
     }
     let take_over = format!(
@@ -141,6 +150,38 @@ pub(super) async fn write(
          WHERE job_id = ? AND effects IS NULL AND fence <= ?"
     );
     Ok(session.run_trusted(&take_over, &[&row[..3], &[fence]].concat()).await?.rows_affected == 1)
+}
+
+pub(super) fn is_duplicate(error: &SqlError) -> bool {
+    let SqlError::Refused(error) = error else { return false };
+    matches!(error.code.as_deref(), Some(MYSQL_DUPLICATE_KEY | POSTGRES_DUPLICATE_KEY))
+}
+
+/// Returns those of the jobs that have committed.
+pub(super) async fn committed_among(
+    session: &mut (dyn Session + 'static),
+    ids: &[JobId],
+) -> Result<Vec<JobId>> {
+    // The last id is repeated up to a power of two, so that few statements need preparing.
+    let padding = ids.last().into_iter().cycle();
+    let padded = ids.iter().chain(padding).take(ids.len().next_power_of_two());
+    let params = Vec::from_iter(padded.map(text));
+    let mut sql = format!(
+        "SELECT job_id FROM {} WHERE job_id IN ({}) AND effects IS NOT NULL",
+        session.receipts_table(),
+        vec!["?"; params.len()].join(", ")
+    );
+    // A former primary keeps its connections, and jobs that only read would never notice.
+    if let Dialect::MySql { .. } = session.dialect() {
+        sql += " UNION ALL SELECT NULL FROM DUAL WHERE CONCAT(@@read_only) NOT IN ('0', 'OFF')";
+    }
+    let id = |value| match value {
+        Value::Text(id) => {
+            id.parse().map_err(|_| SqlError::Lost("a receipt has no job's id".into()))
+        }
+        _ => Err(SqlError::misconfigured("the server is read-only (read_only)")),
+    };
+    session.run_trusted(&sql, &params).await?.rows.into_iter().flatten().map(id).collect()
 }
 
 /// Inserts and updates a dummy receipt, to test the rights that a commit needs. The caller rolls back.

@@ -1,6 +1,6 @@
 //! The traits that each SQL engine implements.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
 
@@ -34,6 +34,15 @@ pub trait Engine: Send + Sync {
     }
 }
 
+/// How an INSERT and a COMMIT went that were sent together.
+pub enum Pipelined {
+    Committed,
+    /// The server refused the INSERT, and so did not commit.
+    InsertRefused(SqlError),
+    /// The transaction may or may not have committed.
+    Unknown(SqlError),
+}
+
 /// One connection. If a call is dropped midway, the session must be dropped too.
 #[async_trait]
 pub trait Session: Send {
@@ -56,6 +65,20 @@ pub trait Session: Send {
 
     /// Opens a READ COMMITTED transaction, which the server ends by itself after `timeout`.
     async fn begin(&mut self, timeout: Duration) -> Result<()>;
+    /// Like [`Self::begin`], for a job that has waited for a connection since that time.
+    async fn begin_for_waiter(&mut self, timeout: Duration, _since: Instant) -> Result<()> {
+        self.begin(timeout).await
+    }
+    /// Prepares for one statement outside any job's transaction. The server refuses it if it writes,
+    /// and ends it after `timeout`.
+    async fn begin_read(&mut self, timeout: Duration) -> Result<()>;
+    async fn end_read(&mut self) -> Result<()> {
+        Ok(())
+    }
+    /// Whether [`Self::begin_read`] was the last to be called, and so costs no round trip now.
+    fn is_reading(&self) -> bool {
+        false
+    }
     /// Runs a statement. The caller has checked the number of parameters.
     async fn run(
         &mut self,
@@ -71,6 +94,16 @@ pub trait Session: Send {
     /// Commits, knowing that [`Self::begin`] is about to be called again.
     async fn commit_for_next(&mut self) -> Result<()> {
         self.commit().await
+    }
+    /// Sends one of the host's own INSERTs and the COMMIT in one round trip. `None` if the engine
+    /// cannot, and has sent nothing. `for_next` is as in [`Self::commit_for_next`].
+    async fn insert_and_commit(
+        &mut self,
+        _insert: &str,
+        _row: &[Value],
+        _for_next: bool,
+    ) -> Option<Pipelined> {
+        None
     }
     async fn rollback(&mut self) -> Result<()>;
     /// Ends the session and its statement, which closing the socket would leave running.

@@ -14,6 +14,15 @@ use crate::model::HostError;
 const MAX_LEN: usize = 1 << 20;
 const READS: [&str; 2] = ["SELECT", "VALUES"];
 const WRITES: [&str; 5] = ["INSERT", "REPLACE", "UPDATE", "DELETE", "MERGE"];
+/// Keywords, types, and the everyday functions that leave nothing behind on any engine.
+#[rustfmt::skip]
+const BEFORE_A_PLAIN_PARENTHESIS: [&str; 48] = [
+    "ALL", "AND", "ANY", "AS", "BETWEEN", "BY", "DISTINCT", "ELSE", "EXISTS", "FROM", "HAVING", "IN",
+    "JOIN", "NOT", "ON", "OR", "OVER", "SELECT", "THEN", "UNION", "USING", "VALUES", "WHEN", "WHERE",
+    "CHAR", "DECIMAL", "NUMERIC", "VARCHAR",
+    "ABS", "AVG", "CAST", "COALESCE", "CONCAT", "COUNT", "DATE", "GREATEST", "IFNULL", "LEAST",
+    "LENGTH", "LOWER", "MAX", "MIN", "NOW", "NULLIF", "ROUND", "SUBSTR", "SUM", "UPPER",
+];
 
 #[derive(Debug)]
 pub struct Statement<'a> {
@@ -115,6 +124,25 @@ impl<'a> Statement<'a> {
 
     pub fn writes(&self) -> bool {
         self.verb.is_some_and(|verb| self.tokens[verb].is_any(&WRITES))
+    }
+
+    /// Whether the statement's text shows nothing that needs a transaction: no write, no lock, no
+    /// variable, and no function whose effects are unknown. A view can still hide one, so the server
+    /// must be told to refuse writes.
+    pub fn is_plain_read(&self) -> bool {
+        let needs_transaction = |token: &Token| {
+            token.is_any(&WRITES) || token.is_any(&["FOR", "LOCK", "INTO", "NEXT", "NEXTVAL", "@"])
+        };
+        let calls_unknown = |index: usize| match &self.tokens[..=index] {
+            [.., name, open] if open.is("(") && name.kind != Kind::Symbol => {
+                let is_qualified = index > 1 && self.tokens[index - 2].is(".");
+                is_qualified || !name.is_any(&BEFORE_A_PLAIN_PARENTHESIS)
+            }
+            _ => false,
+        };
+        self.verb.is_some()
+            && !self.tokens.iter().any(needs_transaction)
+            && !(0..self.tokens.len()).any(calls_unknown)
     }
 
     pub fn inserts(&self) -> bool {
@@ -324,6 +352,26 @@ mod tests {
             };
             let found: Vec<String> = statement.targets().into_iter().map(name).collect();
             assert_eq!(found.join(" "), expected, "{sql}");
+        }
+    }
+
+    #[test]
+    fn only_a_read_with_no_lock_and_no_unknown_function_is_plain() {
+        let is_plain = |sql| Statement::trusted(sql, Dialect::Postgres).unwrap().is_plain_read();
+        assert!(is_plain(
+            "SELECT count(*), 'f(x) for update' FROM a WHERE n IN (SELECT 1) AND (? > 1)"
+        ));
+        for sql in [
+            "SELECT * FROM a FOR UPDATE",
+            "SELECT * FROM a LOCK IN SHARE MODE",
+            "SELECT pg_advisory_xact_lock(1)",
+            "SELECT own.count(1)",
+            "SELECT \"count\" (1)",
+            "SELECT NEXT VALUE FOR s",
+            "SELECT 1 INTO b",
+            "WITH gone AS (DELETE FROM a RETURNING n) SELECT * FROM gone",
+        ] {
+            assert!(!is_plain(sql), "{sql}");
         }
     }
 }

@@ -1,4 +1,8 @@
-//! An attempt's one transaction: opened at its first statement, and ended only by the host.
+//! An attempt's one transaction: opened when it is first needed, and ended only by the host.
+//!
+//! Under READ COMMITTED, a plain read sees the same inside a transaction that has not written as outside
+//! it. So where a queue's jobs usually only read, such reads run by themselves until a statement needs
+//! the transaction, and hold no connection in between.
 
 use std::{
     sync::{Arc, Mutex},
@@ -7,10 +11,10 @@ use std::{
 
 use super::{
     Database, KeepRows, QueryResult, Receipt, Value,
+    commit::{self, Commit},
     error::{Result, SqlError},
-    pool::Connection,
-    receipts,
-    session::{Session, with_timeout},
+    pool::{Connection, Purpose},
+    session::Session,
     statement::Statement,
 };
 use crate::model::{ErrorKind, Fault, HostError, Name};
@@ -23,20 +27,15 @@ pub struct Transaction {
     connection: Option<Connection>,
     /// A statement was sent and its answer was not read to the end.
     statement_in_flight: bool,
+    /// Every statement so far has been a plain read.
+    only_reads: bool,
+    /// A statement has run outside the transaction.
+    has_read: bool,
     /// The first failure since the last rollback.
     failure: Option<SqlError>,
     /// The last failure that was not the statement's own fault, even if it was rolled back.
     server_error: Option<SqlError>,
     connection_wait: Arc<ConnectionWait>,
-}
-
-/// The outcome of [`Transaction::commit`].
-pub enum Commit {
-    Done,
-    /// Nothing was committed.
-    Failed(SqlError),
-    /// This attempt or an earlier one may have committed. Only settling can tell.
-    InDoubt(SqlError),
 }
 
 impl Transaction {
@@ -48,6 +47,8 @@ impl Transaction {
             timeout,
             connection: None,
             statement_in_flight: false,
+            only_reads: true,
+            has_read: false,
             failure: None,
             server_error: None,
             connection_wait,
@@ -70,7 +71,7 @@ impl Transaction {
 
     /// Whether there is nothing to commit, and no failure that forbids success.
     pub fn is_unused(&self) -> bool {
-        self.connection.is_none() && self.failure.is_none()
+        self.connection.is_none() && self.failure.is_none() && !self.has_read
     }
 
     /// Rolls back after a failed attempt, and returns the faults that may be the database's.
@@ -120,9 +121,8 @@ impl Transaction {
                 let database = self.database.as_ref().ok_or_else(|| {
                     HostError::denied("this tenant has no database: set `database` in duly.toml")
                 })?;
-                closed.insert(
-                    self.connection_wait.during(database.begin(&self.queue, self.timeout)).await?,
-                )
+                let begin = database.begin(&self.queue, Purpose::Transaction, self.timeout);
+                closed.insert(self.connection_wait.during(begin).await?)
             }
         };
         Ok(&mut *connection.session)
@@ -134,11 +134,68 @@ impl Transaction {
         params: &[Value],
         keep: KeepRows,
     ) -> Result<QueryResult> {
+        if let Some(result) = self.try_plain_read(sql, params, keep).await? {
+            return Ok(result);
+        }
         let statement = Statement::checked(sql, self.session().await?.dialect())?;
-        params.iter().try_for_each(Value::check)?;
+        if self.only_reads && !statement.is_plain_read() {
+            self.note_writer();
+        }
+        self.execute(&statement, params, keep).await
+    }
 
+    /// Runs the statement outside the transaction, if it can. One that fails there has changed nothing,
+    /// so the caller runs it again: it may write through a view, or its connection may have been stale.
+    async fn try_plain_read(
+        &mut self,
+        sql: &str,
+        params: &[Value],
+        keep: KeepRows,
+    ) -> Result<Option<QueryResult>> {
+        let Some(database) =
+            self.database.clone().filter(|_| self.only_reads && self.connection.is_none())
+        else {
+            return Ok(None);
+        };
+        let dialect =
+            database.dialect_for_reads().filter(|_| database.readers(&self.queue).are_expected());
+        let statement = dialect.and_then(|dialect| Statement::checked(sql, dialect).ok());
+        let Some(statement) = statement.filter(Statement::is_plain_read) else { return Ok(None) };
+
+        let begin = database.begin(&self.queue, Purpose::Read, self.timeout);
+        let connection = self.connection.insert(self.connection_wait.during(begin).await?);
+        let result = match Some(connection.session.dialect()) == dialect {
+            true => self.execute(&statement, params, keep).await.ok(),
+            false => None,
+        };
+        match (self.connection.take(), &result) {
+            (Some(connection), Some(_)) => connection.end_read().await,
+            (Some(connection), None) if std::mem::take(&mut self.statement_in_flight) => {
+                let _ = connection.abort().await;
+            }
+            _ => {}
+        }
+        self.has_read = true;
+        if result.is_none() {
+            self.note_writer();
+        }
+        Ok(result)
+    }
+
+    fn note_writer(&mut self) {
+        self.only_reads = false;
+        self.database.iter().for_each(|database| database.readers(&self.queue).count_writer());
+    }
+
+    async fn execute(
+        &mut self,
+        statement: &Statement<'_>,
+        params: &[Value],
+        keep: KeepRows,
+    ) -> Result<QueryResult> {
+        params.iter().try_for_each(Value::check)?;
         self.statement_in_flight = true;
-        let answer = self.session().await?.execute(&statement, params, keep).await;
+        let answer = self.session().await?.execute(statement, params, keep).await;
         // At a limit on rows or bytes, the rest of the answer is left unread.
         self.statement_in_flight =
             matches!(&answer, Err(SqlError::Refused(e)) if e.kind == ErrorKind::Limit);
@@ -164,32 +221,14 @@ impl Transaction {
             let _ = self.rollback().await;
             return Commit::Failed(failure);
         }
-        let Some((mut connection, database)) = self.connection.zip(self.database) else {
-            return Commit::Done;
-        };
-        match with_timeout(receipts::write(&mut *connection.session, &database.tenant, &receipt))
-            .await
-        {
-            Ok(true) if receipt.is_too_old() => {
-                Commit::Failed(SqlError::Lost("the attempt outlived its receipts".into()))
-            }
-            Ok(true) => connection.commit().await.map_or_else(Commit::InDoubt, |()| Commit::Done),
-            Ok(false) => {
-                connection.rollback().await;
-                Commit::InDoubt(SqlError::Lost("another attempt holds the receipt".into()))
-            }
-            // The staged effects exceed the server's size limit for one statement.
-            Err(SqlError::Refused(error)) if error.kind == ErrorKind::Limit => {
-                let message = format!("the job's staged effects do not fit its receipt: {error}");
-                Commit::Failed(HostError { message, ..error }.into())
-            }
-            Err(SqlError::Refused(error) | SqlError::Suspect(error)) => {
-                Commit::Failed(SqlError::Receipt(error))
-            }
-            Err(error) => {
-                database.record_if_outage(&error);
-                Commit::Failed(error)
-            }
+        let Some(database) = &self.database else { return Commit::Done };
+        if self.only_reads {
+            database.readers(&self.queue).count_reader();
+        }
+        match self.connection {
+            Some(connection) => commit::with_receipt(connection, database, &receipt).await,
+            None if self.has_read => commit::after_reads(database, &receipt, self.timeout).await,
+            None => Commit::Done,
         }
     }
 }

@@ -96,7 +96,9 @@ impl Attempt<'_> {
     ) -> Result<(), AttemptError> {
         let FencedId { id, fence } = self.fenced_id();
         let (queue, claimed_wall) = (self.context.queue.name(), self.lease.claimed_wall);
-        let receipt = Receipt { id, queue, fence, effects, claimed_wall };
+        // Only settling writes a row for a job that has not committed, and a failure follows that.
+        let may_pipeline = !self.job.record.has_failed() && !self.called_out.load(Relaxed);
+        let receipt = Receipt { id, queue, fence, effects, claimed_wall, may_pipeline };
         let evidence = async |error: SqlError| {
             let failure = Failure::retry(format!("the job's SQL did not commit: {error}"));
             self.investigate(failure, Vec::from_iter(error.fault())).await

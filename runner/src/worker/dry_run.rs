@@ -16,7 +16,7 @@ use super::{
 };
 use crate::{
     config::Manifest,
-    model::{Body, Failure, Fence, Flags, JobId, LogLine, Record, Secrets},
+    model::{Body, Failure, Fence, Flags, JobId, LogLine, Record, Secrets, time},
     sandbox::{DryRun, Handler, HttpClient, Live, Recording},
     store::{self, Batch, ClaimedJob},
     tenant::Tenant,
@@ -28,6 +28,8 @@ pub struct DryRunReport {
     pub outcome: String,
     pub result: Option<String>,
     pub error: Option<String>,
+    /// The delay that a retry or a snooze has named.
+    pub after_ms: Option<u64>,
     pub ms: f64,
     #[serde(flatten)]
     pub recording: Recording,
@@ -70,26 +72,27 @@ pub async fn dry_run(
     let ms = start.elapsed().as_secs_f64() * 1000.0;
 
     let recording = std::mem::take(&mut *backend.recording());
-    let (outcome, mut error) = failed.map_or(("done", None), describe);
+    let (outcome, mut error, after_ms) = failed.map_or(("done", None, None), describe);
     let mut result = (outcome == "done").then(|| recording.result.clone());
     let secrets = &version.settings.secrets;
     result.iter_mut().chain(&mut error).for_each(|text| secrets.redact(text));
     let mut recording = serde_json::to_value(recording)?;
     redact(&mut recording, secrets);
     let recording = serde_json::from_value(recording)?;
-    Ok(DryRunReport { outcome: outcome.into(), result, error, ms, recording, log })
+    Ok(DryRunReport { outcome: outcome.into(), result, error, after_ms, ms, recording, log })
 }
 
-/// The outcome's name, and the error.
-fn describe(error: AttemptError) -> (&'static str, Option<String>) {
+/// The outcome's name, the error, and the delay that the handler has named.
+fn describe(error: AttemptError) -> (&'static str, Option<String>, Option<u64>) {
     let (AttemptError::Failed(evidence) | AttemptError::InDoubt(evidence)) = error;
-    let name = match evidence.failure {
-        Failure::Snooze { .. } => "snooze",
-        Failure::Fatal(_) => "fatal",
-        Failure::Retry { .. } | Failure::Lost | Failure::Interrupted => "retry",
+    let (name, after) = match evidence.failure {
+        Failure::Snooze { after, .. } => ("snooze", after),
+        Failure::Fatal(_) => ("fatal", None),
+        Failure::Retry { after, .. } => ("retry", after),
+        Failure::Lost | Failure::Interrupted => ("retry", None),
     };
     let fault = evidence.deciding_fault().map(|fault| fault.message.clone());
-    (name, evidence.failure.describe().or(fault))
+    (name, evidence.failure.describe().or(fault), after.map(time::millis))
 }
 
 fn redact(json: &mut Value, secrets: &Secrets) {

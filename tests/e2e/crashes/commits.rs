@@ -1,6 +1,7 @@
 //! The COMMIT is lost, late or unanswered.
 
 use rustix::process::Signal;
+use serde_json::json;
 
 use super::scene::*;
 use crate::support::*;
@@ -9,6 +10,10 @@ crate::on_each_server!(
     the_commit_never_arrives,
     the_commit_is_applied_but_unanswered,
     the_commit_arrives_after_its_runner_has_died,
+    a_commit_after_its_receipt_never_arrives,
+    a_commit_after_its_receipt_is_applied_but_unanswered,
+    receipt_and_commit_arrive_after_the_job_is_dead,
+    receipt_and_commit_arrive_after_their_own_runner_has_settled,
     frozen_inside_its_transaction,
     in_doubt_for_as_long_as_the_database_is_down,
 );
@@ -29,10 +34,63 @@ fn the_commit_is_applied_but_unanswered(engine: Engine) {
     assert_eq!(scene.assert_done_once(&id), [""; 0]);
 }
 
+/// A receipt this large does not travel with its COMMIT, which is sent once the receipt is written.
+fn job_with_a_large_receipt(scene: &Scene) -> String {
+    scene.enqueue(json!([]), json!([{ "write-fill": 20_000 }]))
+}
+
+fn a_commit_after_its_receipt_never_arrives(engine: Engine) {
+    let scene = Scene::new(engine, "attempts = 1");
+    let commit = scene.database.trap(At::Request(commit_text(engine)), Then::Cut);
+    let id = job_with_a_large_receipt(&scene);
+    commit.wait();
+    scene.assert_done_once(&id);
+}
+
+fn a_commit_after_its_receipt_is_applied_but_unanswered(engine: Engine) {
+    let scene = Scene::new(engine, "attempts = 1");
+    let commit = scene.database.trap(At::ReplyTo(commit_text(engine)), Then::Cut);
+    let id = job_with_a_large_receipt(&scene);
+    commit.wait();
+    assert_eq!(scene.assert_done_once(&id), [""; 0]);
+}
+
+/// Only the row that settling wrote stops the late packet from committing for a dead job.
+fn receipt_and_commit_arrive_after_the_job_is_dead(engine: Engine) {
+    let mut scene = Scene::new(engine, "attempts = 1");
+    let commit = scene.database.trap(At::Request(commit_text(engine)), Then::Hold);
+    let id = scene.plain_job();
+    commit.wait();
+    scene.victim.process.kill();
+    let successor = scene.world.runner();
+    successor.job_when(&id, "dead");
+
+    commit.release();
+
+    // This waits for the late transaction's lock.
+    assert_eq!(scene.world.db().one("SELECT quantity FROM stock FOR UPDATE"), "10");
+    scene.assert_happened(&successor, 0);
+}
+
+/// The row then has the late packet's own fence, and must stop it all the same.
+fn receipt_and_commit_arrive_after_their_own_runner_has_settled(engine: Engine) {
+    let scene = Scene::new(engine, "attempts = 1");
+    let commit = scene.database.trap(At::Request(commit_text(engine)), Then::Hold);
+    let id = scene.plain_job();
+    commit.wait();
+    scene.victim.duly(&["cancel", &id]);
+    scene.victim.job_when(&id, "cancelled");
+
+    commit.release();
+
+    assert_eq!(scene.world.db().one("SELECT quantity FROM stock FOR UPDATE"), "10");
+    scene.assert_happened(&scene.victim, 0);
+}
+
 fn the_commit_arrives_after_its_runner_has_died(engine: Engine) {
     let mut scene = Scene::new(engine, "");
     let commit = scene.database.trap(At::Request(commit_text(engine)), Then::Hold);
-    let id = scene.plain_job();
+    let id = job_with_a_large_receipt(&scene);
     commit.wait();
     scene.victim.process.kill();
 

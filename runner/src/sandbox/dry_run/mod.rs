@@ -90,9 +90,15 @@ impl Backend for DryRun {
         self.live.check_write(write, cost).await
     }
 
-    /// A handler is often tried before the handlers of its follow-ups are deployed.
-    async fn check_deployed(&self, _: &Name) -> Result<(), CommandError> {
-        Ok(())
+    /// Only warns, since a handler is often tried before those of its follow-ups are deployed.
+    async fn check_deployed(&self, queue: &Name) -> Result<(), CommandError> {
+        match self.live.check_deployed(queue).await {
+            Err(CommandError::Refused(error)) => {
+                self.recording().warnings.push(format!("a real attempt would fail: {error}"));
+                Ok(())
+            }
+            checked => checked,
+        }
     }
 
     async fn check_max_waiting(&self, staged: usize) -> Result<(), CommandError> {

@@ -13,6 +13,8 @@ pub struct Recording {
     pub mail: Vec<Mail>,
     /// Each is a method and a URL.
     pub http: Vec<String>,
+    /// What the dry run let pass, and a real attempt would not.
+    pub warnings: Vec<String>,
     #[serde(skip)]
     pub result: String,
 }

@@ -25,7 +25,7 @@ use crate::{
         KeepRows, QueryResult, Value,
         error::{Result, SqlError},
         lexer::Dialect,
-        session::{GRACE, Session, check_parameters},
+        session::{GRACE, Pipelined, Session, check_parameters},
         statement::Statement,
     },
 };
@@ -63,6 +63,8 @@ pub(super) struct MySqlSession {
     opened_ahead: Option<Instant>,
     /// The attempt timeout that the session's server-side time limits are currently set for.
     timeout: Duration,
+    /// The session is read-only, for statements outside a transaction.
+    is_reading: bool,
     has_insert_id: bool,
     /// The session may hold user variables or named locks, which outlive a transaction, so it is
     /// not reused.
@@ -102,6 +104,7 @@ impl MySqlSession {
             demarcation,
             opened_ahead: None,
             timeout: Duration::ZERO,
+            is_reading: false,
             has_insert_id: false,
             tainted: false,
         })
@@ -114,9 +117,9 @@ impl MySqlSession {
 
     /// The statements that open a transaction. The caller sends them, or drops the session.
     fn opening(&mut self, timeout: Duration) -> String {
-        let mut sql = String::new();
-        if std::mem::replace(&mut self.timeout, timeout) != timeout {
-            sql += &self.time_limits(timeout);
+        let mut sql = self.time_limits(timeout);
+        if std::mem::take(&mut self.is_reading) {
+            sql += "SET SESSION TRANSACTION READ WRITE;";
         }
         if std::mem::take(&mut self.has_insert_id) {
             sql += "DO LAST_INSERT_ID(0);";
@@ -125,9 +128,29 @@ impl MySqlSession {
         sql + &self.demarcation.begin()
     }
 
-    fn time_limits(&self, timeout: Duration) -> String {
+    /// The statements that commit, and that open the next transaction if a job is waiting for one.
+    fn committing(&mut self, for_next: bool) -> String {
+        let commit = self.demarcation.commit();
+        // Galera catches up with the other nodes when a transaction begins, so one that was opened
+        // in advance could miss their latest writes.
+        if !for_next || matches!(self.demarcation, Demarcation::Galera(_)) {
+            return commit;
+        }
+        self.opened_ahead = Some(Instant::now());
+        commit + &self.opening(self.timeout)
+    }
+
+    /// A commit can take long, so the age of a transaction that it opened counts from its end.
+    fn restart_freshness(&mut self) {
+        self.opened_ahead = self.opened_ahead.map(|_| Instant::now());
+    }
+
+    /// The statement that sets the server's time limits, unless they are set already.
+    fn time_limits(&mut self, timeout: Duration) -> String {
         let seconds = (timeout + GRACE).as_secs();
-        if self.mariadb {
+        if std::mem::replace(&mut self.timeout, timeout) == timeout {
+            String::new()
+        } else if self.mariadb {
             format!("SET idle_transaction_timeout = {seconds}, max_statement_time = {seconds};")
         } else {
             format!("SET wait_timeout = {seconds}, max_execution_time = {seconds}000;")
@@ -220,6 +243,22 @@ impl Session for MySqlSession {
         self.send(sql).await
     }
 
+    async fn begin_read(&mut self, timeout: Duration) -> Result<()> {
+        let mut sql = self
+            .opened_ahead
+            .take()
+            .map_or(String::new(), |_| self.demarcation.rollback().concat());
+        sql += &self.time_limits(timeout);
+        if !std::mem::replace(&mut self.is_reading, true) {
+            sql += "SET SESSION TRANSACTION READ ONLY;";
+        }
+        if sql.is_empty() { Ok(()) } else { self.send(sql).await }
+    }
+
+    fn is_reading(&self) -> bool {
+        self.is_reading
+    }
+
     async fn run(
         &mut self,
         statement: &Statement,
@@ -252,19 +291,46 @@ impl Session for MySqlSession {
     }
 
     async fn commit(&mut self) -> Result<()> {
-        self.send(self.demarcation.commit()).await
+        let sql = self.committing(false);
+        self.send(sql).await
     }
 
     async fn commit_for_next(&mut self) -> Result<()> {
-        // Galera catches up with the other nodes when a transaction begins, so one that was opened
-        // in advance could miss their latest writes.
-        if let Demarcation::Galera(_) = self.demarcation {
-            return self.commit().await;
-        }
-        let sql = self.demarcation.commit() + &self.opening(self.timeout);
+        let sql = self.committing(true);
         self.send(sql).await?;
-        self.opened_ahead = Some(Instant::now());
+        self.restart_freshness();
         Ok(())
+    }
+
+    /// A prepared statement cannot travel with others, so the row is written out. The server runs no
+    /// statement after one that fails.
+    async fn insert_and_commit(
+        &mut self,
+        insert: &str,
+        row: &[Value],
+        for_next: bool,
+    ) -> Option<Pipelined> {
+        const COMMIT_BYTES: usize = 512;
+        let insert = values::with_literals(insert, row)?;
+        if insert.len() + COMMIT_BYTES > self.max_packet {
+            return None;
+        }
+        let (demarcation, sql) =
+            (self.demarcation, format!("{insert};{}", self.committing(for_next)));
+        let mut results = self.connection.execute_many(AssertSqlSafe(sql));
+        let inserted = results.try_next().await.map_err(classify);
+        let committed = match inserted {
+            Ok(_) => results.try_for_each(async |_| Ok(())).await.map_err(classify),
+            Err(lost @ SqlError::Lost(_)) => return Some(Pipelined::Unknown(lost)),
+            Err(refused) => {
+                drop(results);
+                // What was meant for the next transaction has not run, so the session is not reused.
+                (self.demarcation, self.tainted) = (demarcation, true);
+                return Some(Pipelined::InsertRefused(refused));
+            }
+        };
+        self.restart_freshness();
+        Some(committed.map_or_else(Pipelined::Unknown, |()| Pipelined::Committed))
     }
 
     async fn rollback(&mut self) -> Result<()> {

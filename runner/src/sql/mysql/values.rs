@@ -136,3 +136,20 @@ fn clock(hours: u64, minute: u8, second: u8, micros: [u8; 4]) -> String {
         micros => format!("{hours:02}:{minute:02}:{second:02}.{micros:06}"),
     }
 }
+
+/// One of the host's own statements, with each `?` replaced by its value. Text and bytes are written
+/// in hex, which needs no escaping. `None` for any other kind of value.
+pub(super) fn with_literals(sql: &str, params: &[Value]) -> Option<String> {
+    let mut parts = sql.split('?');
+    let mut text = parts.next()?.to_owned();
+    for (param, part) in params.iter().zip(parts) {
+        text += &match param {
+            Value::Integer(integer) => integer.to_string(),
+            Value::Text(string) => format!("x'{}'", hex::encode(string)),
+            Value::Bytes(bytes) => format!("x'{}'", hex::encode(bytes)),
+            _ => return None,
+        };
+        text += part;
+    }
+    Some(text)
+}

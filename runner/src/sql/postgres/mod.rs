@@ -1,7 +1,7 @@
 //! PostgreSQL, directly or behind a pooler such as PgBouncer.
 //!
 //! A pooler may give each transaction another server connection, which other clients use in between.
-//! So a session sets nothing that outlasts a transaction, and never signals a backend by its id.
+//! So a pooled session sets nothing that outlasts a transaction, and none signals a backend by its id.
 
 mod login;
 mod prepared;
@@ -12,10 +12,14 @@ mod values;
 mod verify;
 mod wire;
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use async_trait::async_trait;
 use hashlink::LruCache;
+use postgres_protocol::message::frontend;
 use tokio::time::timeout;
 
 use self::{
@@ -27,7 +31,7 @@ use super::{
     KeepRows, QueryResult, Value,
     error::{Result, SqlError},
     lexer::Dialect,
-    session::{Engine, GRACE, Session, check_parameters},
+    session::{Engine, GRACE, Pipelined, Session, check_parameters},
     statement::Statement,
 };
 use crate::{config::TenantConfig, model::HostError};
@@ -47,13 +51,15 @@ const SET_UP: &str = "SHOW transaction_read_only; SHOW synchronous_commit; \
                WHERE oid = to_regclass('duly_receipts')), \
               quote_ident(current_schema()), 'public') || '.duly_receipts'";
 
+const BEGIN: &str = "BEGIN ISOLATION LEVEL READ COMMITTED";
+
 /// All that `DISCARD ALL` does, except dropping the prepared statements.
 const RESET: &str = "RESET SESSION AUTHORIZATION; RESET ROLE; RESET ALL; CLOSE ALL; UNLISTEN *; \
      SELECT pg_catalog.pg_advisory_unlock_all(); DISCARD TEMP; DISCARD SEQUENCES";
 
 pub struct Postgres {
     address: Arc<Address>,
-    /// The statement that sets the tenant's time zone. Empty if the tenant has no `time-zone`.
+    /// What follows `SET` to set the tenant's time zone. Empty if the tenant has no `time-zone`.
     set_zone: String,
 }
 
@@ -62,9 +68,9 @@ impl Postgres {
         let set_zone = match &tenant.time_zone {
             // As a plain string, an offset would be read with POSIX's reversed sign.
             Some(offset) if offset.starts_with(['+', '-']) => {
-                format!("SET LOCAL TIME ZONE INTERVAL '{offset}' HOUR TO MINUTE")
+                format!("TIME ZONE INTERVAL '{offset}' HOUR TO MINUTE")
             }
-            Some(name) => format!("SET LOCAL TIME ZONE '{name}'"),
+            Some(name) => format!("TIME ZONE '{name}'"),
             None => String::new(),
         };
         Ok(Self { address: Address::parse(url)?.into(), set_zone })
@@ -90,7 +96,8 @@ impl Postgres {
             set_zone: self.set_zone.clone(),
             synchronous: if synchronous == "remote_apply" { "remote_apply" } else { "on" },
             statements: LruCache::new(CACHED_STATEMENTS),
-            in_transaction: false,
+            state: State::Idle,
+            timeout: Duration::ZERO,
             tainted: false,
         })
     }
@@ -118,10 +125,22 @@ struct PostgresSession {
     /// commit is acknowledged, so the commit must be durable whatever the server's default.
     synchronous: &'static str,
     statements: LruCache<String, Cached>,
-    in_transaction: bool,
-    /// The session may have left a setting or a lock on a pooler's server connection, so it is not
-    /// reused.
+    state: State,
+    /// The attempt timeout that the server's time limits were last set for.
+    timeout: Duration,
+    /// The session is not reused: it may have left a setting or a lock on a pooler's server connection,
+    /// or its receipt was refused.
     tainted: bool,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum State {
+    Idle,
+    InTransaction,
+    /// The last commit was sent at this time with the next BEGIN, to save a waiting job a round trip.
+    OpenedAhead(Instant),
+    /// The session is read-only, for statements outside a transaction. Never behind a pooler.
+    Reading,
 }
 
 struct Cached {
@@ -141,12 +160,16 @@ impl PostgresSession {
         let Cached { inferred, retyped } = self.statements.get_mut(sql).expect("it is cached");
         check_parameters(inferred.params.len(), params.len())?;
         let wanted = retype::wanted(params, inferred);
-        // Only the runner's own statements run outside a transaction.
-        if wanted.is_empty() || !self.in_transaction {
+        // Only the runner's own statements run on an idle session.
+        if wanted.is_empty() || self.state == State::Idle {
             return Ok(inferred.clone());
         }
         if let Some(prepared) = retyped.get(&wanted) {
             return Ok(prepared.clone());
+        }
+        // Trying other types takes savepoints, so a read that needs that is run again in a transaction.
+        if self.state == State::Reading {
+            return Err(HostError::invalid("the statement needs a transaction").into());
         }
         let prepared = retype::prepare(&mut self.client, sql, inferred, &wanted).await?;
         retyped.insert(wanted, prepared.clone());
@@ -184,18 +207,70 @@ impl PostgresSession {
         self.client.run(&statement.text, &prepared, params, keep).await
     }
 
-    /// Ends the transaction with `how`, and resets the session so that the next job inherits nothing.
-    async fn end(&mut self, how: &str) -> Result<()> {
-        self.in_transaction = false;
-        let sql = match (self.client.is_pooled, self.tainted) {
+    /// The statements that set what a job's statements rely on. `scope` is `LOCAL` or `SESSION`.
+    fn settings(&self, scope: &str) -> String {
+        let ms = (self.timeout + GRACE).as_millis();
+        let zone = if self.set_zone.is_empty() {
+            String::new()
+        } else {
+            format!("SET {scope} {};", self.set_zone)
+        };
+        format!(
+            "SET {scope} statement_timeout = {ms}; SET {scope} idle_in_transaction_session_timeout = {ms}; \
+             SET {scope} DateStyle = ISO; SET {scope} extra_float_digits = 3; {zone}"
+        )
+    }
+
+    /// Enters a new state, and returns the statements that leave the old one.
+    fn leave_for(&mut self, state: State) -> &'static str {
+        match std::mem::replace(&mut self.state, state) {
+            State::Idle | State::InTransaction => "",
+            // It holds only the reset after the last job, which a rollback would undo.
+            State::OpenedAhead(_) => "COMMIT;",
+            State::Reading => "BEGIN; RESET ALL; COMMIT;",
+        }
+    }
+
+    /// The statements that end the transaction with `how`, and reset the session so that the next job
+    /// inherits nothing.
+    fn ending(&mut self, how: &str, for_next: bool) -> String {
+        self.state = State::Idle;
+        match (self.client.is_pooled, self.tainted) {
+            (false, _) if for_next => {
+                self.state = State::OpenedAhead(Instant::now());
+                format!("{how}; {BEGIN} READ WRITE; {RESET}; {}", self.settings("LOCAL"))
+            }
             (false, _) => format!("{how}; {RESET}"),
             // A reset would also undo what the pooler itself has set on its connection.
             (true, false) => format!("{how}; DISCARD SEQUENCES"),
             // The session is dropped next. The last BEGIN makes the pooler discard its server
             // connection, as it does any that a client leaves inside a transaction.
             (true, true) => format!("{how}; BEGIN; {RESET}; COMMIT; BEGIN"),
-        };
+        }
+    }
+
+    fn committing(&mut self, for_next: bool) -> String {
+        self.ending(
+            &format!("SET LOCAL synchronous_commit = {}; COMMIT", self.synchronous),
+            for_next,
+        )
+    }
+
+    async fn send(&mut self, sql: String) -> Result<()> {
         self.client.wire.batch(&sql).await.map(drop)
+    }
+
+    /// Adds the INSERT and the COMMIT to the output. After a failed INSERT the server refuses the rest.
+    async fn enqueue_with_commit(
+        &mut self,
+        insert: &str,
+        row: &[Value],
+        for_next: bool,
+    ) -> Result<()> {
+        let insert = Statement::trusted(insert, Dialect::Postgres)?.text;
+        let prepared = self.prepare(&insert, row).await?;
+        self.client.enqueue(&insert, &prepared, row)?;
+        Ok(frontend::query(&self.committing(for_next), &mut self.client.wire.output)?)
     }
 }
 
@@ -218,16 +293,38 @@ impl Session for PostgresSession {
     }
 
     async fn begin(&mut self, limit: Duration) -> Result<()> {
-        let ms = (limit + GRACE).as_millis();
-        self.in_transaction = true;
-        let sql = format!(
-            "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL statement_timeout = {ms}; \
-             SET LOCAL idle_in_transaction_session_timeout = {ms}; SET LOCAL DateStyle = ISO; \
-             SET LOCAL extra_float_digits = 3; {}",
-            self.set_zone
-        );
+        self.timeout = limit;
+        let sql =
+            format!("{}{BEGIN}; {}", self.leave_for(State::InTransaction), self.settings("LOCAL"));
         let queue_for = if self.client.is_pooled { QUEUE_FOR } else { Duration::MAX };
-        timeout(queue_for, self.client.wire.batch(&sql)).await.or(Err(SqlError::Queued))?.map(drop)
+        timeout(queue_for, self.send(sql)).await.or(Err(SqlError::Queued))?
+    }
+
+    /// `now()` is the start of the transaction, so a job takes none that was opened before it asked.
+    async fn begin_for_waiter(&mut self, limit: Duration, since: Instant) -> Result<()> {
+        match self.state {
+            State::OpenedAhead(at) if at >= since && self.timeout == limit => {
+                self.state = State::InTransaction;
+                Ok(())
+            }
+            _ => self.begin(limit).await,
+        }
+    }
+
+    async fn begin_read(&mut self, limit: Duration) -> Result<()> {
+        if self.client.is_pooled {
+            return Err(HostError::invalid("a pooler's connection cannot be made read-only").into());
+        }
+        if self.state == State::Reading && self.timeout == limit {
+            return Ok(());
+        }
+        self.timeout = limit;
+        let (leave, settings) = (self.leave_for(State::Reading), self.settings("SESSION"));
+        self.send(format!("{leave} SET default_transaction_read_only = on; {settings}")).await
+    }
+
+    fn is_reading(&self) -> bool {
+        self.state == State::Reading
     }
 
     async fn run(
@@ -251,11 +348,42 @@ impl Session for PostgresSession {
     }
 
     async fn commit(&mut self) -> Result<()> {
-        self.end(&format!("SET LOCAL synchronous_commit = {}; COMMIT", self.synchronous)).await
+        let sql = self.committing(false);
+        self.send(sql).await
+    }
+
+    async fn commit_for_next(&mut self) -> Result<()> {
+        let sql = self.committing(true);
+        self.send(sql).await
+    }
+
+    async fn insert_and_commit(
+        &mut self,
+        insert: &str,
+        row: &[Value],
+        for_next: bool,
+    ) -> Option<Pipelined> {
+        if let Err(error) = self.enqueue_with_commit(insert, row, for_next).await {
+            self.tainted = true;
+            return Some(Pipelined::InsertRefused(error));
+        }
+        Some(match self.client.result(KeepRows::Nothing).await {
+            Ok(_) => match self.client.wire.exchange(|_| Ok(())).await {
+                Ok(()) => Pipelined::Committed,
+                Err(error) => Pipelined::Unknown(error),
+            },
+            Err(lost @ SqlError::Lost(_)) => Pipelined::Unknown(lost),
+            Err(refused) => {
+                let _ = self.client.wire.exchange(|_| Ok(())).await;
+                self.tainted = true;
+                Pipelined::InsertRefused(refused)
+            }
+        })
     }
 
     async fn rollback(&mut self) -> Result<()> {
-        self.end("ROLLBACK").await
+        let sql = self.ending("ROLLBACK", false);
+        self.send(sql).await
     }
 
     /// Cancels the running statement. The connection stays open meanwhile, so that a pooler cannot

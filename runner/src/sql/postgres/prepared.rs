@@ -111,6 +111,12 @@ impl Client {
         params: &[Value],
         keep: KeepRows,
     ) -> Result<QueryResult> {
+        self.enqueue(sql, prepared, params)?;
+        self.result(keep).await
+    }
+
+    /// Adds a run of the statement to the output, so that more can be sent along with it.
+    pub fn enqueue(&mut self, sql: &str, prepared: &Prepared, params: &[Value]) -> Result<()> {
         let Prepared { name, declared, params: types, columns, .. } = prepared;
         let output = &mut self.wire.output;
         if name.is_empty() {
@@ -136,7 +142,11 @@ impl Client {
         frontend::describe(PORTAL, "", output)?;
         frontend::execute("", 0, output)?;
         frontend::sync(output);
+        Ok(())
+    }
 
+    /// Sends the output, and reads the result of the statement that was enqueued.
+    pub async fn result(&mut self, keep: KeepRows) -> Result<QueryResult> {
         let (mut answer, mut columns) = (QueryResult::default(), Vec::new());
         let ran = self.wire.exchange(|message| {
             match message {

@@ -83,7 +83,7 @@ impl SqliteSession {
 
     /// Drops cached statements if another connection has committed. After a schema change SQLite
     /// prepares a statement again, but sqlx keeps the old columns and then returns wrong names or
-    /// panics. The caller holds the write lock, so the schema cannot change again before the commit.
+    /// panics. The caller has opened a transaction, in which the schema cannot change again.
     async fn catch_up_with_the_schema(&mut self) -> Result<()> {
         let version = sqlx::query_scalar("PRAGMA data_version").fetch_one(&mut self.connection);
         let version = Some(version.await.map_err(classify)?);
@@ -117,6 +117,17 @@ impl Session for SqliteSession {
         // A deferred transaction that reads first can fail to get the write lock, however long it waits.
         self.send("BEGIN IMMEDIATE").await?;
         self.catch_up_with_the_schema().await
+    }
+
+    /// SQLite has no function that writes, so a plain read needs no guard. It needs no write lock
+    /// either: the snapshot keeps the schema from changing under it.
+    async fn begin_read(&mut self, _timeout: Duration) -> Result<()> {
+        self.send("BEGIN").await?;
+        self.catch_up_with_the_schema().await
+    }
+
+    async fn end_read(&mut self) -> Result<()> {
+        self.rollback().await
     }
 
     async fn run(
