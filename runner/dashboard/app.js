@@ -7,7 +7,7 @@ import { restoreScroll, watchScroll } from "./lib/scroll.js";
 import { signInFromLink, signInPage } from "./pages/sign-in.js";
 import { focusPage, shell } from "./shell.js";
 import { closeDialogs } from "./ui/dialog.js";
-import { withClickGuard, watchPointer } from "./ui/pointer.js";
+import { watchPointer, withClickGuard } from "./ui/pointer.js";
 import { applyTheme } from "./ui/theme.js";
 import { dismissToast } from "./ui/toast.js";
 

@@ -1,6 +1,5 @@
 import assert from "node:assert/strict";
 import { describe, it } from "node:test";
-import { until } from "./support/runner.js";
 import {
   answer,
   button,
@@ -13,6 +12,7 @@ import {
   useFixture,
   visit,
 } from "./support/fixture.js";
+import { until } from "./support/runner.js";
 
 describe("actions", () => {
   const fixture = useFixture();

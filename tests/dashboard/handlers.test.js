@@ -1,7 +1,7 @@
 import assert from "node:assert/strict";
 import { describe, it } from "node:test";
-import { until } from "./support/runner.js";
 import { answer, button, heading, link, region, sees, useFixture } from "./support/fixture.js";
+import { until } from "./support/runner.js";
 import { manifest, upload } from "./support/upload.js";
 
 describe("handlers", () => {

@@ -1,7 +1,6 @@
 import assert from "node:assert/strict";
 import { readFile } from "node:fs/promises";
 import { describe, it } from "node:test";
-import { until } from "./support/runner.js";
 import {
   answer,
   button,
@@ -14,6 +13,7 @@ import {
   useFixture,
   visit,
 } from "./support/fixture.js";
+import { until } from "./support/runner.js";
 
 describe("jobs", () => {
   const fixture = useFixture();

@@ -8,8 +8,8 @@ import { connect, createServer } from "node:net";
 import { join } from "node:path";
 import { describe, it } from "node:test";
 import { promisify } from "node:util";
-import { BINARY, PROBE, ROOT, until } from "./support/runner.js";
 import { link, region, useFixture } from "./support/fixture.js";
+import { BINARY, PROBE, ROOT, until } from "./support/runner.js";
 import { manifest, upload } from "./support/upload.js";
 
 const run = promisify(execFile);

@@ -1,7 +1,7 @@
 import assert from "node:assert/strict";
 import { describe, it } from "node:test";
-import { until } from "./support/runner.js";
 import { button, heading, isFocused, link, sees, useFixture, visit } from "./support/fixture.js";
+import { until } from "./support/runner.js";
 
 async function tabTo(page, target) {
   await target.waitFor();

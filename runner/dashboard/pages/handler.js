@@ -6,6 +6,7 @@ import { can } from "../api/session.js";
 import { h } from "../lib/dom.js";
 import { bytes, count, duration, NOTHING, percent } from "../lib/format.js";
 import { togglePause } from "../parts/actions.js";
+import { upload } from "../parts/upload.js";
 import {
   attempts,
   endCanary,
@@ -15,7 +16,6 @@ import {
   rollBack,
   serving,
 } from "../parts/versions.js";
-import { upload } from "../parts/upload.js";
 import {
   badge,
   card,

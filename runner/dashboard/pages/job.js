@@ -21,7 +21,7 @@ import {
 } from "../ui/blocks.js";
 import { button } from "../ui/button.js";
 import { icon } from "../ui/icon.js";
-import { dataBlock, downloadButton, excerpt, untrusted, toBytes } from "../ui/text.js";
+import { dataBlock, downloadButton, excerpt, toBytes, untrusted } from "../ui/text.js";
 
 const FIRST_ATTEMPTS = 25;
 

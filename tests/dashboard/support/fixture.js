@@ -4,7 +4,7 @@ import assert from "node:assert/strict";
 import { execFileSync } from "node:child_process";
 import { after, before } from "node:test";
 import { chromium } from "playwright-core";
-import { WAIT_LIMIT_MS, Runner, Tenant } from "./runner.js";
+import { Runner, Tenant, WAIT_LIMIT_MS } from "./runner.js";
 
 const TENANTS = 12;
 const FLAGS = [

@@ -1,7 +1,7 @@
 // Fills in the upload dialog.
 
-import { PROBE } from "./runner.js";
 import { button } from "./fixture.js";
+import { PROBE } from "./runner.js";
 
 export const file = (name, text) => ({ name, mimeType: "text/plain", buffer: Buffer.from(text) });
 export const manifest = (name, rest = "") =>

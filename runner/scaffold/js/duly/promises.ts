@@ -59,7 +59,8 @@ function report(promise: Promise<unknown>): Promise<unknown> {
 function bindToJob(reaction: Reaction): Reaction {
   const owner = current;
   if (!owner || typeof reaction !== "function") return reaction;
-  return (value) => (current === owner ? reaction(value) : current?.fail(new Error(STALE_CALLBACK)));
+  return (value) =>
+    current === owner ? reaction(value) : current?.fail(new Error(STALE_CALLBACK));
 }
 
 function then(this: Promise<unknown>, onFulfilled: Reaction, onRejected: Reaction) {

@@ -21,7 +21,7 @@ use tokio_rustls::TlsConnector;
 use tokio_util::task::AbortOnDropHandle;
 use wasmtime_wasi_http::Error;
 
-use super::socket::Socket;
+use super::{demand::REQUEST, socket::Socket};
 use crate::{
     config::Origin,
     tenant::{Proxy, Tenant},
@@ -76,8 +76,10 @@ impl tower_service::Service<Uri> for Connector {
     }
 
     fn call(&mut self, uri: Uri) -> Self::Future {
-        let tenant = self.0.clone();
+        let (tenant, request) = (self.0.clone(), REQUEST.get());
         Box::pin(async move {
+            let unneeded = || ConnectError(Code::Refused, "the request has ended".into());
+            let _connecting = request.turn_to_connect().await.ok_or_else(unneeded)?;
             let origin = Origin::try_from(uri.to_string())
                 .map_err(|why| ConnectError(Code::NotFound, why))?;
             let silent = |_| {

@@ -11,7 +11,10 @@ use hyper_util::{
 use tokio::time::timeout;
 use wasmtime_wasi_http::{Error, RequestOptions, WasiBody};
 
-use super::connect::{ConnectError, Connector, forwarder};
+use super::{
+    connect::{ConnectError, Connector, forwarder},
+    demand::{Demand, REQUEST},
+};
 use crate::{
     config::Origin,
     model::Level,
@@ -30,13 +33,14 @@ const KEEP_IDLE: Duration = Duration::from_secs(1);
 pub struct HttpClient {
     tenant: Arc<Tenant>,
     pool: Client<Connector, WasiBody>,
+    demand: Arc<Demand>,
 }
 
 impl HttpClient {
     pub fn new(tenant: Arc<Tenant>) -> Self {
         let mut pool = Client::builder(TokioExecutor::new());
         pool.pool_timer(TokioTimer::new()).pool_idle_timeout(KEEP_IDLE);
-        Self { pool: pool.build(Connector(tenant.clone())), tenant }
+        Self { pool: pool.build(Connector(tenant.clone())), tenant, demand: Arc::default() }
     }
 
     /// The attempt's own timeout bounds every step for which the guest has set none.
@@ -54,18 +58,23 @@ impl HttpClient {
         }
 
         let mut connection = capture_connection(&mut request);
+        let (scope, waiting) =
+            self.demand.wait(&format!("{} {} {}", origin.tls, origin.host, origin.port));
+        let _end_on_drop = scope.ended.clone().drop_guard();
+        let response = REQUEST.scope(scope, self.pool.request(request));
         let timed_out = async {
             let limit = |limit: Option<Duration>| limit.unwrap_or(Duration::MAX);
             let connected = async { drop(connection.wait_for_connection_metadata().await) };
             if timeout(limit(options.connect_timeout), connected).await.is_err() {
                 return Error::ConnectionTimeout;
             }
+            drop(waiting);
             let _ = timeout(limit(options.first_byte_timeout), pending::<()>()).await;
             Error::ConnectionReadTimeout
         };
         let response = tokio::select! {
             biased;
-            response = self.pool.request(request) => response.map_err(|it| code_of(&it, console))?,
+            response = response => response.map_err(|it| code_of(&it, console))?,
             error = timed_out => return Err(error),
         };
         if forwarder.is_some() && response.status() == StatusCode::PROXY_AUTHENTICATION_REQUIRED {

@@ -1,6 +1,7 @@
 //! The backend of real attempts: the tenant's database, Redis, relay and HTTP hosts.
 
 mod connect;
+mod demand;
 pub(super) mod http;
 pub(super) mod mail;
 mod mail_header;
