@@ -215,3 +215,15 @@ fn a_primary_that_turns_read_only_is_not_read_from_any_more() {
     world.db().admin("SET GLOBAL read_only = 0");
     runner.job_when(&id, "done");
 }
+
+#[test]
+fn found_rows_counts_the_jobs_own_last_read() {
+    let world = world(Engine::MySql);
+    let runner = world.probe();
+    warm_up(&runner);
+
+    let limited = query("SELECT SQL_CALC_FOUND_ROWS n FROM (SELECT 1 n UNION SELECT 2) t LIMIT 1");
+    let seen = runner.probe("probe", json!([limited, query("SELECT FOUND_ROWS()")]));
+
+    assert_eq!(seen[1]["rows"], json!([[2]]));
+}

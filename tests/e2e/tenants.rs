@@ -98,7 +98,7 @@ fn a_key_under_a_longer_prefix_is_out_of_reach_by_every_way_and_for_good() {
     runner.until_done("ear", 1);
     assert_eq!(runner.json(&["jobs", "ear"])["jobs"][0]["payload"], "brief");
 
-    // Another runner enrols a tenant, and then nobody has acme in their file any more.
+    // Another runner registers a tenant, and then nobody has acme in their file any more.
     let alone = World::without_database().config(Some(world.redis.port), None);
     drop(Setup::with_config(&format!("{alone}[tenants.late]")).serve());
     runner.reload(&alone);

@@ -24,7 +24,7 @@ const PREFIXES: &str = "prefixes";
 #[derive(Clone)]
 pub struct DataDir(PathBuf);
 
-/// A runner's exclusive lock on the folder. The kernel releases it however the runner ends.
+/// A runner's exclusive lock on the folder. The kernel frees it however the runner ends.
 pub struct Lock {
     _file: File,
     url: PathBuf,

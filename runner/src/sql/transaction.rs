@@ -140,6 +140,12 @@ impl Transaction {
         let statement = Statement::checked(sql, self.session().await?.dialect())?;
         if self.only_reads && !statement.is_plain_read() {
             self.note_writer();
+            // The last read ran on some other connection. The job runs again, all on one.
+            if self.has_read && statement.mentions(&["FOUND_ROWS"]) {
+                let error =
+                    HostError::new(ErrorKind::Transient, "FOUND_ROWS() needs a transaction");
+                return Err(SqlError::Conflict(error));
+            }
         }
         self.execute(&statement, params, keep).await
     }

@@ -27,7 +27,7 @@ pub struct Failed {
     pub report: Vec<u8>,
 }
 
-/// Applies each job's effects and marks it done, then releases `leases`. Returns the jobs that
+/// Applies each job's effects and marks it done, then deletes `leases`. Returns the jobs that
 /// became blocked instead, because one of their effects was refused.
 pub async fn complete(
     queue: &Queue,

@@ -94,19 +94,19 @@ impl Model {
             ..NewJob::new(vec![0; if random.random_ratio(1, 10) { 5000 } else { 5 }])
         };
         let holder = spec.key.as_ref().and_then(|key| self.keys.get(key).copied());
-        let rival = holder.filter(|id| self.jobs[id].state == State::Waiting);
+        let existing = holder.filter(|id| self.jobs[id].state == State::Waiting);
 
         let Enqueued { id, status } =
             enqueue::add(&self.queue, std::slice::from_ref(&spec), None, u64::MAX).await.unwrap()
                 [0];
 
-        match rival {
-            Some(rival) if !spec.replace => {
-                return assert_eq!((status, id), (EnqueueStatus::Duplicate, rival));
+        match existing {
+            Some(existing) if !spec.replace => {
+                return assert_eq!((status, id), (EnqueueStatus::Duplicate, existing));
             }
-            Some(rival) => {
+            Some(existing) => {
                 assert_eq!(status, EnqueueStatus::Replaced);
-                self.end(rival, State::Cancelled);
+                self.end(existing, State::Cancelled);
             }
             None => assert_eq!(status, EnqueueStatus::Queued),
         }

@@ -91,7 +91,7 @@ impl Tenant {
         self.keys.read().unwrap().clone()
     }
 
-    /// Recomputes the key space, because any runner may enrol a tenant whose prefix lies within
+    /// Recomputes the key space, because any runner may register a tenant whose prefix lies within
     /// this one's.
     pub fn update_keys(&self, prefixes: &Prefixes) {
         let mut keys = self.keys.write().unwrap();
