@@ -29,10 +29,16 @@ impl RedisServer {
         Self { process: launch(&folder, port, &options), port, options, folder }
     }
 
-    /// Returns when it has its first copy. `port` is the primary's, or a proxy's.
+    /// Returns when it has its first copy and the primary knows that, which comes a moment later. A
+    /// runner that started in between would see no replica. `port` is the primary's, or a proxy's.
     pub fn replica_of(port: u16) -> Self {
         let replica = Self::with(&["--replicaof", "127.0.0.1", &port.to_string()]);
         until("the copy", || replica.info("master_link_status").filter(|link| link == "up"));
+        let online = format!("port={},state=online", replica.port);
+        until("the primary to list the replica", || {
+            let info = redis::cmd("INFO").query::<String>(&mut connect(port).ok()?).ok()?;
+            info.contains(&online).then_some(())
+        });
         replica
     }
 
