@@ -10,7 +10,7 @@ use url::{Host, Url};
 pub struct HttpHosts(Vec<Origin>);
 
 /// A scheme, a host and a port. In `http-hosts`, a host may be `*` or start with `*.`.
-#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Deserialize)]
 #[serde(try_from = "String")]
 pub struct Origin {
     pub tls: bool,

@@ -12,6 +12,8 @@ use std::{
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
+use crate::config::Origin;
+
 tokio::task_local! {
     /// The request that is being polled. The pool gives its connector nothing but a URI.
     pub(super) static REQUEST: Request;
@@ -28,7 +30,7 @@ type Shared = Arc<watch::Sender<Counts>>;
 
 /// The counts of each origin that has any.
 #[derive(Default)]
-pub(super) struct Demand(Mutex<HashMap<String, Weak<watch::Sender<Counts>>>>);
+pub(super) struct Demand(Mutex<HashMap<Origin, Weak<watch::Sender<Counts>>>>);
 
 #[derive(Clone)]
 pub(super) struct Request {
@@ -44,12 +46,12 @@ pub(super) struct Waiting(Shared);
 pub(super) struct Connecting(Shared);
 
 impl Demand {
-    pub fn wait(&self, origin: &str) -> (Request, Waiting) {
+    pub fn wait(&self, origin: &Origin) -> (Request, Waiting) {
         let mut origins = self.0.lock().unwrap();
         let counts = origins.get(origin).and_then(Weak::upgrade).unwrap_or_else(|| {
             let counts = Shared::default();
             origins.retain(|_, counts| counts.strong_count() > 0);
-            origins.insert(origin.into(), Arc::downgrade(&counts));
+            origins.insert(origin.clone(), Arc::downgrade(&counts));
             counts
         });
         counts.send_modify(|counts| counts.waiting += 1);
@@ -95,11 +97,12 @@ mod tests {
     #[test]
     fn a_connection_that_another_request_has_left_under_way_is_waited_for() {
         let demand = Demand::default();
-        let (first, waiting) = demand.wait("a");
+        let wait = |host| demand.wait(&Origin::try_from(format!("https://{host}")).unwrap());
+        let (first, waiting) = wait("a");
         let left_behind = first.turn_to_connect().now_or_never().unwrap();
         drop(waiting);
 
-        let [(second, _waiting), (elsewhere, _also)] = ["a", "b"].map(|origin| demand.wait(origin));
+        let [(second, _waiting), (elsewhere, _also)] = ["a", "b"].map(wait);
         let mut turn = Box::pin(second.turn_to_connect());
 
         assert!((&mut turn).now_or_never().is_none());

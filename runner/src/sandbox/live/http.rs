@@ -58,8 +58,7 @@ impl HttpClient {
         }
 
         let mut connection = capture_connection(&mut request);
-        let (scope, waiting) =
-            self.demand.wait(&format!("{} {} {}", origin.tls, origin.host, origin.port));
+        let (scope, waiting) = self.demand.wait(&origin);
         let _end_on_drop = scope.ended.clone().drop_guard();
         let response = REQUEST.scope(scope, self.pool.request(request));
         let timed_out = async {
