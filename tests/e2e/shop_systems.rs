@@ -194,9 +194,13 @@ fn a_promotion_loses_no_order_and_no_payment(engine: Engine) {
 
     pay("HD0");
     eventually(|| shop.runner.queue("confirm-payment")["failed"] != 0, true);
+    // Between the order's commit and its ack, a payment would find no cancellation to call off.
+    shop.runner.duly(&["pause", "confirm-payment"]);
+    eventually(|| shop.runner.counts("confirm-payment")[1], 0);
     (0..200).for_each(|n| order(&format!("HD{n}"), name));
     shop.kill_after("record-order", 20);
     shop.runner.until_done("record-order", 200);
+    shop.runner.duly(&["resume", "confirm-payment"]);
     shop.runner.until_done("confirm-payment", 1);
     assert_eq!(
         shop.sql("SELECT name, status FROM orders WHERE order_id = 'HD0' AND amount = 9.90"),
