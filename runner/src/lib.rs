@@ -8,6 +8,7 @@ pub mod cli;
 mod config;
 mod deploy;
 mod fair;
+mod gate;
 mod health;
 mod model;
 mod redis;

@@ -11,6 +11,7 @@ use std::{
 
 use rand::{RngExt, SeedableRng, rngs::StdRng};
 use rustix::process::Signal;
+use serde_json::json;
 
 use crate::support::*;
 
@@ -64,6 +65,19 @@ impl Fleet {
     }
 }
 
+/// Of the ordered jobs, one in this many uses SQL.
+const SQL_EVERY: u64 = 4;
+
+/// Its UPDATE counts the row up only in its own turn. A repeat or an early start spoils the row for good.
+fn ordered_job(number: u64) -> String {
+    let mut steps = vec![json!({ "write": ["RPUSH", "turns", number.to_string()] })];
+    if number.is_multiple_of(SQL_EVERY) {
+        let update = "UPDATE turns SET next = CASE WHEN next = ? THEN next + 1 ELSE -1 END";
+        steps.push(json!({ "execute": [update, [number / SQL_EVERY]] }));
+    }
+    json!(steps).to_string()
+}
+
 fn every_effect_happens_once(engine: Engine) {
     let (jobs, faults) = (setting("JOBS", 2400), setting("FAULTS", 16));
     let (mut random, start) = (StdRng::seed_from_u64(seed()), Instant::now());
@@ -73,7 +87,7 @@ fn every_effect_happens_once(engine: Engine) {
         Vec::from_iter((0..3).map(|_| world.runner_via(Some(redis.port), Some(database.port))));
     let mut workload = Workload::deploy(&runners[0], world.db());
     // Beside them run jobs that only read, and so have no receipt.
-    let steps = serde_json::json!([
+    let steps = json!([
         { "query": ["SELECT COUNT(*) FROM stock", []] }, { "write": ["RPUSH", "read", "$payload"] },
     ]);
     let source = "[[sources]]\nkind = 'list'\nkey = 'to-read'\npush = 'right'";
@@ -81,6 +95,11 @@ fn every_effect_happens_once(engine: Engine) {
         "reader",
         &format!("attempts = 1000\nbackoff = '5ms'\n{source}\n[config]\nsteps = '{steps}'"),
     );
+    // And jobs that run in order, which do so on the strength of a handover in place of a claim.
+    world.db().run("CREATE TABLE turns (next INT); INSERT INTO turns VALUES (0)");
+    let source = source.replace("to-read", "in-turn");
+    runners[0]
+        .deploy("ordered", &format!("concurrency = 1\nattempts = 1000\nbackoff = '5ms'\n{source}"));
     let mut fleet = Fleet { world, redis, database, runners };
 
     // SQLite has no server to cut off or restart.
@@ -90,6 +109,8 @@ fn every_effect_happens_once(engine: Engine) {
         // Each fault strikes when a round of jobs is partly done.
         let numbers = round * jobs / faults..(round + 1) * jobs / faults;
         let (payloads, under_way) = workload.more(numbers.end - numbers.start);
+        let turns = Vec::from_iter(numbers.clone().map(ordered_job));
+        fleet.world.redis.call::<()>(("RPUSH", "in-turn", turns));
         fleet.world.redis.call::<()>(("RPUSH", "to-read", Vec::from_iter(numbers)));
         let partly = random.random_range(under_way);
         fleet.world.redis.call::<()>(("RPUSH", "in", payloads));
@@ -107,6 +128,11 @@ fn every_effect_happens_once(engine: Engine) {
     let mut read: Vec<u64> = fleet.world.redis.ask("LRANGE read 0 -1");
     read.sort_unstable();
     assert!(read.into_iter().eq(0..jobs), "a reader's write was lost or doubled");
+    runner.until_done("ordered", jobs);
+    let turns: Vec<u64> = fleet.world.redis.ask("LRANGE turns 0 -1");
+    assert!(turns.into_iter().eq(0..jobs), "an ordered write was lost, doubled or out of turn");
+    let next = fleet.world.db().run("SELECT next FROM turns");
+    assert_eq!(next, [jobs.div_ceil(SQL_EVERY).to_string()], "ordered SQL ran out of turn");
     eventually(|| fleet.world.redis.leftovers(), [""; 0]);
     let failed = &runner.queue("first")["failed"];
     println!(

@@ -90,3 +90,57 @@ fn they_count_toward_max_waiting_so_intake_stops_until_a_purge() {
     eventually(|| runner.queue("probe")["held"].take(), json!(null));
     runner.enqueue("sibling", "[]");
 }
+
+/// Each group's pattern and size.
+fn groups(runner: &Runner) -> Vec<String> {
+    let errors = runner.json(&["errors", "probe"]);
+    let line =
+        |it: &serde_json::Value| format!("{} {}", it["pattern"].as_str().unwrap(), it["count"]);
+    errors["errors"].as_array().unwrap().iter().map(line).collect()
+}
+
+#[test]
+fn groups_and_keys_follow_deaths_retries_and_purges() {
+    let world = World::without_database();
+    let runner = world.probe();
+    let job = |n: u32| {
+        let error =
+            if n.is_multiple_of(3) { format!("no user {n}") } else { format!("no order {n}") };
+        json!({ "payload": json!([{ "fatal": error }]).to_string(), "key": format!("key-{n}") })
+    };
+    let found = |key: &str| {
+        runner.api("GET", &format!("jobs?key={key}"), "")["jobs"].as_array().unwrap().len()
+    };
+    runner.enqueue_all("probe", (0..900).map(job));
+    eventually(|| runner.counts("probe"), [0, 0, 900, 0]);
+    assert_eq!(groups(&runner), ["no order # 600", "no user # 300"]);
+    assert_eq!(["key-1", "key-10", "key-"].map(found), [1, 1, 0]);
+
+    runner.duly(&["purge", "--queue", "probe", "--key", "key-1"]);
+    runner.duly(&["retry", "--queue", "probe", "--key", "key-3"]);
+    eventually(|| runner.queue("probe")["failed"].clone(), 901);
+    assert_eq!(groups(&runner), ["no order # 599", "no user # 300"]);
+    assert_eq!(["key-1", "key-3"].map(found), [0, 1]);
+
+    let largest = runner.json(&["errors", "probe"])["errors"][0]["id"].clone();
+    runner.duly(&["purge", "--queue", "probe", "--error", largest.as_str().unwrap()]);
+    assert_eq!(groups(&runner), ["no user # 300"]);
+    runner.duly(&["purge", "--queue", "probe", "--state", "dead"]);
+    assert_eq!(world.redis.leftovers(), [""; 0]);
+}
+
+#[test]
+fn the_index_is_built_again_if_letters_have_gone_or_come_behind_its_back() {
+    let world = World::without_database();
+    let runner = world.probe();
+    let ids = [(); 3].map(|()| hex::decode(dead_letter(&runner)).unwrap());
+    assert_eq!(groups(&runner), ["no 3"]);
+
+    // As a runner of the first release retries a letter.
+    world.redis.call::<()>(("ZREM", DEAD, &ids[1]));
+    assert_eq!(groups(&runner), ["no 2"]);
+
+    // As a letter dies after the clock has been set back.
+    world.redis.call::<()>(("ZADD", DEAD, 1000, &ids[1]));
+    assert_eq!(groups(&runner), ["no 3"]);
+}

@@ -10,7 +10,7 @@ use crate::support::repository;
 
 /// A module may import only from earlier rows.
 const ROWS: [&[&str]; 12] = [
-    &["model", "fair", "health", "tls"],
+    &["model", "fair", "gate", "health", "tls"],
     &["config"],
     &["redis", "sql"],
     &["store"],

@@ -17,7 +17,10 @@ use super::{
 };
 use crate::{
     model::{JobId, State},
-    store::{self, Action, ActionOutcome, Condition, Queue},
+    store::{
+        self, Action, ActionOutcome, Condition, Queue,
+        dead_letters::{self, Order},
+    },
 };
 
 #[derive(Deserialize, JsonSchema)]
@@ -105,7 +108,7 @@ pub async fn on_many(
         }
         (None | Some(State::Dead), None, Some(group)) if action.states().contains(&State::Dead) => {
             let _turn = tenant.scanning.lock().await;
-            let ids = store::error_groups::ids_in(&queue, &group).await?;
+            let ids = dead_letters::ids_in(&queue, &group, Order::OldestFirst, usize::MAX).await?;
             if ids.is_empty() {
                 let queue = queue.name();
                 return Err(ApiError::not_found(format!("{queue} has no error group {group:?}")));

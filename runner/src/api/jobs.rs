@@ -15,7 +15,10 @@ use super::{
 };
 use crate::{
     model::{Body, JobId, Name, Report, State, time::instant},
-    store::{self, JobInfo, Queue},
+    store::{
+        self, JobInfo, Queue,
+        dead_letters::{self, Order},
+    },
     tenant::Tenant,
 };
 
@@ -73,9 +76,8 @@ pub async fn list(
             None => store::find::list(&queue, state, limit).await?,
             Some(group) if state == State::Dead => {
                 let _turn = tenant.scanning.lock().await;
-                let latest =
-                    store::error_groups::ids_in(&queue, group).await?.into_iter().rev().take(limit);
-                store::find::summaries(&queue, &Vec::from_iter(latest)).await?
+                let latest = dead_letters::ids_in(&queue, group, Order::NewestFirst, limit).await?;
+                store::find::summaries(&queue, &latest).await?
             }
             Some(_) => Vec::new(),
         };
@@ -106,19 +108,15 @@ pub async fn errors(target: InQueue, Query(page): Query<Page>) -> Result<Json<vi
     let (tenant, queue) = (target.0.clone(), target.existing().await?);
     let _turn = tenant.scanning.lock().await;
     let as_of = instant(tenant.store.redis().jobs.now_ms().await?);
-    let groups = store::error_groups::all(&queue).await?;
-    let total = groups.len();
-    let errors = groups.into_iter().skip(page.offset).take(limit).filter_map(|group| {
-        let (&(_, first), &(job, last)) = group.jobs.first().zip(group.jobs.last())?;
-        Some(views::ErrorGroup {
-            id: group.pattern.id(),
-            pattern: group.pattern.pattern().into(),
-            example: group.example,
-            count: group.jobs.len(),
-            first: instant(first),
-            last: instant(last),
-            job,
-        })
+    let (groups, total) = dead_letters::groups(&queue, page.offset, limit).await?;
+    let errors = groups.into_iter().map(|group| views::ErrorGroup {
+        id: group.pattern.id(),
+        pattern: group.pattern.pattern().into(),
+        example: group.example,
+        count: group.count,
+        first: instant(group.first.died_ms),
+        last: instant(group.last.died_ms),
+        job: group.last.id,
     });
     Ok(Json(views::Errors { errors: errors.collect(), total, as_of }))
 }

@@ -5,6 +5,7 @@ use sha2::{Digest, Sha256};
 /// A pattern's greatest length. It is well below what is stored of an error, so that ids of
 /// different lengths do not change where the pattern ends.
 const PATTERN_CHARS: usize = 160;
+const DIGEST_LEN: usize = 6;
 /// Words after which a number from 400 to 599 is taken for an HTTP status.
 const BEFORE_STATUS: [&str; 7] =
     ["status", "http", "code", "error", "answered", "returned", "with"];
@@ -35,7 +36,16 @@ impl ErrorPattern {
     }
 
     pub fn id(&self) -> String {
-        hex::encode(&Sha256::digest(&self.0)[..6])
+        hex::encode(self.digest())
+    }
+
+    /// The id as bytes.
+    pub fn digest(&self) -> Vec<u8> {
+        Sha256::digest(&self.0)[..DIGEST_LEN].into()
+    }
+
+    pub fn digest_of_id(id: &str) -> Option<Vec<u8>> {
+        hex::decode(id).ok().filter(|digest| digest.len() == DIGEST_LEN)
     }
 }
 

@@ -167,6 +167,10 @@ pub struct Flags(u32);
 impl Flags {
     /// The body is large, and is stored beside the record.
     pub const SPILLED: Self = Self(1);
+    /// A producer waits for the result.
+    const AWAITED: Self = Self(2);
+    /// More of the job is stored beside the record.
+    const DETAILED: Self = Self(4);
     /// The lease ran out, so nobody knows yet whether the attempt committed.
     pub const IN_DOUBT: Self = Self(8);
     /// The job committed, but one of its effects was refused. Only the rest remain to be applied.
@@ -177,6 +181,11 @@ impl Flags {
 
     pub fn has(self, flag: Self) -> bool {
         self.0 & flag.0 != 0
+    }
+
+    /// Whether they say only what they can say of a job that has never run.
+    pub fn are_ordinary(self) -> bool {
+        self.0 & !(Self::SPILLED.0 | Self::AWAITED.0 | Self::DETAILED.0) == 0
     }
 
     /// The server whose outage ended the last attempt. It is probed before the handler runs again.

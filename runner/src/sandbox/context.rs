@@ -10,6 +10,7 @@ use tokio::time::timeout;
 
 use super::backend::{Backend, RelayContact};
 use crate::{
+    gate::Gate,
     model::{
         Effect, Effects, ErrorKind, Failure, Fault, FaultKind, HostError, LogLine, Server,
         Settings, TraceContext,
@@ -28,6 +29,9 @@ pub struct AttemptContext {
     /// For its limits and its key space.
     pub tenant: Arc<Tenant>,
     pub job: FencedId,
+    /// Passed before each call whose result depends on the job before this one, or that outlasts a
+    /// rollback.
+    pub gate: Gate,
     pub settings: Arc<Settings>,
     /// Redis's clock at the claim, and this machine's just after.
     pub claimed: (u64, Instant),

@@ -38,7 +38,7 @@ impl Guest {
     /// Prepares a reused instance for its next job.
     pub fn set_context(&mut self, context: AttemptContext) {
         if let Some(wasi) = &mut self.wasi {
-            wasi.outgoing.trace_context = context.trace_context.clone();
+            wasi.outgoing.set_context(&context);
         }
         self.context = context;
     }

@@ -19,6 +19,8 @@ use crate::{
 
 const POLL_WHEN_IDLE: Duration = Duration::from_millis(200);
 const POLL_WHEN_BUSY: Duration = Duration::from_millis(50);
+/// While more rows are due than one transfer takes.
+const POLL_WHEN_BEHIND: Duration = Duration::from_millis(5);
 const POLL_WHEN_FAILING: Duration = Duration::from_secs(2);
 const ROWS_AT_ONCE: usize = 500;
 const BLOCKED_AT_ONCE: usize = 100;
@@ -52,13 +54,18 @@ pub(super) async fn poll(
     let limit = tenant.config.max_waiting;
     loop {
         let mut pause = POLL_WHEN_IDLE;
-        if database.poll(async |connection| table(rows, tenant).has_due(connection).await).await?
+        let table = table(rows, tenant);
+        let due =
+            database.poll(async |it| table.count_due_up_to(ROWS_AT_ONCE + 1, it).await).await?;
+        if due > 0
             && !store::status::counts(queue).await?.paused
             && store::backlog::count(&tenant.store, limit).await?.total() < limit
         {
             store::enqueue::add_internal(&transfers, &transfer).await?;
             pause = if SourceState::new(queue, source).error().await?.is_some() {
                 POLL_WHEN_FAILING
+            } else if due > ROWS_AT_ONCE as u64 {
+                POLL_WHEN_BEHIND
             } else {
                 POLL_WHEN_BUSY
             };

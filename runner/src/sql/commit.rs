@@ -33,6 +33,14 @@ pub(super) async fn with_receipt(
                 connection.return_to_pool();
                 return Commit::Done;
             }
+            Some(Pipelined::Shared(committed)) => {
+                connection.return_to_pool();
+                let lost = |_| Err(SqlError::Lost("the shared transaction was dropped".into()));
+                return committed
+                    .await
+                    .unwrap_or_else(lost)
+                    .map_or_else(Commit::InDoubt, |()| Commit::Done);
+            }
             Some(Pipelined::InsertRefused(error)) => {
                 connection.rollback().await;
                 return if receipts::is_duplicate(&error) {

@@ -137,7 +137,7 @@ impl Database {
                 let mut connection = connection?;
                 let found =
                     with_timeout(receipts::committed_among(&mut *connection.session, &ids)).await?;
-                connection.end_read().await;
+                connection.return_to_pool();
                 Ok(found)
             };
             let committed: Result<_> = committed.await;

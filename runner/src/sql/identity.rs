@@ -3,10 +3,9 @@
 use std::path::absolute;
 
 use sha2::{Digest, Sha256};
-use sqlx::sqlite::SqliteConnectOptions;
 use url::{Host, Url};
 
-use super::{error::Result, lexer::Dialect, session::Session};
+use super::{error::Result, lexer::Dialect, session::Session, sqlite};
 
 /// Identifies a Galera cluster, whose nodes all hold one database. Returns no row on other servers.
 const GALERA: &str = "SHOW GLOBAL STATUS \
@@ -34,9 +33,9 @@ pub(super) async fn of_server(session: &mut (dyn Session + 'static)) -> Result<O
 /// database on each machine, so the machine's name is part of those.
 pub(super) fn of_url(url: &str) -> String {
     let machine = rustix::system::uname().nodename().to_string_lossy().into_owned();
-    if let (true, Ok(options)) = (url.starts_with("sqlite:"), url.parse::<SqliteConnectOptions>()) {
+    if let (true, Ok(address)) = (url.starts_with("sqlite:"), sqlite::Address::parse(url)) {
         // The file may not exist yet, but its folder must.
-        let file = absolute(options.get_filename()).unwrap_or_default();
+        let file = absolute(address.file).unwrap_or_default();
         let folder = file.parent().and_then(|folder| folder.canonicalize().ok());
         return digest(&format!("{machine} {folder:?} {:?}", file.file_name()));
     }

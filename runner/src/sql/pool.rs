@@ -243,12 +243,6 @@ impl Connection {
         with_timeout(sent).await.unwrap_or_else(|silent| Some(Pipelined::Unknown(silent)))
     }
 
-    pub async fn end_read(mut self) {
-        if with_timeout(self.session.end_read()).await.is_ok() {
-            self.return_to_pool();
-        }
-    }
-
     pub async fn rollback(mut self) {
         if with_timeout(self.session.rollback()).await.is_ok() {
             self.return_to_pool();

@@ -16,8 +16,8 @@ use crate::model::{Effects, ErrorKind, Fence, HostError, JobId, Name};
 /// A receipt is kept at least this long after its last write, and until its job has ended.
 pub const RETENTION: Duration = Duration::from_secs(24 * 3600);
 
-const MYSQL_DUPLICATE_KEY: &str = "1062";
-const POSTGRES_DUPLICATE_KEY: &str = "23505";
+/// The error codes of MySQL, PostgreSQL and SQLite.
+const DUPLICATE_KEY: [&str; 3] = ["1062", "23505", "1555"];
 /// A larger receipt is sent ahead of its COMMIT, since MySQL would get it as hex.
 const MAX_PIPELINED: usize = 16 << 10;
 
@@ -154,7 +154,7 @@ pub(super) async fn write(
 
 pub(super) fn is_duplicate(error: &SqlError) -> bool {
     let SqlError::Refused(error) = error else { return false };
-    matches!(error.code.as_deref(), Some(MYSQL_DUPLICATE_KEY | POSTGRES_DUPLICATE_KEY))
+    error.code.as_deref().is_some_and(|code| DUPLICATE_KEY.contains(&code))
 }
 
 /// Returns those of the jobs that have committed.

@@ -3,6 +3,7 @@
 use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
+use tokio::sync::oneshot;
 
 use super::{
     KeepRows, QueryResult, Value,
@@ -37,6 +38,8 @@ pub trait Engine: Send + Sync {
 /// How an INSERT and a COMMIT went that were sent together.
 pub enum Pipelined {
     Committed,
+    /// The transaction stays open for the next job. This tells how its commit goes.
+    Shared(oneshot::Receiver<Result<()>>),
     /// The server refused the INSERT, and so did not commit.
     InsertRefused(SqlError),
     /// The transaction may or may not have committed.
@@ -72,9 +75,6 @@ pub trait Session: Send {
     /// Prepares for one statement outside any job's transaction. The server refuses it if it writes,
     /// and ends it after `timeout`.
     async fn begin_read(&mut self, timeout: Duration) -> Result<()>;
-    async fn end_read(&mut self) -> Result<()> {
-        Ok(())
-    }
     /// Whether [`Self::begin_read`] was the last to be called, and so costs no round trip now.
     fn is_reading(&self) -> bool {
         false

@@ -114,7 +114,11 @@ impl Table<'_> {
         self.count_due_up_to(MAX_COUNTED, connection).await
     }
 
-    async fn count_due_up_to(&self, most: usize, connection: &mut HostConnection) -> Result<u64> {
+    pub async fn count_due_up_to(
+        &self,
+        most: usize,
+        connection: &mut HostConnection,
+    ) -> Result<u64> {
         let session = &mut *connection.session;
         let names = self.names(session.dialect());
         // PostgreSQL has the tenant's time zone only inside a transaction.

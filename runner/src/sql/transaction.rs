@@ -17,13 +17,18 @@ use super::{
     session::Session,
     statement::Statement,
 };
-use crate::model::{ErrorKind, Fault, HostError, Name};
+use crate::{
+    gate::Gate,
+    model::{ErrorKind, Fault, HostError, Name},
+};
 
 pub struct Transaction {
     database: Option<Arc<Database>>,
     /// The job's queue, because the pool shares its connections fairly among queues.
     queue: Name,
     timeout: Duration,
+    /// Passed before any statement but a plain read. A rollback does not give back a sequence's numbers.
+    gate: Gate,
     connection: Option<Connection>,
     /// A statement was sent and its answer was not read to the end.
     statement_in_flight: bool,
@@ -39,12 +44,18 @@ pub struct Transaction {
 }
 
 impl Transaction {
-    pub fn new(database: Option<Arc<Database>>, queue: Name, timeout: Duration) -> Self {
+    pub fn new(
+        database: Option<Arc<Database>>,
+        queue: Name,
+        timeout: Duration,
+        gate: Gate,
+    ) -> Self {
         let connection_wait = Arc::default();
         Self {
             database,
             queue,
             timeout,
+            gate,
             connection: None,
             statement_in_flight: false,
             only_reads: true,
@@ -61,7 +72,10 @@ impl Transaction {
 
     /// Moves the transaction out, and leaves in its place one that can run nothing.
     pub fn take(&mut self) -> Self {
-        std::mem::replace(self, Self::new(None, self.queue.clone(), Duration::ZERO))
+        std::mem::replace(
+            self,
+            Self::new(None, self.queue.clone(), Duration::ZERO, Gate::default()),
+        )
     }
 
     /// The failure that keeps the transaction from committing.
@@ -139,6 +153,7 @@ impl Transaction {
         }
         let statement = Statement::checked(sql, self.session().await?.dialect())?;
         if self.only_reads && !statement.is_plain_read() {
+            self.gate.pass().await;
             self.note_writer();
             // The last read ran on some other connection. The job runs again, all on one.
             if self.has_read && statement.mentions(&["FOUND_ROWS"]) {
@@ -175,7 +190,7 @@ impl Transaction {
             false => None,
         };
         match (self.connection.take(), &result) {
-            (Some(connection), Some(_)) => connection.end_read().await,
+            (Some(connection), Some(_)) => connection.return_to_pool(),
             (Some(connection), None) if std::mem::take(&mut self.statement_in_flight) => {
                 let _ = connection.abort().await;
             }
@@ -183,6 +198,7 @@ impl Transaction {
         }
         self.has_read = true;
         if result.is_none() {
+            self.gate.pass().await;
             self.note_writer();
         }
         Ok(result)

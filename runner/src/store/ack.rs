@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, time::Duration};
 
 use redis::RedisResult;
 
-use super::{FencedId, Queue, scripts};
+use super::{FencedId, Handover, Queue, scripts};
 use crate::model::{Charge, Effects, JobId, Name, Next, Nonce, Server, time::millis};
 
 /// An attempt that has committed, with the effects that its ack applies.
@@ -17,6 +17,17 @@ pub struct Completed {
     pub holds_secret: bool,
     /// The attempt's encoded report. Empty if there is none to store.
     pub report: Vec<u8>,
+    /// Starts the prefetched job that is next in line.
+    pub handover: Option<Handover>,
+}
+
+/// What became of a batch of completed jobs.
+#[derive(Default)]
+pub struct Completion {
+    /// Those that became blocked, because one of their effects was refused.
+    pub blocked: Vec<JobId>,
+    /// The indexes, in order, of those whose handover took place.
+    pub handed_over: Vec<usize>,
 }
 
 /// An attempt that did not commit, with what happens to its job next.
@@ -27,13 +38,12 @@ pub struct Failed {
     pub report: Vec<u8>,
 }
 
-/// Applies each job's effects and marks it done, then deletes `leases`. Returns the jobs that
-/// became blocked instead, because one of their effects was refused.
+/// Applies each job's effects and marks it done, then deletes `leases`.
 pub async fn complete(
     queue: &Queue,
     jobs: &[Completed],
     leases: &[Nonce],
-) -> RedisResult<Vec<JobId>> {
+) -> RedisResult<Completion> {
     let mut others: Vec<&Name> = jobs.iter().flat_map(|job| job.effects.queues()).collect();
     others.sort_unstable();
     others.dedup();
@@ -55,6 +65,9 @@ pub async fn complete(
     for job in jobs {
         call.arg(job.fenced_id.id.as_bytes());
     }
+    let handovers =
+        (1..).zip(jobs).filter_map(|(place, job)| Some((place, job.handover.as_ref()?)));
+    call.arg((handovers.clone().count(), Vec::from_iter(handovers)));
     for (job, place) in
         jobs.iter().zip(1..).filter(|(job, _)| !job.effects.is_empty() || !job.report.is_empty())
     {
@@ -63,8 +76,17 @@ pub async fn complete(
         });
         call.arg((place, job.effects.encode(), refused, why, job.holds_secret, &job.report));
     }
-    let blocked: Vec<Vec<u8>> = call.run(&queue.redis().jobs).await?;
-    Ok(blocked.iter().filter_map(|id| JobId::from_bytes(id)).collect())
+    let mut answer = call.send(&queue.redis().jobs).await?;
+    let (blocked, mut places, left_running): (Vec<Vec<u8>>, Vec<usize>, bool) =
+        std::mem::take(&mut answer.reply);
+    // A handover is a claim, and so counts only once a replica has it. The acks stand without one.
+    if left_running && answer.replicated().await.is_err() {
+        places.clear();
+    }
+    Ok(Completion {
+        blocked: blocked.iter().filter_map(|id| JobId::from_bytes(id)).collect(),
+        handed_over: places.into_iter().map(|place| place - 1).collect(),
+    })
 }
 
 /// Requeues each job or makes it a dead letter. One that was cancelled while it ran ends as cancelled.

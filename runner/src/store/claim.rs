@@ -6,7 +6,7 @@ use bytes::{Buf, Bytes};
 use redis::{Cmd, RedisResult, Value, from_redis_value};
 
 use super::{
-    Queue, RedisSource, Revision, keys,
+    Prefetched, Queue, RedisSource, Revision, keys,
     scripts::{self, parse_word},
 };
 use crate::{
@@ -37,6 +37,8 @@ pub struct Claim<'a> {
     /// `redis_sources` are read only while the queue has fewer waiting, dead and blocked jobs than
     /// this.
     pub backlog_limit: u64,
+    /// The most jobs to prefetch behind each claimed job that holds a lane.
+    pub prefetch: usize,
 }
 
 /// A limit that stops claims from taking due jobs, although the queue is not paused.
@@ -73,6 +75,8 @@ pub struct ClaimedJob {
     pub record: Record,
     /// When this attempt fell due.
     pub due_ms: u64,
+    /// The jobs that are next in line, if this one holds a lane.
+    pub prefetched: Vec<Prefetched>,
 }
 
 impl ClaimedJob {
@@ -80,12 +84,13 @@ impl ClaimedJob {
     pub(super) fn decode(mut entry: Bytes) -> Result<Self, DecodeError> {
         entry.try_get_uint(FENCE_LEN)?;
         let (version, record) = (entry.try_get_u32()?, Record::decode(entry)?);
-        Ok(Self { version, due_ms: record.id.due_ms(), record })
+        Ok(Self { version, due_ms: record.id.due_ms(), record, prefetched: Vec::new() })
     }
 }
 
 /// A reply of `claim.lua`.
-type Taken = (i64, u64, i64, Vec<Vec<u8>>, Vec<(usize, u64)>, String);
+type Taken = (i64, u64, i64, Vec<Vec<u8>>, Vec<(usize, u64)>, String, Vec<Copies>);
+type Copies = (usize, Vec<u8>, Vec<Vec<u8>>);
 
 /// A job's id and its claim's fence. Every change to a running job must present both, so that a
 /// former owner's late call does nothing.
@@ -121,14 +126,15 @@ pub async fn take(queue: &Queue, claim: &Claim<'_>) -> RedisResult<Option<Batch>
             claim.canary.unwrap_or_default(),
             claim.concurrency.unwrap_or(0),
         ))
-        .arg((claim.interval.unwrap_or_default().as_secs_f64() * 1e6, claim.backlog_limit));
+        .arg((claim.interval.unwrap_or_default().as_secs_f64() * 1e6, claim.backlog_limit))
+        .arg(claim.prefetch);
     for source in claim.redis_sources {
         call.arg((source.kind, &source.body));
     }
     let mut answer = call.send(&queue.redis().claims).await?;
     let answered = Instant::now();
     let reply @ Value::Array(_) = std::mem::take(&mut answer.reply) else { return Ok(None) };
-    let (fence, now_ms, wait_us, entries, dues, hold): Taken = from_redis_value(reply)?;
+    let (fence, now_ms, wait_us, entries, dues, hold, copies): Taken = from_redis_value(reply)?;
     // Wait for a replica. If a failover lost this claim, its jobs would be claimed again, and one
     // from a source would get a new id, so no receipt could stop its second run.
     if !entries.is_empty() {
@@ -138,6 +144,10 @@ pub async fn take(queue: &Queue, claim: &Claim<'_>) -> RedisResult<Option<Batch>
     let mut jobs: Vec<_> = jobs.collect::<Result<_, _>>()?;
     for (index, due_ms) in dues {
         jobs[index].due_ms = due_ms;
+    }
+    for (index, origin, members) in copies {
+        jobs[index].prefetched =
+            Prefetched::decode_all(&jobs[index].record, origin.into(), members);
     }
     Ok(Some(Batch {
         fence: Fence(fence),

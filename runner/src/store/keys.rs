@@ -64,6 +64,9 @@ impl TenantKeys {
             holders: key("holders"),
             details: key("details"),
             dead: key("dead"),
+            dead_index: key("dead-index"),
+            dead_indexed: key("dead-indexed"),
+            dead_groups: key("dead-groups"),
             blocked: key("blocked"),
             keyless: key("keyless"),
             finished: key("finished"),
@@ -93,6 +96,13 @@ pub struct QueueKeys {
     pub details: String,
     /// A sorted set of dead letters' ids, scored by time of death.
     pub dead: String,
+    /// A sorted set, by member: `g | group (6) | time of death (6) | id` for each dead letter, and
+    /// `k | key's length (1) | key | id` for each that has a key.
+    pub dead_index: String,
+    /// A hash from the id of each dead letter in that index to `group | time of death`.
+    pub dead_indexed: String,
+    /// A sorted set of the groups in that index, scored by their sizes.
+    pub dead_groups: String,
     /// A sorted set of blocked jobs' ids, scored by when they became blocked.
     pub blocked: String,
     /// A sorted set, by member, of waiting jobs whose key another holds: `key's length (1) | key | id`.
@@ -122,6 +132,11 @@ pub struct SourceKeys {
 }
 
 impl QueueKeys {
+    /// For the scripts that use `dead_index.lua`.
+    pub fn with_dead_index(&self) -> impl Iterator<Item = &str> {
+        self.all().into_iter().chain([&*self.dead_index, &self.dead_indexed, &self.dead_groups])
+    }
+
     pub fn source(&self, source: &Source) -> SourceKeys {
         let json = serde_json::to_vec(source).expect("a source is plain data");
         let (id, stem) = (hex::encode(&Sha256::digest(json)[..8]), self.stem());

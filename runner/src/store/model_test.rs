@@ -1,14 +1,17 @@
 //! Random enqueues, replaces, cancels, failures and lost leases against the real scripts, beside a
 //! plain model of what the docs promise.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{
+    collections::{BTreeMap, VecDeque},
+    time::Duration,
+};
 
 use rand::{RngExt, SeedableRng, rngs::StdRng, seq::IteratorRandom};
 use redis::Cmd;
 
 use super::*;
 use crate::{
-    model::{Charge, Due, Effects, Flags, JobId, Name, NewJob, Next, Nonce, State},
+    model::{Charge, Due, Effects, Flags, JobId, Name, NewJob, Next, Nonce, Record, State},
     redis::{Embedded, Redis},
 };
 
@@ -23,6 +26,8 @@ struct Job {
     started: bool,
     marked: bool,
     lease: Option<(FencedId, Nonce)>,
+    /// The copies that this job's ack may hand over to.
+    prefetched: VecDeque<Prefetched>,
 }
 
 struct Model {
@@ -37,6 +42,8 @@ struct Model {
     leases: Vec<Nonce>,
     clock: usize,
     done: u64,
+    /// How many handovers were refused, and how many took place.
+    handovers: [usize; 2],
 }
 
 impl Model {
@@ -118,6 +125,7 @@ impl Model {
             started: false,
             marked: false,
             lease: None,
+            prefetched: VecDeque::new(),
         };
         self.jobs.insert(id, job);
     }
@@ -137,12 +145,13 @@ impl Model {
             interval: None,
             redis_sources: &[],
             backlog_limit: u64::MAX,
+            prefetch: 3,
         };
         let batch = claim::take(&self.queue, &claim).await.unwrap().unwrap();
         let has_slots_left = batch.jobs.len() < slots;
         self.leases.push(token);
 
-        for ClaimedJob { record, .. } in batch.jobs {
+        for ClaimedJob { record, prefetched, .. } in batch.jobs {
             let (id, job) = (record.id, &self.jobs[&record.id]);
             if record.flags.has(Flags::IN_DOUBT) {
                 assert!(
@@ -150,21 +159,9 @@ impl Model {
                     "a live lease was taken over"
                 );
             } else {
-                assert!(self.is_eligible(job), "a job was claimed out of turn");
-                let place = |job: &Job| (-job.spec.priority, job.arrival);
-                let ahead = |other: &&Job| {
-                    other.spec.lane.is_none()
-                        && self.is_eligible(other)
-                        && place(other) < place(job)
-                };
-                assert!(
-                    job.started || !self.jobs.values().any(|other| ahead(&other)),
-                    "a job was overtaken"
-                );
+                self.assert_in_turn(job, |other| other.spec.lane.is_none());
             }
-            let job = self.job(id);
-            (job.state, job.started, job.lease) =
-                (State::Running, true, Some((FencedId { id, fence: batch.fence }, token)));
+            self.start(FencedId { id, fence: batch.fence }, token, prefetched.into());
         }
         let (running, limit) =
             (self.count(State::Running), concurrency.unwrap_or(u32::MAX) as usize);
@@ -174,31 +171,55 @@ impl Model {
         }
     }
 
-    async fn ack(&mut self, fenced_id: FencedId, next: Option<Next>) {
-        match next {
-            Some(next) => {
-                ack::fail(&self.queue, &[Failed { fenced_id, next, report: b"{}\n".into() }])
-                    .await
-                    .unwrap()
-            }
-            None => {
-                let job = Completed {
-                    holds_secret: false,
-                    fenced_id,
-                    version: 1,
-                    took: Duration::ZERO,
-                    effects: Effects::default(),
-                    report: Vec::new(),
-                };
-                assert_eq!(ack::complete(&self.queue, &[job], &[]).await.unwrap(), []);
-            }
+    /// No eligible one of the job's `rivals` may be before it.
+    fn assert_in_turn(&self, job: &Job, rivals: impl Fn(&Job) -> bool) {
+        assert!(self.is_eligible(job), "a job was started out of turn");
+        let place = |job: &Job| (-job.spec.priority, job.arrival);
+        let ahead =
+            |other: &Job| rivals(other) && self.is_eligible(other) && place(other) < place(job);
+        assert!(job.started || !self.jobs.values().any(ahead), "a job was overtaken");
+    }
+
+    fn start(&mut self, fenced_id: FencedId, token: Nonce, prefetched: VecDeque<Prefetched>) {
+        let job = self.job(fenced_id.id);
+        (job.state, job.started, job.lease, job.prefetched) =
+            (State::Running, true, Some((fenced_id, token)), prefetched);
+    }
+
+    /// Returns whether the handover took place.
+    async fn ack(
+        &self,
+        fenced_id: FencedId,
+        next: Option<Next>,
+        handover: Option<Handover>,
+    ) -> bool {
+        if let Some(next) = next {
+            let job = Failed { fenced_id, next, report: b"{}\n".into() };
+            ack::fail(&self.queue, &[job]).await.unwrap();
+            return false;
         }
+        let job = [Completed {
+            holds_secret: false,
+            fenced_id,
+            version: 1,
+            took: Duration::ZERO,
+            effects: Effects::default(),
+            report: Vec::new(),
+            handover,
+        }];
+        let first = ack::complete(&self.queue, &job, &[]).await.unwrap();
+        let repeated = ack::complete(&self.queue, &job, &[]).await.unwrap();
+        assert_eq!((first.blocked, &first.handed_over), (vec![], &repeated.handed_over));
+        first.handed_over == [0]
     }
 
     async fn finish(&mut self, next: Option<Next>) {
         let Some(id) = self.any(State::Running) else { return };
-        let Some((fenced_id, _)) = self.job(id).lease.take() else { return };
-        self.ack(fenced_id, next).await;
+        let Some((fenced_id, token)) = self.job(id).lease.take() else { return };
+        let mut line = std::mem::take(&mut self.job(id).prefetched);
+        let follower = line.pop_front().filter(|_| next.is_none());
+        let handover = follower.as_ref().map(|it| it.handover.clone());
+        let is_handed_over = self.ack(fenced_id, next, handover).await;
         self.stale.push(fenced_id);
         match next {
             None => {
@@ -208,6 +229,13 @@ impl Model {
             Some(_) if self.jobs[&id].marked => self.end(id, State::Cancelled),
             Some(Next::Dead) => self.end(id, State::Dead),
             Some(Next::Requeue { .. }) => self.line_up(id),
+        }
+        let Some(Prefetched { record: Record { id, .. }, .. }) = follower else { return };
+        self.handovers[usize::from(is_handed_over)] += 1;
+        if is_handed_over {
+            let has_rivals = self.concurrency == Some(1);
+            self.assert_in_turn(&self.jobs[&id], |other| has_rivals && other.spec.lane.is_none());
+            self.start(FencedId { id, ..fenced_id }, token, line);
         }
     }
 
@@ -251,7 +279,7 @@ impl Model {
             21 => self.operate(Action::Retry, State::Dead).await,
             repeat => {
                 if let Some(&fenced_id) = self.stale.iter().choose(&mut self.random) {
-                    self.ack(fenced_id, again.filter(|_| repeat == 22)).await;
+                    self.ack(fenced_id, again.filter(|_| repeat == 22), None).await;
                 }
             }
         }
@@ -295,6 +323,7 @@ async fn the_scripts_agree_with_the_model() {
     let store =
         Registry::open(redis).await.unwrap().register(&Name::default_tenant(), "").await.unwrap();
 
+    let mut handovers = [0, 0];
     for seed in (crate::seed()..).take(SEEDS) {
         println!("seed {seed}");
         let queue = store.queue(&seed.to_string().parse().unwrap());
@@ -320,11 +349,14 @@ async fn the_scripts_agree_with_the_model() {
             leases: Vec::new(),
             clock: 0,
             done: 0,
+            handovers: [0, 0],
         };
         for _ in 0..STEPS {
             model.step().await;
         }
         model.drain().await;
         assert!(model.done > 10);
+        handovers = [0, 1].map(|n| handovers[n] + model.handovers[n]);
     }
+    assert!(handovers.iter().all(|&count| count > 0), "{handovers:?}");
 }

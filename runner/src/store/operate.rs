@@ -225,7 +225,7 @@ async fn run_script(
 ) -> RedisResult<Vec<ActionOutcome>> {
     let Condition { state, since_ms } = condition;
     let state = state.map(|state| state.to_string()).unwrap_or_default();
-    let replies: Vec<String> = (scripts::OPERATE.call(queue.keys.all()))
+    let replies: Vec<String> = (scripts::OPERATE.call(queue.keys.with_dead_index()))
         .arg((action.to_string(), state, since_ms.start(), since_ms.end()))
         .arg(Vec::from_iter(ids.iter().map(JobId::as_bytes)))
         .write(&queue.redis().jobs)

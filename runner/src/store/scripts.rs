@@ -21,11 +21,12 @@ macro_rules! script {
 }
 
 pub static ENQUEUE: Script = script!(prelude, "enqueue");
-pub static CLAIM: Script = script!(prelude, "redis_sources", "claim");
+pub static CLAIM: Script = script!(prelude, "redis_sources", "prefetch", "claim");
 pub static RENEW: Script = script!(prelude, "renew");
-pub static COMPLETE: Script = script!(prelude, "complete");
+pub static COMPLETE: Script = script!(prelude, "redis_sources", "prefetch", "complete");
 pub static FAIL: Script = script!(prelude, "fail");
-pub static OPERATE: Script = script!(prelude, "locate", "operate");
+pub static OPERATE: Script = script!(prelude, "locate", "dead_index", "operate");
+pub static INDEX_DEAD: Script = script!(prelude, "dead_index", "index_dead");
 pub static FIND: Script = script!(prelude, "locate", "find");
 pub static PAGE: Script = script!(prelude, "page");
 pub static COUNT: Script = script!(prelude, "count");

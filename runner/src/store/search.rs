@@ -2,7 +2,7 @@
 
 use redis::{Cmd, RedisResult};
 
-use super::{Action, JobInfo, Queue, find, find::Cursor};
+use super::{Action, JobInfo, Queue, dead_letters, find, find::Cursor};
 use crate::model::{Flags, JobId, State};
 
 const PAGE: usize = 500;
@@ -11,9 +11,10 @@ const PAGE: usize = 500;
 pub async fn by_key(queue: &Queue, key: &str, limit: usize) -> RedisResult<Vec<JobInfo>> {
     let mut ids = Vec::from_iter(holder(queue, key).await?);
     ids.extend(keyless(queue, key, limit.cast_signed()).await?);
-    for state in [State::Running, State::Blocked, State::Dead] {
+    for state in [State::Running, State::Blocked] {
         ids.extend(scan_for_key(queue, state, key).await?.into_iter().take(limit));
     }
+    ids.extend(dead_letters::with_key(queue, key, limit).await?);
     ids.sort_unstable_by(|a, b| b.cmp(a));
     ids.dedup();
     let finished = find::finished(queue).await?.into_iter().map(|(_, job)| job);
@@ -33,8 +34,11 @@ pub async fn for_action(
         ids.extend(holder(queue, key).await?);
         ids.extend(keyless(queue, key, -1).await?);
     }
-    for &state in action.states().iter().filter(|it| matches!(it, State::Dead | State::Blocked)) {
-        ids.extend(scan_for_key(queue, state, key).await?);
+    if action.states().contains(&State::Blocked) {
+        ids.extend(scan_for_key(queue, State::Blocked, key).await?);
+    }
+    if action.states().contains(&State::Dead) {
+        ids.extend(dead_letters::with_key(queue, key, usize::MAX).await?);
     }
     ids.sort_unstable();
     ids.dedup();
@@ -61,7 +65,7 @@ async fn keyless(queue: &Queue, key: &str, limit: isize) -> RedisResult<Vec<JobI
     Ok(members.iter().filter_map(|it| JobId::from_bytes(it.get(1 + key.len()..)?)).collect())
 }
 
-/// Scans every job in a state, because jobs that no longer hold their key are in no index.
+/// Running and blocked jobs are few, so they have no index.
 async fn scan_for_key(queue: &Queue, state: State, key: &str) -> RedisResult<Vec<JobId>> {
     let (mut ids, mut cursor) = (Vec::new(), Cursor::default());
     while let Some(page) = find::page(queue, state, &mut cursor, PAGE).await? {

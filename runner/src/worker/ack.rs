@@ -5,6 +5,7 @@ use std::sync::Arc;
 use super::{lease::Lease, metrics::Timing};
 use crate::{
     fair::Permits,
+    gate::{Gate, Opener},
     model::{JobId, Next, Nonce},
     store::{Completed, Failed},
 };
@@ -13,7 +14,11 @@ pub(super) struct Ack {
     pub outcome: Result<Completed, Failed>,
     pub timing: Timing,
     pub lease: Arc<Lease>,
-    /// A job that had to be settled has given its slot up already.
+    /// The job's own. If it stays shut, Redis passes over this ack.
+    pub gate: Gate,
+    /// Opens the gate of the job that this ack hands over to.
+    pub next: Option<Opener>,
+    /// A job that was settled has given its slot up already, and one that hands over passes it on.
     pub slot: Option<Permits>,
 }
 
@@ -21,8 +26,10 @@ pub(super) struct Ack {
 pub(super) struct AckBatch {
     pub completed: Vec<Completed>,
     pub failed: Vec<Failed>,
-    /// For the metrics: each job, what follows if it failed, and its times.
-    pub timings: Vec<(JobId, Option<Next>, Timing)>,
+    /// For each handover, its job's index in `completed`.
+    pub openers: Vec<(usize, Opener)>,
+    /// For the metrics: each job, what follows if it failed, its times and its gate.
+    pub timings: Vec<(JobId, Option<Next>, Timing, Gate)>,
     /// The leases whose last jobs are in this batch.
     pub ended_leases: Vec<Nonce>,
     /// The work that the batch gives Redis.
@@ -34,17 +41,18 @@ pub(super) struct AckBatch {
 }
 
 impl AckBatch {
-    pub fn add(&mut self, Ack { outcome, timing, lease, slot }: Ack) {
+    pub fn add(&mut self, Ack { outcome, timing, lease, gate, next, slot }: Ack) {
         match outcome {
             Ok(job) => {
                 self.effects += job.effects.count();
                 self.bytes += job.effects.size() + job.report.len();
-                self.timings.push((job.fenced_id.id, None, timing));
+                self.timings.push((job.fenced_id.id, None, timing, gate));
+                self.openers.extend(next.map(|opener| (self.completed.len(), opener)));
                 self.completed.push(job);
             }
             Err(job) => {
                 self.bytes += job.report.len();
-                self.timings.push((job.fenced_id.id, Some(job.next), timing));
+                self.timings.push((job.fenced_id.id, Some(job.next), timing, gate));
                 self.failed.push(job);
             }
         }

@@ -8,10 +8,11 @@ use std::{
     time::{Duration, Instant},
 };
 
-use tokio::time::{sleep, sleep_until};
+use tokio::time::{sleep, sleep_until, timeout};
 
 use super::{context::QueueContext, lease::Lease, scheduler::ThreadWait, version::LoadedVersion};
 use crate::{
+    gate::Gate,
     model::{
         Body, Effects, Evidence, Failure, Fault, FaultKind, HostError, LogLine, RetryPolicy,
         TraceContext, time::Span,
@@ -23,6 +24,8 @@ use crate::{
 
 /// How long an attempt may wait for a connection once its runner is stopping.
 const CONNECTION_WAIT_WHILE_STOPPING: Duration = Duration::from_millis(250);
+/// How long a prefetched job waits for its handover while it may hold an instance and a connection.
+const HANDOVER_WITHIN: Duration = Duration::from_secs(2);
 
 pub(super) struct Attempt<'a> {
     pub context: &'a QueueContext,
@@ -31,6 +34,9 @@ pub(super) struct Attempt<'a> {
     pub version: Option<&'a LoadedVersion>,
     pub policy: RetryPolicy,
     pub lease: &'a Arc<Lease>,
+    /// Redis's clock at the claim or, for a prefetched job, at its start.
+    pub now_ms: u64,
+    pub gate: &'a Gate,
     pub thread_wait: &'a ThreadWait,
     /// Set by the handler's first mail or HTTP request.
     pub called_out: Arc<AtomicBool>,
@@ -75,6 +81,13 @@ impl Attempt<'_> {
 
         let (mut execution, instance) = version.run(job, context, stop).await;
         *log = std::mem::take(&mut execution.log);
+        // Neither a commit nor what a reused instance remembers can be taken back.
+        if execution.outcome.is_ok()
+            && (!execution.transaction.is_unused() || instance.is_some())
+            && !self.is_running().await
+        {
+            execution.outcome = Err(Failure::Interrupted);
+        }
         if let Err(failure) = execution.outcome.clone() {
             let faults = Box::pin(execution.abandon(&self.context.tenant)).await;
             return Err(AttemptError::Failed(self.investigate(failure, faults).await));
@@ -86,6 +99,12 @@ impl Attempt<'_> {
         }
         version.keep_for_reuse(instance);
         Ok(effects)
+    }
+
+    /// Whether Redis has the job as running. A prefetched one waits a while to find out.
+    async fn is_running(&self) -> bool {
+        self.gate.is_open()
+            || Box::pin(timeout(HANDOVER_WITHIN, self.gate.opens())).await == Ok(true)
     }
 
     /// Commits the handler's SQL together with the receipt, which holds the effects.
@@ -132,7 +151,7 @@ impl Attempt<'_> {
             let error = HostError::limit("the payload", "max-payload", version.max_payload);
             return Err(Failure::Fatal(error.message));
         }
-        Ok(Job::new(record, queue.name(), body, self.policy, self.lease.claimed_redis_ms))
+        Ok(Job::new(record, queue.name(), body, self.policy, self.now_ms))
     }
 
     fn attempt_context(&self, version: &LoadedVersion, job: &Job) -> AttemptContext {
@@ -142,23 +161,34 @@ impl Attempt<'_> {
             backend: backend.clone(),
             tenant: tenant.clone(),
             job: self.fenced_id(),
+            gate: self.gate.clone(),
             settings: version.settings.clone(),
             claimed: (self.lease.claimed_redis_ms, self.lease.claimed_instant),
             trace_context: TraceContext::of(&job.metadata),
-            transaction: Transaction::new(database, queue.name().clone(), timeout),
+            transaction: Transaction::new(
+                database,
+                queue.name().clone(),
+                timeout,
+                self.gate.clone(),
+            ),
             called_out: self.called_out.clone(),
             calls: Default::default(),
         }
     }
 
-    /// Returns when the handler must be stopped, and why. Its waits for a connection or a thread do
-    /// not count toward its timeout, or a backlog of quick jobs would all time out together.
+    /// Returns when the handler must be stopped, and why. Its waits for a handover, a connection or a
+    /// thread do not count toward its timeout, or a backlog of quick jobs would all time out together.
     async fn must_stop(
         &self,
         (start, waited_before): (Instant, Duration),
         timeout: Span,
         connection_wait: Arc<ConnectionWait>,
     ) -> Failure {
+        if !self.is_running().await {
+            return Failure::Interrupted;
+        }
+        let running_since = self.gate.opened_at().unwrap_or(self.lease.claimed_instant);
+        let start = start.max(running_since);
         let waited = || connection_wait.total() + (self.thread_wait.total() - waited_before);
         let timed_out = async {
             while Instant::now() < start + timeout.0 + waited() {
@@ -182,7 +212,7 @@ impl Attempt<'_> {
         tokio::select! {
             () = timed_out => Failure::timed_out(timeout),
             () = runner_stops => Failure::Interrupted,
-            () = self.lease.revoked(self.job.record.id) => Failure::Interrupted,
+            () = self.lease.revoked(self.job.record.id, running_since) => Failure::Interrupted,
         }
     }
 

@@ -1,6 +1,6 @@
 //! What a queue does beside its jobs, for as long as one deployment is in force.
 
-use std::{future::pending, time::Duration};
+use std::time::Duration;
 
 use tokio::time::sleep;
 
@@ -15,6 +15,7 @@ use crate::{
 };
 
 const CHECK_CANARY_EVERY: Duration = Duration::from_millis(250);
+const INDEX_AFTER: Duration = Duration::from_secs(1);
 
 /// Runs for ever.
 pub(super) async fn run(
@@ -35,7 +36,7 @@ pub(super) async fn run(
         free_idle_instances(deployment),
         raise_layout(worker, context, deployment),
         report_to_charts,
-        pending::<()>(),
+        index_dead_letters(context, metrics),
     );
 }
 
@@ -46,6 +47,16 @@ async fn check_canary(context: &QueueContext, deployment: &LoadedDeployment) {
             let (tenant, queue) = context.names();
             tracing::warn!(%tenant, %queue, why, "the canary is withdrawn");
         }
+    }
+}
+
+/// Keeps the index close behind, so that whoever asks for it has little to wait for.
+async fn index_dead_letters(context: &QueueContext, metrics: &QueueMetrics) {
+    loop {
+        metrics.died.notified().await;
+        sleep(INDEX_AFTER).await;
+        // The next reader of the index makes up for a failure.
+        let _ = store::dead_letters::index(&context.queue).await;
     }
 }
 

@@ -7,6 +7,7 @@ use std::{
 };
 
 use redis::{RedisError, RedisResult};
+use tokio::time::{sleep, timeout};
 
 use super::{
     backoff::Backoff,
@@ -14,6 +15,7 @@ use super::{
     context::QueueContext,
     deployment::LoadedDeployment,
     lease::{Lease, Leases},
+    prefetch,
     processor::Processor,
 };
 use crate::{
@@ -72,21 +74,33 @@ impl Claimer<'_> {
             backoff = Backoff::default();
             let (got, wait) = (batch.jobs.len(), batch.wait);
             self.log_if_held(std::mem::replace(&mut hold, batch.hold), batch.hold);
-            self.batching.after_claim(asked, got);
+            let pause = self.batching.after_claim(asked, got);
             self.slots.set_demand(if got == asked {
                 Demand::Backlog
             } else {
                 deployment.idle_demand()
             });
-            self.start(token, batch, Some(slots)).await;
+            let acked = self.start(token, batch, Some(slots)).await;
             if got > 0 || hold.is_some() {
                 self.recount(&mut backlog_limit).await;
+            }
+            // Each handover changes the watched keys, but until the last ack a claim would get nothing.
+            if let Some(acked) = acked.filter(|_| deployment.runs_one_at_a_time()) {
+                let _ = timeout(2 * prefetch::WINDOW, acked).await;
+                continue;
             }
 
             // Nothing more is due until a key changes, or until the time that the claim has named.
             let limit = wait.into_iter().chain(deployment.reload_in(tenant)).min();
             if got < asked && limit != Some(Duration::ZERO) {
-                self.unless_stopping(watch.changed(limit)).await?;
+                let woken = async {
+                    if !pause.is_zero() {
+                        sleep(pause).await;
+                    }
+                    watch.changed(None).await;
+                };
+                let _ =
+                    self.unless_stopping(timeout(limit.unwrap_or(Duration::MAX), woken)).await?;
             }
         }
         Err(Exit::Reload)
@@ -119,7 +133,8 @@ impl Claimer<'_> {
         slots: usize,
         backlog_limit: u64,
     ) -> RedisResult<Option<Batch>> {
-        let claim = self.deployment.claim(token, slots, self.lease_length, backlog_limit);
+        let (lease, prefetch) = (self.lease_length, self.processor.prefetch.get());
+        let claim = self.deployment.claim(token, slots, lease, backlog_limit, prefetch);
         store::claim::take(&self.context.queue, &claim).await
     }
 
@@ -142,9 +157,15 @@ impl Claimer<'_> {
     }
 
     /// Hands each job to the processor with a slot. A repeated claim has reserved none, so it waits.
-    async fn start(&self, token: Nonce, batch: Batch, mut slots: Option<Permits>) {
+    /// If there are jobs, it returns a future that is ready when all of them are acked.
+    async fn start(
+        &self,
+        token: Nonce,
+        batch: Batch,
+        mut slots: Option<Permits>,
+    ) -> Option<impl Future<Output = ()> + use<>> {
         if batch.jobs.is_empty() {
-            return;
+            return None;
         }
         let (lease, count) =
             (self.leases.keep_renewed(Lease::new(token, &batch)), batch.jobs.len());
@@ -155,6 +176,7 @@ impl Claimer<'_> {
             };
             self.processor.spawn(job, self.deployment.clone(), lease.clone(), slot);
         }
+        Some(lease.ended())
     }
 
     /// Counts after a claim and not before it, so that a lone job does not wait for the count.

@@ -13,7 +13,10 @@ use super::{
     context::QueueContext,
     metrics::QueueMetrics,
 };
-use crate::{model::Next, store};
+use crate::{
+    model::Next,
+    store::{self, Completion},
+};
 
 /// Returns when no more acks can come.
 pub(super) async fn run(
@@ -27,8 +30,13 @@ pub(super) async fn run(
         // An ack carries its job's fence, so it is safe to repeat.
         let deliver = async {
             let mut backoff = Backoff::default();
-            while let Err(error) = send(&batch, context, metrics).await {
-                backoff.after(&error, context, "record the end of attempts").await;
+            loop {
+                match send(&batch, context).await {
+                    Ok(completion) => return completion,
+                    Err(error) => {
+                        backoff.after(&error, context, "record the end of attempts").await
+                    }
+                }
             }
         };
         // A stopping runner does not wait for Redis for ever: the jobs' next owner settles them.
@@ -38,7 +46,7 @@ pub(super) async fn run(
         };
         tokio::select! {
             biased;
-            () = deliver => {}
+            completion = deliver => conclude(batch, completion, context, metrics),
             () = give_up => return,
         }
     }
@@ -46,14 +54,28 @@ pub(super) async fn run(
 
 /// Failures go first, because `complete` deletes the leases that have ended, and a lease must outlast
 /// its jobs. The jobs' slots are free already: `Batching::next_acks` has dropped them.
-async fn send(batch: &AckBatch, context: &QueueContext, metrics: &QueueMetrics) -> RedisResult<()> {
-    let AckBatch { completed, failed, ended_leases, timings, .. } = batch;
+async fn send(batch: &AckBatch, context: &QueueContext) -> RedisResult<Completion> {
+    let AckBatch { completed, failed, ended_leases, .. } = batch;
     if !failed.is_empty() {
         store::ack::fail(&context.queue, failed).await?;
     }
-    let mut blocked = Vec::new();
-    if !completed.is_empty() || !ended_leases.is_empty() {
-        blocked = store::ack::complete(&context.queue, completed, ended_leases).await?;
+    if completed.is_empty() && ended_leases.is_empty() {
+        return Ok(Completion::default());
+    }
+    store::ack::complete(&context.queue, completed, ended_leases).await
+}
+
+/// Lets the jobs go on that Redis has handed over to, and counts those that have ended.
+fn conclude(
+    batch: AckBatch,
+    Completion { blocked, handed_over }: Completion,
+    context: &QueueContext,
+    metrics: &QueueMetrics,
+) {
+    for (index, opener) in batch.openers {
+        if handed_over.binary_search(&index).is_ok() {
+            opener.open();
+        }
     }
     for job in &blocked {
         let (tenant, queue) = context.names();
@@ -63,8 +85,7 @@ async fn send(batch: &AckBatch, context: &QueueContext, metrics: &QueueMetrics) 
         );
     }
     // The metrics count a blocked job with the dead ones, since both wait for an operator.
-    for (job, next, timing) in timings {
+    for (job, next, timing, _) in batch.timings.iter().filter(|(.., gate)| gate.is_open()) {
         metrics.record(if blocked.contains(job) { Some(Next::Dead) } else { *next }, *timing);
     }
-    Ok(())
 }

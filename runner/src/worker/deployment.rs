@@ -50,6 +50,10 @@ impl LoadedDeployment {
         self.canary.is_some()
     }
 
+    pub fn runs_one_at_a_time(&self) -> bool {
+        self.manifest().and_then(|it| it.concurrency).is_some_and(|limit| limit.get() == 1)
+    }
+
     /// Whether a deployed version that this runner has loaded imports SQL.
     pub fn imports_sql(&self) -> bool {
         self.stored.active.is_some() && self.versions().any(LoadedVersion::can_run_sql)
@@ -83,6 +87,7 @@ impl LoadedDeployment {
         slots: usize,
         lease: Duration,
         backlog_limit: u64,
+        prefetch: usize,
     ) -> Claim<'_> {
         let canary = self.stored.canary.as_ref().filter(|_| self.runs_a_canary());
         Claim {
@@ -96,6 +101,7 @@ impl LoadedDeployment {
             interval: self.manifest().and_then(|it| it.rate).map(|rate| rate.interval()),
             redis_sources: &self.redis_sources,
             backlog_limit,
+            prefetch: self.manifest().map_or(0, |_| prefetch),
         }
     }
 

@@ -16,6 +16,7 @@ use super::{
 };
 use crate::{
     config::Manifest,
+    gate::Gate,
     model::{Body, Failure, Fence, Flags, JobId, LogLine, Record, Secrets, time},
     sandbox::{DryRun, Handler, HttpClient, Live, Recording},
     store::{self, Batch, ClaimedJob},
@@ -51,7 +52,7 @@ pub async fn dry_run(
     let (now_ms, start) = (tenant.store.redis().jobs.now_ms().await?, Instant::now());
     let record = stored.unwrap_or_else(|| Record::new(JobId::random(now_ms, 0)));
     let record = Record { flags: Flags::default(), body: body.encode().into(), ..record };
-    let jobs = vec![ClaimedJob { version: 0, record, due_ms: now_ms }];
+    let jobs = vec![ClaimedJob { version: 0, record, due_ms: now_ms, prefetched: Vec::new() }];
     let batch = Batch { fence: Fence(0), now_ms, answered: start, wait: None, jobs, hold: None };
 
     let http = HttpClient::new(tenant.clone());
@@ -64,6 +65,8 @@ pub async fn dry_run(
         version: Some(&version),
         policy: manifest.retry_policy(),
         lease: &Arc::new(Lease::new(Default::default(), &batch)),
+        now_ms,
+        gate: &Gate::default(),
         thread_wait: &ThreadWait::default(),
         called_out: Arc::default(),
     };

@@ -33,8 +33,8 @@ pub(super) struct Lease {
     pub claimed_instant: Instant,
     pub claimed_wall: SystemTime,
     unacked: AtomicUsize,
-    /// The jobs that were still owned and not cancelled at the last renewal.
-    live: watch::Sender<Option<Vec<JobId>>>,
+    /// When the last renewal was sent, and the jobs that it found to be still owned and not cancelled.
+    live: watch::Sender<(Instant, Vec<JobId>)>,
 }
 
 impl Lease {
@@ -46,8 +46,18 @@ impl Lease {
             claimed_instant: batch.answered,
             claimed_wall: SystemTime::now(),
             unacked: AtomicUsize::new(batch.jobs.len()),
-            live: watch::Sender::new(None),
+            live: watch::Sender::new((batch.answered, Vec::new())),
         }
+    }
+
+    /// Counts one more job, before the ack that hands over to it.
+    pub fn add_job(&self) {
+        self.unacked.fetch_add(1, Relaxed);
+    }
+
+    /// Redis's clock, as far as this machine can tell.
+    pub fn redis_now_ms(&self) -> u64 {
+        self.claimed_redis_ms + self.claimed_instant.elapsed().as_millis() as u64
     }
 
     /// Counts one job as acked, and says whether it was the last.
@@ -55,10 +65,16 @@ impl Lease {
         self.unacked.fetch_sub(1, Relaxed) == 1
     }
 
-    /// Returns when the job has been cancelled, or has a new owner.
-    pub async fn revoked(&self, id: JobId) {
+    /// Returns when nothing holds the lease any more.
+    pub fn ended(&self) -> impl Future<Output = ()> + use<> {
         let mut live = self.live.subscribe();
-        let _ = live.wait_for(|live| live.as_ref().is_some_and(|live| !live.contains(&id))).await;
+        async move { while live.changed().await.is_ok() {} }
+    }
+
+    /// Returns when a job that has been running `since` that time is cancelled, or has a new owner.
+    pub async fn revoked(&self, id: JobId, since: Instant) {
+        let mut live = self.live.subscribe();
+        let _ = live.wait_for(|(asked, live)| *asked > since && !live.contains(&id)).await;
     }
 }
 
@@ -100,11 +116,12 @@ impl Leases {
             held.iter().filter_map(Weak::upgrade).collect()
         };
         if !leases.is_empty() {
+            let asked = Instant::now();
             let tokens: Vec<_> = leases.iter().map(|lease| lease.token).collect();
             for (lease, live) in
                 leases.iter().zip(store::claim::renew(queue, &tokens, length).await?)
             {
-                lease.live.send_replace(Some(live));
+                lease.live.send_replace((asked, live));
             }
         }
         Ok(())

@@ -62,6 +62,7 @@ impl Metrics {
             lateness: self.lateness.with_label_values(&[tenant, queue]),
             unreported: Mutex::default(),
             recorded: Notify::new(),
+            died: Notify::new(),
         }
     }
 }
@@ -82,6 +83,8 @@ pub(super) struct QueueMetrics {
     lateness: Histogram,
     unreported: Mutex<Activity>,
     recorded: Notify,
+    /// Notified whenever a job has become a dead letter.
+    pub died: Notify,
 }
 
 impl QueueMetrics {
@@ -89,7 +92,10 @@ impl QueueMetrics {
     pub fn record(&self, next: Option<Next>, Timing { late, took }: Timing) {
         let (outcome, done, failed) = match next {
             None => (&self.done, 1, 0),
-            Some(Next::Dead) => (&self.dead, 0, 1),
+            Some(Next::Dead) => {
+                self.died.notify_one();
+                (&self.dead, 0, 1)
+            }
             Some(Next::Requeue { charge: Charge::Attempt | Charge::Canary, .. }) => {
                 (&self.failed, 0, 1)
             }

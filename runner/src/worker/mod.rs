@@ -4,6 +4,7 @@
 //!
 //! 1. `claimer` takes a batch of due jobs from Redis, under a `lease`.
 //! 2. `processor` runs each job's `attempt`, settles it if it is in doubt, and has a failure judged.
+//!    Where jobs run in order, it goes on to those that `prefetch` has ready.
 //! 3. `completer` acks a batch of outcomes, which applies their effects.
 //!
 //! `batching` decides when the first and the last step go to Redis, and `queue` starts the three for
@@ -25,11 +26,13 @@ mod instances;
 mod janitor;
 mod lease;
 mod metrics;
+mod prefetch;
 mod processor;
 mod queue;
 mod resources;
 mod scheduler;
 mod settle;
+mod slices;
 mod tenant;
 mod transfer;
 mod version;

@@ -15,11 +15,13 @@ use super::{
     deployment::LoadedDeployment,
     lease::Lease,
     metrics::Timing,
-    scheduler::{RunQueue, ThreadWait},
+    prefetch::{Line, PrefetchSize},
+    scheduler::{self, RunQueue, ThreadWait},
     settle::{resume, settle},
 };
 use crate::{
     fair::Permits,
+    gate::Gate,
     model::{
         Charge, Effects, Evidence, Failure, Flags, Judgment, Level, LogLine, Next, Report, judge,
         time,
@@ -34,38 +36,56 @@ pub(super) struct Processor {
     pub context: Arc<QueueContext>,
     pub run_queue: Arc<RunQueue>,
     pub breaker: Breaker,
+    pub prefetch: PrefetchSize,
     pub acks: UnboundedSender<Ack>,
 }
 
 impl Processor {
-    /// Processes the job on the guests' threads. It keeps the deployment that it was claimed under,
-    /// so a deploy does not disturb it.
+    /// Processes the job on the guests' threads, and then those that were prefetched with it. They keep
+    /// the deployment that they were claimed under, so a deploy does not disturb them.
     pub fn spawn(
         self: &Arc<Self>,
-        job: ClaimedJob,
+        mut job: ClaimedJob,
         deployment: Arc<LoadedDeployment>,
         lease: Arc<Lease>,
-        slot: Permits,
+        mut slot: Permits,
     ) {
         let (processor, thread_wait) = (self.clone(), Arc::<ThreadWait>::default());
         self.run_queue.spawn(thread_wait.clone(), async move {
-            let attempt = Attempt {
-                context: &processor.context,
-                job: &job,
-                version: deployment.version(job.version),
-                policy: deployment.retry_policy(),
-                lease: &lease,
-                thread_wait: &thread_wait,
-                called_out: Arc::default(),
-            };
-            processor.process(&attempt, deployment.is_canary(job.version), slot).await;
+            let Self { context, prefetch, acks, .. } = &*processor;
+            let mut line = Line::behind(&mut job, prefetch);
+            let (mut gate, mut now_ms) = (Gate::default(), lease.claimed_redis_ms);
+            loop {
+                let attempt = Attempt {
+                    context,
+                    job: &job,
+                    version: deployment.version(job.version),
+                    policy: deployment.retry_policy(),
+                    lease: &lease,
+                    now_ms,
+                    gate: &gate,
+                    thread_wait: &thread_wait,
+                    called_out: Arc::default(),
+                };
+                let on_canary = deployment.is_canary(job.version);
+                let Some(mut ack) = processor.process(&attempt, on_canary, slot).await else {
+                    break;
+                };
+                let next =
+                    (!context.stop.is_cancelled()).then(|| line.hand_over(&mut ack)).flatten();
+                let _ = acks.send(ack);
+                let Some(next) = next else { break };
+                ((job, gate, slot), now_ms) = (next, lease.redis_now_ms());
+                scheduler::yield_if_due().await;
+            }
         });
     }
 
-    async fn process(&self, attempt: &Attempt<'_>, on_canary: bool, slot: Permits) {
+    /// `None` if the runner stops while the job is being settled. The lease then runs out, and another
+    /// runner takes over.
+    async fn process(&self, attempt: &Attempt<'_>, on_canary: bool, slot: Permits) -> Option<Ack> {
         let (start, mut slot, mut log) = (Instant::now(), Some(slot), Vec::new());
-        // If the runner stops while it settles, the lease runs out and another runner takes over.
-        let Some(outcome) = self.run_and_settle(attempt, &mut slot, &mut log).await else { return };
+        let outcome = self.run_and_settle(attempt, &mut slot, &mut log).await?;
 
         let (job, policy) = (&attempt.job.record, attempt.policy);
         let judged =
@@ -82,7 +102,8 @@ impl Processor {
             Err(judgment) => Err(self.failed(attempt, judgment, log)),
         };
         // The slot goes along, so that the slots of a batch of acks are freed at once for one claim.
-        let _ = self.acks.send(Ack { outcome, timing, lease: attempt.lease.clone(), slot });
+        let (lease, gate) = (attempt.lease.clone(), attempt.gate.clone());
+        Some(Ack { outcome, timing, lease, gate, next: None, slot })
     }
 
     /// Returns the effects to apply, or the evidence of a failure. `None` if the runner stops first.
@@ -105,6 +126,11 @@ impl Processor {
             Failure::Lost.into()
         } else {
             let outcome = attempt.run(log).await;
+            // A prefetched job that Redis does not start has not run, so it leaves no line or failure.
+            if (outcome.is_err() || !log.is_empty()) && !attempt.gate.opens().await {
+                log.clear();
+                return Some(Err(Failure::Interrupted.into()));
+            }
             self.copy_to_log(attempt, log);
             match outcome {
                 Ok(effects) => return Some(Ok(effects)),
@@ -166,6 +192,7 @@ fn completed(attempt: &Attempt, effects: Effects, took: Duration, log: Vec<LogLi
         holds_secret: secrets.is_none_or(|secrets| secrets.are_in(|| effects.quotable())),
         effects,
         report: report(attempt, None, log),
+        handover: None,
     }
 }
 
@@ -175,7 +202,7 @@ fn report(attempt: &Attempt, error: Option<String>, log: Vec<LogLine>) -> Vec<u8
     if error.is_none() && log.is_empty() {
         return Vec::new();
     }
-    let (ClaimedJob { record, version, .. }, at_ms) = (attempt.job, attempt.lease.claimed_redis_ms);
+    let (ClaimedJob { record, version, .. }, at_ms) = (attempt.job, attempt.now_ms);
     Report { attempt: record.attempt(), version: *version, at_ms, error, log }.encode()
 }
 

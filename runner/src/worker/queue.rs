@@ -6,9 +6,9 @@ use std::sync::Arc;
 use tokio::sync::mpsc;
 
 use super::{
-    batching::Batching, breaker::Breaker, chores, claimer::Claimer, completer,
-    context::QueueContext, deployment::Loader, lease::Leases, processor::Processor,
-    resources::Worker, scheduler::RunQueue, version::LoadedVersion,
+    batching::Batching, chores, claimer::Claimer, completer, context::QueueContext,
+    deployment::Loader, lease::Leases, processor::Processor, resources::Worker,
+    scheduler::RunQueue, slices::Slices, version::LoadedVersion,
 };
 use crate::{
     fair::{Demand, Member},
@@ -21,18 +21,20 @@ pub(super) async fn serve(
     worker: Arc<Worker>,
     context: QueueContext,
     slots: Arc<Member>,
+    slices: Arc<Slices>,
     run_queue: Arc<RunQueue>,
     built_in: Option<Arc<LoadedVersion>>,
 ) {
     let (worker, context, leases) = (&*worker, &Arc::new(context), &Leases::default());
     let metrics = &worker.metrics.of_queue(&context.tenant.name, context.queue.name());
-    let batching = &Batching::new(context.clone(), slots.clone(), run_queue.clone());
+    let batching = &Batching::new(context.clone(), slots.clone(), slices, run_queue.clone());
     let (acks, acks_to_send) = mpsc::unbounded_channel();
 
     // The completer runs until `acks` is dropped with the processor: after the last attempt.
     let claim = async move {
-        let breaker = Breaker::default();
-        let processor = Arc::new(Processor { context: context.clone(), run_queue, breaker, acks });
+        let (breaker, prefetch) = Default::default();
+        let processor =
+            Arc::new(Processor { context: context.clone(), run_queue, breaker, prefetch, acks });
         let loader = Loader { worker, context, built_in, secrets: Arc::default() };
         let mut sources = Sources::default();
         while let Some(deployment) = context.stop.run_until_cancelled(loader.load()).await {

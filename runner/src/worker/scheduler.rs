@@ -6,6 +6,7 @@
 //! A guest yields at every epoch tick, which bounds how long one poll can be.
 
 use std::{
+    cell::Cell,
     collections::{BTreeMap, VecDeque},
     sync::{
         Arc, Mutex,
@@ -19,6 +20,19 @@ use tokio::{runtime::Handle, sync::Semaphore, task::coop};
 
 /// How long a busy thread goes without looking for I/O and timers.
 const IO_EVERY: Duration = Duration::from_micros(500);
+/// A guest yields only if it runs for long, so a task that runs many short ones yields after this.
+const LONGEST_TURN: Duration = Duration::from_millis(1);
+
+thread_local! {
+    static TURN_BEGAN: Cell<Instant> = Cell::new(Instant::now());
+}
+
+/// Lets other attempts have the thread, if the calling task has held it for long.
+pub(super) async fn yield_if_due() {
+    if TURN_BEGAN.get().elapsed() > LONGEST_TURN {
+        tokio::task::yield_now().await;
+    }
+}
 
 pub(super) struct Scheduler {
     state: Mutex<State>,
@@ -91,6 +105,7 @@ impl Scheduler {
             };
             let start = Instant::now();
             attempt.metadata().0.fetch_add((start - since).as_nanos() as u64, Relaxed);
+            TURN_BEGAN.set(start);
             attempt.run();
             let took = start.elapsed();
             queue.used.fetch_add(took.as_nanos() as u64, Relaxed);

@@ -6,7 +6,7 @@ use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    backoff::Backoff, context::QueueContext, janitor, queue, resources::Worker,
+    backoff::Backoff, context::QueueContext, janitor, queue, resources::Worker, slices::Slices,
     version::LoadedVersion,
 };
 use crate::{
@@ -20,6 +20,7 @@ use crate::{
 pub async fn serve(worker: Arc<Worker>, tenant: Arc<Tenant>, stop: CancellationToken) {
     let slots = worker.slots.group(tenant.config.weight, tenant.config.max_concurrency);
     let threads = worker.scheduler.share(tenant.config.weight);
+    let slices = Arc::<Slices>::default();
     let (http, mut queues) = (HttpClient::new(tenant.clone()), JoinSet::new());
     let mut start_queue = |name: &Name, built_in| {
         let queue = Arc::new(tenant.store.queue(name));
@@ -27,7 +28,14 @@ pub async fn serve(worker: Arc<Worker>, tenant: Arc<Tenant>, stop: CancellationT
             Arc::new(Live { tenant: tenant.clone(), queue: queue.clone(), http: http.clone() });
         let context = QueueContext { tenant: tenant.clone(), queue, backend, stop: stop.clone() };
         let (slots, run_queue) = (slots.member(Demand::Rare), threads.run_queue());
-        queues.spawn(queue::serve(worker.clone(), context, slots, run_queue, built_in));
+        queues.spawn(queue::serve(
+            worker.clone(),
+            context,
+            slots,
+            slices.clone(),
+            run_queue,
+            built_in,
+        ));
     };
     if tenant.database.is_some() {
         start_queue(&Name::transfers(), Some(Arc::new(LoadedVersion::table_transfer())));

@@ -29,7 +29,7 @@ pub use guests::handler_module;
 pub use peers::{Certificate, SlowServer, SmtpServer, WebServer};
 pub use pgbouncer::behind_pgbouncer;
 pub use process::{Process, free_port, output};
-pub use proxy::{At, Proxy, Then};
+pub use proxy::{At, Proxy, Then, Trap};
 pub use redis_groups::{Cluster, Sentinels};
 pub use redis_server::RedisServer;
 pub use refusal::assert_refused_before_claiming;

@@ -43,7 +43,11 @@ pub struct Trap {
 
 impl Trap {
     pub fn wait(&self) {
-        until("the proxy's trap to spring", || self.sprung.load(SeqCst).then_some(()));
+        until("the proxy's trap to spring", || self.has_sprung().then_some(()));
+    }
+
+    pub fn has_sprung(&self) -> bool {
+        self.sprung.load(SeqCst)
     }
 
     pub fn release(&self) {

@@ -112,7 +112,9 @@ impl RedisServer {
     pub fn script(&self, name: &str) -> String {
         let prelude = "base record waiting job_keys lanes finish running add".split(' ');
         let prelude = Vec::from_iter(prelude.map(|it| format!("prelude/{it}")));
-        let files = prelude.iter().map(String::as_str).chain(name.split(' '));
+        let shared = ["claim", "complete"].contains(&name).then_some(["redis_sources", "prefetch"]);
+        let files = prelude.iter().map(String::as_str).chain(shared.into_iter().flatten());
+        let files = files.chain(name.split(' '));
         let read = |file| {
             fs::read_to_string(repository().join(format!("runner/src/store/lua/{file}.lua")))
                 .unwrap()
@@ -127,12 +129,13 @@ impl RedisServer {
         names.split(' ').map(|name| format!("duly:{{default}}:default:{queue}:{name}")).collect()
     }
 
-    /// Cancels a running job of the default tenant, with no runner's help.
+    /// Cancels a running or waiting job of the default tenant, with no runner's help.
     pub fn cancel(&self, queue: &str, id: &str) {
         let keys = Self::queue_keys(queue);
         let args = ("cancel", "", 0, u64::MAX, hex::decode(id).unwrap());
-        let call = ("EVALSHA", self.script("locate operate"), keys.len(), keys, args);
-        assert_eq!(self.call::<Vec<String>>(call), ["marked"]);
+        let call = ("EVALSHA", self.script("locate dead_index operate"), keys.len(), keys, args);
+        let reply = self.call::<Vec<String>>(call).concat();
+        assert!(["marked", "cancelled"].contains(&&*reply), "{reply}");
     }
 
     /// The runner's keys that hold jobs or anything about them, apart from the finished ones.

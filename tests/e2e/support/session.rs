@@ -1,7 +1,8 @@
 use std::sync::LazyLock;
 
 use anyhow::Result;
-use sqlx::{AssertSqlSafe, Connection, Executor, MySqlConnection, Row, SqliteConnection};
+use rusqlite::{fallible_iterator::FallibleIterator, types::Value};
+use sqlx::{AssertSqlSafe, Connection, Executor, MySqlConnection, Row};
 use tokio::runtime::Runtime;
 use tokio_postgres::{NoTls, SimpleQueryMessage};
 
@@ -11,7 +12,7 @@ static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| Runtime::new().unwrap());
 pub enum Session {
     MySql(MySqlConnection),
     Postgres(tokio_postgres::Client),
-    Sqlite(SqliteConnection),
+    Sqlite(rusqlite::Connection),
 }
 
 impl Session {
@@ -25,10 +26,9 @@ impl Session {
                 tokio::spawn(driver);
                 Self::Postgres(client)
             } else {
-                let options = url
-                    .parse::<sqlx::sqlite::SqliteConnectOptions>()?
-                    .busy_timeout(super::WAIT_LIMIT);
-                Self::Sqlite(SqliteConnection::connect_with(&options).await?)
+                let connection = rusqlite::Connection::open(url.replace("sqlite://", "file:"))?;
+                connection.busy_timeout(super::WAIT_LIMIT)?;
+                Self::Sqlite(connection)
             })
         })
     }
@@ -47,9 +47,7 @@ impl Session {
             Self::MySql(connection) => (connection.fetch_all(AssertSqlSafe(sql)).await?.iter())
                 .map(|row| line(row.len(), |index| row.get_unchecked(index)))
                 .collect(),
-            Self::Sqlite(connection) => (connection.fetch_all(AssertSqlSafe(sql)).await?.iter())
-                .map(|row| line(row.len(), |index| row.get_unchecked(index)))
-                .collect(),
+            Self::Sqlite(connection) => fetch_from_sqlite(connection, sql)?,
             Self::Postgres(client) => (client.simple_query(sql).await?.iter())
                 .filter_map(|message| match message {
                     SimpleQueryMessage::Row(row) => Some(line(row.len(), |index| row.get(index))),
@@ -58,4 +56,24 @@ impl Session {
                 .collect(),
         })
     }
+}
+
+fn fetch_from_sqlite(connection: &rusqlite::Connection, sql: &str) -> Result<Vec<String>> {
+    let text = |value| match value {
+        Value::Null => "NULL".into(),
+        Value::Integer(integer) => integer.to_string(),
+        Value::Real(real) => format!("{real:?}"),
+        Value::Text(text) => text,
+        Value::Blob(bytes) => String::from_utf8_lossy(&bytes).into(),
+    };
+    let (mut lines, mut statements) = (Vec::new(), rusqlite::Batch::new(connection, sql));
+    while let Some(mut statement) = statements.next()? {
+        let (columns, mut rows) = (statement.column_count(), statement.raw_query());
+        while let Some(row) = rows.next()? {
+            lines.push(
+                Vec::from_iter((0..columns).map(|index| text(row.get_unwrap(index)))).join(" "),
+            );
+        }
+    }
+    Ok(lines)
 }

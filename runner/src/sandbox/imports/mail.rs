@@ -8,11 +8,13 @@ use crate::{
 
 impl mail::Host for Guest {
     async fn send(&mut self, message: mail::Message) -> Result<()> {
-        let AttemptContext { backend, tenant, job, called_out, calls, .. } = &mut self.context;
+        let AttemptContext { backend, tenant, job, gate, called_out, calls, .. } =
+            &mut self.context;
         let limit = tenant.config.max_mails;
         if calls.mails >= limit {
             return Err(HostError::limit("the number of mails", "max-mails", limit).into());
         }
+        gate.pass().await;
         calls.mails += 1;
         called_out.fetch_or(tenant.relay.is_some(), Relaxed);
         // The same on every attempt, so that a receiver can drop a repeat.

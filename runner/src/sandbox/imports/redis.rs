@@ -12,7 +12,8 @@ const MAX_OPERAND: usize = 4096;
 impl redis::Host for Guest {
     async fn read(&mut self, command: redis::Command) -> Result<redis::Reply> {
         let command = self.read_command(command)?;
-        let AttemptContext { backend, calls, .. } = &mut self.context;
+        let AttemptContext { backend, gate, calls, .. } = &mut self.context;
+        gate.pass().await;
         Ok(calls.redis.track(backend.read_redis(&command)).await?.into())
     }
 
@@ -55,7 +56,8 @@ impl redis::Host for Guest {
         let writes: Vec<_> = writes.into_iter().map(write).collect::<Result<_>>()?;
 
         let step = Step { name: step, checks, writes };
-        let AttemptContext { backend, job, calls, .. } = &mut self.context;
+        let AttemptContext { backend, job, gate, calls, .. } = &mut self.context;
+        gate.pass().await;
         Ok(match calls.redis.track(backend.run_step(*job, &step)).await? {
             Verdict::Applied(replies) => {
                 redis::Verdict::Applied(replies.into_iter().map(Into::into).collect())

@@ -18,7 +18,7 @@ use super::{
     console::Console,
     context::AttemptContext,
 };
-use crate::model::TraceContext;
+use crate::{gate::Gate, model::TraceContext};
 
 /// Requests that one instance may have open.
 const MAX_OPEN: usize = 64;
@@ -33,7 +33,8 @@ pub(super) struct Outgoing {
     console: Console,
     open: Arc<Semaphore>,
     waits: Waits,
-    pub trace_context: TraceContext,
+    gate: Gate,
+    trace_context: TraceContext,
     pub sent: usize,
 }
 
@@ -64,9 +65,15 @@ impl Outgoing {
             console,
             open: Arc::new(Semaphore::new(MAX_OPEN)),
             waits: Waits::default(),
+            gate: context.gate.clone(),
             trace_context: context.trace_context.clone(),
             sent: 0,
         }
+    }
+
+    /// Prepares a reused instance for its next job.
+    pub fn set_context(&mut self, context: &AttemptContext) {
+        (self.gate, self.trace_context) = (context.gate.clone(), context.trace_context.clone());
     }
 
     /// Whether a response, or the next part of a body, has been asked for and has not come.
@@ -79,6 +86,7 @@ impl Outgoing {
         mut request: Request<WasiBody>,
         options: RequestOptions,
     ) -> HttpResult<(Response<WasiBody>, HttpDriver)> {
+        self.gate.pass().await;
         let permit =
             self.open.clone().acquire_owned().await.map_err(|_| Error::ConnectionLimitReached)?;
         self.add_headers(request.headers_mut());

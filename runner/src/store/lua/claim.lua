@@ -4,7 +4,8 @@
 -- ARGV   see the bindings below; then for each source its kind and the start of its jobs' bodies
 -- Reply  'stale' if the handler has changed, else {fence, now in ms, microseconds until there may
 --        be more to claim or -1, entries as in `running`, {index, due time} for those that were
---        not due when their ids say, what holds claims back: 'redis-full', 'max-waiting' or ''}
+--        not due when their ids say, what holds claims back: 'redis-full', 'max-waiting' or '',
+--        {index, origin, copies} for those that others are next in line behind}
 --
 -- Repeating it with the same token gives the same batch. When it finds nothing it writes nothing,
 -- because its reads arm the wake-ups, and a write would wake every runner.
@@ -19,10 +20,12 @@ local canary, canary_percent = tonumber(next_arg()), tonumber(next_arg())
 local concurrency = tonumber(next_arg()) -- 0 for no limit
 local interval_us = tonumber(next_arg()) -- between starts; 0 for no limit
 local backlog_limit = tonumber(next_arg()) -- sources are read only while the queue keeps fewer jobs
+local prefetch = tonumber(next_arg()) -- the most jobs to copy from behind each one
 local token_number = struct.unpack('>I4', token)
 
 local MAX_SKIPPED = 1000 -- jobs parked or quarantined in one call
 local MAX_BYTES = 4 * 1024 * 1024 -- taken from sources in one call
+local MAX_PREFETCHED = 1024 -- in one call
 local SOURCE_STEP = 32
 local RATE_SLACK_US = 100000
 local RUNNING_WHILE_FULL = 8 -- each may add up to `max-staged` to a Redis that is full already
@@ -34,7 +37,7 @@ local current, paused, last_fence, rate_clock, overshoot =
 local repeated, earlier_fence = leased_entries(q, token)
 if earlier_fence then
   call('ZADD', q.leases, now + half_lease, token)
-  return { (struct.unpack('>I7', earlier_fence)), now, 0, repeated, {}, '' }
+  return { (struct.unpack('>I7', earlier_fence)), now, 0, repeated, {}, '', {} }
 end
 if (current or '') ~= revision then
   return 'stale'
@@ -44,6 +47,7 @@ local is_full = proceed_when_full(q)
 local fence = math.max((tonumber(last_fence) or 0) + 1, now_us)
 local stamp = pack('>I7I4', fence, version)
 local ids, entries, fields, dues, count = {}, {}, {}, {}, 0
+local ordered = {} -- the jobs that hold a lane, each with its `index` and its `source`
 local wake_us, held = math.huge, ''
 
 local function wake_at(ms)
@@ -55,7 +59,7 @@ local function take(id, entry)
   ids[count], entries[count], fields[2 * count - 1], fields[2 * count] = id, entry, id, entry
 end
 
-local function take_job(job, position)
+local function take_job(job, position, source)
   if position and position ~= first_position(job.id) then
     dues[#dues + 1] = { count, due_of(position) }
   end
@@ -63,6 +67,11 @@ local function take_job(job, position)
     set_flag(job, IN_QUEUE_LANE)
   end
   hold_lanes(q, job)
+  -- Nothing follows a retry. Otherwise a job that kills its runner could use up the attempts of the
+  -- one before it.
+  if (concurrency == 1 or job.lane ~= '') and job.attempts == 0 then
+    job.index, job.source, ordered[#ordered + 1] = count, source, job
+  end
   -- Steps of 37 visit all of 0 to 99, from a start that is as good as random.
   local drawn = (token_number + count * 37) % 100 < canary_percent
   if drawn and not has(job, FAILED_ON_CANARY + COMMITTED) then
@@ -199,7 +208,7 @@ end
 
 local function take_from_source(n)
   local key, kind, body = KEYS[QUEUE_KEYS + n], ARGV[cursor + 2 * n - 1], ARGV[cursor + 2 * n]
-  local bytes = 0
+  local source, bytes = { kind, key, body }, 0
   while slots > 0 and bytes < MAX_BYTES do
     local most = math.min(slots, SOURCE_STEP)
     -- A key of the wrong type stops nothing else. `status` reports it.
@@ -210,7 +219,8 @@ local function take_from_source(n)
     end
     local number = sequence(q, #payloads)
     for i, payload in ipairs(payloads) do
-      take_job(new_job(q, new_id(times[i] or now, number + i, NORMAL_RANK, token), '', '', body .. payload))
+      local id = new_id(times[i] or now, number + i, NORMAL_RANK, token)
+      take_job(new_job(q, id, '', '', body .. payload), nil, source)
       bytes = bytes + #payload
     end
     if #payloads < most then
@@ -233,6 +243,32 @@ local function take_with_sources(sources)
     end
   end
   take_waiting(NORMAL_RANK + 1, 255)
+end
+
+local function next_behind(job, most)
+  local rank = byte(first_position(job.id))
+  if concurrency ~= 1 then
+    -- While other jobs are due, they get the slot next. One of them may even be earlier in this lane.
+    return slots > 0 and next_in_lane(q, job.lane, most)
+  elseif job.source then
+    return not has(job, SPILLED) and next_in_source(q, token, job.source, math.min(most, SOURCE_STEP))
+  end
+  -- A handover cannot tell whether a source has an item, which would go before a lower priority.
+  return (#KEYS == QUEUE_KEYS or rank <= NORMAL_RANK) and next_of_rank(q, rank, most)
+end
+
+-- A rate limit, a canary and a full Redis each need a claim for every job.
+local function prefetch_all()
+  local found, most = {}, math.min(prefetch, math.floor(MAX_PREFETCHED / #ordered))
+  if most > 0 and interval_us == 0 and canary_percent == 0 and not is_full then
+    for _, job in ipairs(ordered) do
+      local members = next_behind(job, most)
+      if members and #members > 0 then
+        found[#found + 1] = { job.index, encode_origin(token, revision, job.source), members }
+      end
+    end
+  end
+  return found
 end
 
 take_over_expired()
@@ -262,4 +298,4 @@ if count > 0 then
   wake_at(now + half_lease)
 end
 local wait_us = wake_us < 2 ^ 53 and math.max(0, math.ceil(wake_us - now_us)) or -1
-return { fence, now, wait_us, entries, dues, held }
+return { fence, now, wait_us, entries, dues, held, prefetch_all() }

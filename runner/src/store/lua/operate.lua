@@ -5,7 +5,7 @@
 --   cancel   waiting -> cancelled. A running job is only marked: fail.lua ends it, unless it commits
 --   purge    waiting, dead or blocked -> nothing
 --
--- KEYS   the queue
+-- KEYS   the queue, then the index of dead letters
 -- ARGV   the action; the state that the jobs must be in, or ''; the earliest and the latest time
 --        at which they may have entered it; then ids
 -- Reply  for each, 'retried', 'skipped', 'cancelled', 'marked' or 'purged'; or why not: its state,
@@ -15,14 +15,16 @@ local action, wanted_state = next_arg(), next_arg()
 local earliest, latest = tonumber(next_arg()), tonumber(next_arg())
 proceed_when_full(q)
 
-local function remove_dead_or_blocked(id)
+local function remove_dead_or_blocked(job)
+  local id = job.id
+  remove_from_index(job)
   call('ZREM', q.dead, id)
   call('ZREM', q.blocked, id)
   call('HDEL', q.details, 'dead' .. id, 'cause' .. id)
 end
 
 local function retry(job)
-  remove_dead_or_blocked(job.id)
+  remove_dead_or_blocked(job)
   job.attempts = 0
   retake_key(q, job)
   schedule(q, new_position(q, job.id, now), job)
@@ -62,7 +64,7 @@ local function purge_waiting(job)
 end
 
 local function purge_dead_or_blocked(job)
-  remove_dead_or_blocked(job.id)
+  remove_dead_or_blocked(job)
   finish(q, job, PURGE)
   return 'purged'
 end

@@ -13,7 +13,7 @@ local function due_scores(ms_per_unit)
   return { { '-inf', now / ms_per_unit } }
 end
 
-local function drain_sorted_set(key, most, ms_per_unit)
+local function peek_sorted_set(key, most, ms_per_unit)
   local payloads, times = {}, {}
   for _, range in ipairs(due_scores(ms_per_unit)) do
     local found = call('ZRANGEBYSCORE', key, range[1], range[2], 'WITHSCORES', 'LIMIT', 0, most - #payloads)
@@ -22,6 +22,25 @@ local function drain_sorted_set(key, most, ms_per_unit)
       times[#payloads] = math.max(0, math.floor(tonumber(found[i + 1]) * ms_per_unit + 0.5))
     end
   end
+  return payloads, times
+end
+
+-- Returns up to `most` due items, in the order in which `drain` would remove them.
+local function peek(kind, key, most)
+  if MS_PER_UNIT[kind] then
+    return peek_sorted_set(key, most, MS_PER_UNIT[kind])
+  elseif kind == 'right' then
+    return call('LRANGE', key, 0, most - 1), {}
+  end
+  local found, payloads = call('LRANGE', key, -most, -1), {}
+  for i, payload in ipairs(found) do
+    payloads[#found + 1 - i] = payload
+  end
+  return payloads, {}
+end
+
+local function drain_sorted_set(key, most, ms_per_unit)
+  local payloads, times = peek_sorted_set(key, most, ms_per_unit)
   if #payloads > 0 then
     call('ZREM', key, unpack(payloads))
   end

@@ -27,14 +27,17 @@ local function park(q, position, job)
   put(q, q.parked, with_length(job.lane) .. sub(position, 2) .. position, job)
 end
 
+-- What follows the lane, the due time and the sequence number is the job's member of `waiting`.
+local function unparked(lane, member)
+  return sub(member, 1 + #lane + POSITION)
+end
+
 -- Moves the lane's first parked job to `waiting`, or deletes the lane if it has none.
 local function advance_lane(q, lane)
-  local prefix = with_length(lane)
-  local member = lane ~= QUEUE_LANE and first_with(q.parked, prefix)
+  local member = lane ~= QUEUE_LANE and first_with(q.parked, with_length(lane))
   if member then
     call('ZREM', q.parked, member)
-    -- What follows the lane, the due time and the sequence number is the member of `waiting`.
-    member = sub(member, #prefix + POSITION)
+    member = unparked(lane, member)
     call('ZADD', q.waiting, 0, member)
     call('HSET', q.details, 'place' .. sub(member, POSITION + 1, POSITION + ID), sub(member, 1, POSITION))
     call('HSET', q.holders, lane_field(lane), NEXT_IS_WAITING)
