@@ -4,17 +4,7 @@ import { execFileSync } from "node:child_process";
 import { writeFileSync } from "node:fs";
 import { drain } from "./drain.mjs";
 import { duly } from "./duly.mjs";
-import {
-  chunks,
-  header,
-  medianRun,
-  percentile,
-  range,
-  row,
-  seconds,
-  show,
-  until,
-} from "./measure.mjs";
+import { header, medianRun, percentile, range, row, seconds, show, until } from "./measure.mjs";
 import { cli, Runner } from "./runner.mjs";
 import { connectRedis, folder, startPgBouncer, startPostgres, startRedis } from "./servers.mjs";
 import { cancelOrder } from "./shop.mjs";
@@ -62,18 +52,6 @@ export async function run() {
     row(`from a runner's start to its first job in ${language}`, `${show(took * 1000)} ms`);
   }
 
-  const add = async (jobs) => {
-    for (const batch of chunks(jobs, 1000))
-      await redis.rpush(
-        "in",
-        batch.map((job) => job.payload),
-      );
-  };
-  await report(
-    "no-op from a list",
-    { ...noop, add, manifest: { sources: [{ kind: "list", key: "in", push: "right" }] } },
-    160_000,
-  );
   const pooler = await startPgBouncer(await startPostgres());
   await report("cancel-order on PostgreSQL behind PgBouncer", cancelOrder(pooler), 4000);
 
