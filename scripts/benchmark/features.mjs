@@ -4,7 +4,7 @@
 import assert from "node:assert/strict";
 import { drain } from "./drain.mjs";
 import { duly } from "./duly.mjs";
-import { chunks, header, range, row, seconds, show, until } from "./measure.mjs";
+import { chunks, header, percentile, range, row, seconds, show, until } from "./measure.mjs";
 import { only, scaled } from "./options.mjs";
 import { cli, Runner } from "./runner.mjs";
 import { folder, startMariaDb, startPostgres, startRedis } from "./servers.mjs";
@@ -182,6 +182,29 @@ async function queues(redis) {
   });
 }
 
+/** How long a job with `wait=true` takes while other queues keep the runner busy. */
+async function neighbours(redis) {
+  for (const busy of [1, 60]) {
+    await withRunner(redis, "", async (runner) => {
+      await runner.deploy("lone", "noop");
+      const names = range(busy).map((n) => `queue-${n}`);
+      for (const key of names) {
+        await runner.deploy(key, "noop", { sources: [{ kind: "list", key, push: "right" }] });
+      }
+      const [items, fill] = [Array(10_000).fill("x"), redis.multi()];
+      for (const n of range(120)) fill.rpush(names[n % busy], items);
+      await fill.exec();
+      const waits = [];
+      for (const _ of range(60)) {
+        waits.push(1000 * (await seconds(() => runner.api("POST", "queues/lone/jobs?wait=true"))));
+      }
+      assert((await redis.llen(names[0])) > 0, "the backlog ran out too early");
+      const [median, worst] = [0.5, 1].map((share) => show(percentile(waits, share)));
+      row(`\`wait=true\` beside busy queues: ${busy}`, `${median} ms at p50, ${worst} ms at worst`);
+    });
+  }
+}
+
 async function replica() {
   const [primary, follower] = [await startRedis(), await startRedis()];
   await primary.config("SET", "repl-diskless-sync-delay", 0);
@@ -237,6 +260,7 @@ const PARTS = {
   sources,
   options,
   queues,
+  neighbours,
   replica,
   lines,
   "dead-letters": deadLetters,

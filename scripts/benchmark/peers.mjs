@@ -13,9 +13,10 @@ import { isFullRun, only, withPeers } from "./options.mjs";
 import { php } from "./php.mjs";
 import { rows } from "./rows.mjs";
 import { startRedis } from "./servers.mjs";
+import { sidekiq } from "./sidekiq.mjs";
 
-const PEERS = withPeers ? [bullmq, graphile, php] : [];
-const RATIOS = withPeers ? [bullmq, graphile] : [];
+const PEERS = withPeers ? [bullmq, graphile, sidekiq, php] : [];
+const RATIOS = withPeers ? [bullmq, graphile, sidekiq] : [];
 
 const isChosen = (id) => !only || only.includes(id);
 

@@ -6,6 +6,7 @@ import { php } from "./php.mjs";
 import { startMailReceiver, startWebhookReceiver } from "./receivers.mjs";
 import { folder, startDelayProxy, startMariaDb, startPostgres } from "./servers.mjs";
 import { cancelOrder, insert, seckillFulfil, sendMessage } from "./shop.mjs";
+import { sidekiq } from "./sidekiq.mjs";
 import { inOrder, mail, noop, oneLane, plainNoop, push, webhook } from "./workloads.mjs";
 
 function lazy(make) {
@@ -34,30 +35,42 @@ const sqlRows = (suffix, engine, database, peers) =>
 
 /** `peerWork` stands in for `work` where the row varies something that only duly has. */
 export const rows = [
-  { id: "noop", title: "no-op", work: () => noop, peers: [bullmq, php], isSynthetic: true },
+  {
+    id: "noop",
+    title: "no-op",
+    work: () => noop,
+    peers: [bullmq, sidekiq, php],
+    isSynthetic: true,
+  },
   {
     id: "plain-noop",
     title: "no-op built without the SDK",
     work: () => plainNoop,
     peerWork: noop,
-    peers: [bullmq, php],
+    peers: [bullmq, sidekiq, php],
     isSynthetic: true,
   },
-  { id: "push", title: "one RPUSH", work: () => push, peers: [bullmq, php], isSynthetic: true },
-  ...sqlRows("", "MariaDB", mariaDb, [bullmq, php]),
+  {
+    id: "push",
+    title: "one RPUSH",
+    work: () => push,
+    peers: [bullmq, sidekiq, php],
+    isSynthetic: true,
+  },
+  ...sqlRows("", "MariaDB", mariaDb, [bullmq, sidekiq, php]),
   {
     id: "cancel-order-far",
     title: "cancel-order on MariaDB, 1 ms away",
     work: async () => cancelOrder(await startDelayProxy(await mariaDb(), 1000)),
-    peers: [bullmq, php],
+    peers: [bullmq, sidekiq, php],
   },
-  { id: "in-order", title: "no-op, in order", work: () => inOrder, peers: [bullmq] },
+  { id: "in-order", title: "no-op, in order", work: () => inOrder, peers: [bullmq, sidekiq] },
   {
     id: "one-lane",
     title: "no-op, in one lane",
     work: () => oneLane,
     peerWork: inOrder,
-    peers: [bullmq],
+    peers: [bullmq, sidekiq],
   },
   {
     id: "webhook",

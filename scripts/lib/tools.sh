@@ -23,6 +23,7 @@ is_installed() {
     # Check the system's Python, which gets the package, even if another comes first on the PATH.
     aiosmtpd) /usr/bin/python3 -c 'import aiosmtpd' ;;
     php-mysql) php -r 'exit(extension_loaded("pdo_mysql") ? 0 : 1);' ;;
+    ruby-mysql2) ruby -e 'require "mysql2"' ;;
     postgres) command -v postgres || compgen -G '/usr/lib/postgresql/*/bin/postgres' ;;
     redis-server) command -v redis-server || command -v valkey-server ;;
     *) command -v "$1" ;;
@@ -48,6 +49,7 @@ package() {
     apt-get:node | dnf:node) echo nodejs ;;
     dnf:php-mysql) echo php-mysqlnd ;;
     apt-get:tinyproxy) echo tinyproxy-bin ;;
+    apt-get:sidekiq) echo ruby-sidekiq ;;
     *:promtool) echo prometheus ;;
     dnf:shellcheck) echo ShellCheck ;;
     *) echo "$2" ;;
