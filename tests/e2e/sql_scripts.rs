@@ -2,7 +2,10 @@
 
 use crate::support::*;
 
-crate::on_each_engine!(a_script_makes_triggers_and_routines);
+crate::on_each_engine!(
+    a_script_makes_triggers_and_routines,
+    a_transaction_that_is_left_open_is_an_error
+);
 
 fn a_script_makes_triggers_and_routines(engine: Engine) {
     let world = World::new(engine);
@@ -37,4 +40,15 @@ fn a_script_makes_triggers_and_routines(engine: Engine) {
     Setup::with_config(&world.config(None, None)).duly(&["sql", &script]);
 
     assert_eq!(world.db().run("SELECT n FROM seen ORDER BY n"), ["1", "2"]);
+}
+
+fn a_transaction_that_is_left_open_is_an_error(engine: Engine) {
+    let world = World::new(engine);
+    let setup = Setup::with_config(&world.config(None, None));
+
+    let refusal = setup.refused(&["sql", "begin; INSERT INTO stock VALUES (1, 1)"]);
+    setup.duly(&["sql", "BEGIN; INSERT INTO stock VALUES (2, 1); COMMIT; BEGIN; SELECT 1"]);
+
+    assert_says(refusal, &["add COMMIT"]);
+    assert_eq!(world.db().run("SELECT product_id FROM stock"), ["2"]);
 }

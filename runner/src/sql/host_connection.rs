@@ -8,7 +8,7 @@ use super::{
     session::{Session, with_timeout},
     value::{QueryResult, Value},
 };
-use crate::model::{JobId, Name};
+use crate::model::{HostError, JobId, Name};
 
 const PAGE: usize = 500;
 
@@ -18,12 +18,18 @@ pub struct HostConnection {
 }
 
 impl HostConnection {
-    /// Runs an operator's statements, each committed by itself.
+    /// Runs an operator's statements, each committed by itself unless they begin a transaction.
     pub async fn run_script(&mut self, script: &str) -> Result<Vec<QueryResult>> {
-        let mut results = Vec::new();
-        for statement in script::statements(script, self.session.dialect())? {
+        let (dialect, mut results) = (self.session.dialect(), Vec::new());
+        let statements = script::statements(script, dialect)?;
+        for statement in &statements {
             results.push(self.session.run_trusted(statement, &[]).await?);
             self.session.forget_statements().await?;
+        }
+        if script::leave_writes_uncommitted(&statements, dialect)? {
+            let why =
+                "the statements end inside a transaction, so its writes are undone: add COMMIT";
+            return Err(HostError::invalid(why).into());
         }
         Ok(results)
     }

@@ -33,6 +33,27 @@ pub fn statements(script: &str, dialect: Dialect) -> Result<Vec<&str>, HostError
     }
 }
 
+/// Whether the statements end inside a transaction that has written, which closing the connection undoes.
+pub fn leave_writes_uncommitted(statements: &[&str], dialect: Dialect) -> Result<bool, HostError> {
+    let (mut is_open, mut has_written) = (false, false);
+    for statement in statements {
+        let tokens = lexer::tokens(statement, dialect)?;
+        let starts_with = |words: &[&str]| tokens.first().is_some_and(|first| first.is_any(words));
+        let mentions = |word| tokens.iter().any(|token| token.is(word));
+        let is_ddl = starts_with(&["CREATE", "ALTER", "DROP", "RENAME", "TRUNCATE"]);
+        if starts_with(&["BEGIN"]) && !mentions("ATOMIC") || starts_with(&["START"]) {
+            is_open = true;
+        } else if starts_with(&["COMMIT", "END", "ROLLBACK"]) && !mentions("TO")
+            || is_ddl && matches!(dialect, Dialect::MySql { .. })
+        {
+            (is_open, has_written) = (false, false);
+        } else if is_ddl || starts_with(&["INSERT", "UPDATE", "DELETE", "REPLACE", "MERGE"]) {
+            has_written = is_open;
+        }
+    }
+    Ok(has_written)
+}
+
 /// Finds the delimiter inside a token. It need not start one: `END$$` is lexed as one word.
 fn find_in(token: &Token, script: &str, from: usize, delimiter: &str) -> Option<usize> {
     let mut places = token.at.max(from)..token.end();

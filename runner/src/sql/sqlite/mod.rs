@@ -75,7 +75,7 @@ impl Engine for Sqlite {
 
 type Call = Box<dyn FnOnce(&mut Writer) + Send>;
 
-fn open(address: &Address, closed: Arc<AtomicBool>) -> rusqlite::Result<Writer> {
+fn open(address: &Address, closed: Arc<AtomicBool>) -> Result<Writer> {
     let mut connection = address.open()?;
     connection.set_prepared_statement_cache_capacity(CACHED_STATEMENTS);
     let is_dropped = move || closed.load(Relaxed);

@@ -4,8 +4,10 @@ use std::{path::PathBuf, time::Duration};
 
 use anyhow::bail;
 use percent_encoding::{NON_ALPHANUMERIC, percent_decode_str, percent_encode};
-use rusqlite::{Connection, OpenFlags};
+use rusqlite::{Connection, OpenFlags, ffi};
 use url::form_urlencoded;
+
+use crate::sql::error::{Result, SqlError};
 
 /// How long a statement waits for another process's write lock.
 const BUSY_TIMEOUT: Duration = Duration::from_secs(5);
@@ -42,10 +44,16 @@ impl Address {
         Self { file: ":memory:".into(), query: String::new() }
     }
 
-    pub fn open(&self) -> rusqlite::Result<Connection> {
+    pub fn open(&self) -> Result<Connection> {
         let path = percent_encode(self.file.as_os_str().as_encoded_bytes(), NON_ALPHANUMERIC);
         let uri = format!("file:{path}?{}", self.query);
-        let connection = Connection::open_with_flags(uri, OpenFlags::default())?;
+        let connection =
+            Connection::open_with_flags(uri, OpenFlags::default()).map_err(|error| {
+                let why = error
+                    .sqlite_error()
+                    .map_or(error.to_string(), |it| ffi::code_to_str(it.extended_code).into());
+                SqlError::misconfigured(format!("cannot open {}: {why}", self.file.display()))
+            })?;
         connection.busy_timeout(BUSY_TIMEOUT)?;
         connection.execute_batch(
             "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA foreign_keys = ON",
