@@ -3,7 +3,7 @@
 import { chunks, range, until } from "./measure.mjs";
 import { start, stop } from "./servers.mjs";
 
-const script = new URL("sidekiq-worker.rb", import.meta.url).pathname;
+const script = new URL("sidekiq_worker.rb", import.meta.url).pathname;
 
 const setting = ([workers, concurrency]) => ({ workers, concurrency });
 

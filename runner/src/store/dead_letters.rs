@@ -38,9 +38,13 @@ pub enum Order {
 /// at once.
 pub async fn index(queue: &Queue) -> RedisResult<()> {
     let (link, mut letters) = (&queue.redis().bulk, Vec::new());
-    // The script leaves out the present millisecond.
-    let until_ms = link.now_ms().await?;
-    sleep(Duration::from_millis(1)).await;
+    let newest: Vec<(Vec<u8>, f64)> =
+        link.query(&Cmd::zrevrange_withscores(&queue.keys.dead, 0, 0)).await?;
+    let until_ms = newest.first().map_or(0, |&(_, died_ms)| died_ms as u64);
+    if until_ms > 0 {
+        // The script leaves out the present millisecond.
+        sleep(Duration::from_millis(1)).await;
+    }
     loop {
         let mut call = scripts::INDEX_DEAD.call(queue.keys.with_dead_index());
         let is_last = letters.last().is_some_and(|&(_, died_ms, _)| died_ms > until_ms);

@@ -81,7 +81,7 @@ local function hand_over(q, before, origin, member)
   if current_revision == nil then
     paused, current_revision = unpack(call('HMGET', q.meta, 'paused', 'revision'))
   end
-  if paused or revision ~= current_revision then
+  if paused or revision ~= current_revision or call('HEXISTS', q.holders, 'batch' .. token) == 0 then
     return
   end
   local job, is_taken = decode(member, POSITION), false
