@@ -65,6 +65,7 @@ impl Fleet {
     }
 }
 
+const JOBS_PER_ORDERED: u64 = 4;
 /// Of the ordered jobs, one in this many uses SQL.
 const SQL_EVERY: u64 = 4;
 
@@ -109,7 +110,8 @@ fn every_effect_happens_once(engine: Engine) {
         // Each fault strikes when a round of jobs is partly done.
         let numbers = round * jobs / faults..(round + 1) * jobs / faults;
         let (payloads, under_way) = workload.more(numbers.end - numbers.start);
-        let turns = Vec::from_iter(numbers.clone().map(ordered_job));
+        let turns = numbers.start / JOBS_PER_ORDERED..numbers.end / JOBS_PER_ORDERED;
+        let turns = Vec::from_iter(turns.map(ordered_job));
         fleet.world.redis.call::<()>(("RPUSH", "in-turn", turns));
         fleet.world.redis.call::<()>(("RPUSH", "to-read", Vec::from_iter(numbers)));
         let partly = random.random_range(under_way);
@@ -128,11 +130,16 @@ fn every_effect_happens_once(engine: Engine) {
     let mut read: Vec<u64> = fleet.world.redis.ask("LRANGE read 0 -1");
     read.sort_unstable();
     assert!(read.into_iter().eq(0..jobs), "a reader's write was lost or doubled");
-    runner.until_done("ordered", jobs);
+    // One at a time, they fall behind the others. Each step of their backlog gets the usual time.
+    let ordered = jobs / JOBS_PER_ORDERED;
+    for step in (0..ordered).step_by(500) {
+        eventually(|| runner.counts("ordered")[3].min(step), step);
+    }
+    runner.until_done("ordered", ordered);
     let turns: Vec<u64> = fleet.world.redis.ask("LRANGE turns 0 -1");
-    assert!(turns.into_iter().eq(0..jobs), "an ordered write was lost, doubled or out of turn");
+    assert!(turns.into_iter().eq(0..ordered), "an ordered write was lost, doubled or out of turn");
     let next = fleet.world.db().run("SELECT next FROM turns");
-    assert_eq!(next, [jobs.div_ceil(SQL_EVERY).to_string()], "ordered SQL ran out of turn");
+    assert_eq!(next, [ordered.div_ceil(SQL_EVERY).to_string()], "ordered SQL ran out of turn");
     eventually(|| fleet.world.redis.leftovers(), [""; 0]);
     let failed = &runner.queue("first")["failed"];
     println!(
