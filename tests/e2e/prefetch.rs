@@ -154,7 +154,7 @@ fn until_its_handover_a_job_is_waiting_and_can_be_replaced_or_overtaken() {
         (Order::Queue, 1, false, &["first", "third", "second"]),
         (Order::SortedSet, 1, false, &["first", "third", "second"]),
     ] {
-        let scene = Scene::held(World::without_database(), order, json!("job"));
+        let scene = Scene::held(World::without_database(), order, json!("count"));
         let other = scene.world.runner();
         let waiting = u64::from(!matches!(order, Order::SortedSet));
         assert_eq!(other.counts("probe")[..2], [waiting, 1]);
@@ -171,7 +171,7 @@ fn until_its_handover_a_job_is_waiting_and_can_be_replaced_or_overtaken() {
 
 #[test]
 fn a_pause_stops_the_handover() {
-    let scene = Scene::held(World::without_database(), Order::Lane, json!("job"));
+    let scene = Scene::held(World::without_database(), Order::Lane, json!("count"));
     let other = scene.world.runner();
 
     other.duly(&["pause", "probe"]);
@@ -185,7 +185,7 @@ fn a_pause_stops_the_handover() {
 
 #[test]
 fn an_item_can_be_removed_from_its_source_until_its_handover() {
-    let scene = Scene::held(World::without_database(), Order::SortedSet, json!("job"));
+    let scene = Scene::held(World::without_database(), Order::SortedSet, json!("count"));
 
     assert_eq!(scene.world.redis.call::<u32>(("ZREM", "in", &scene.item)), 1);
 
